@@ -1,0 +1,39 @@
+"""Fixtures for what a machine may lack. Each skips with its reason, or fails in CI."""
+
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import CORPUS
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def require(found, reason):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def corpus() -> Path:
+    require(CORPUS.is_dir(), "the corpus of real models is not beside the checkout (../shared/corpus)")
+    return CORPUS
+
+
+@pytest.fixture(scope="session")
+def chromium() -> str:
+    found = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    require(found, "Chromium is not on PATH, and CHROMIUM does not name it")
+    return found
+
+
+@pytest.fixture(scope="session")
+def tensorflow() -> None:
+    installed = all(importlib.util.find_spec(name) for name in ("tensorflow", "tf2onnx"))
+    require(installed, 'TensorFlow is not installed: pip install ".[tensorflow]"')
