@@ -1,0 +1,1 @@
+"""Pictures, arrays and random inputs, and the steps that a caller takes them through."""

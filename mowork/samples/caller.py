@@ -1,0 +1,123 @@
+"""All that a model's caller does: the steps for each input, in words and as code to copy."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from mowork.samples import pixels
+from mowork.samples.steps import Action, Steps, show_shape
+
+
+@dataclass(frozen=True)
+class Caller(Mapping[str, Steps]):
+    """{input name: Steps}. A padded picture's `true_shape` input belongs to that picture's steps."""
+
+    steps: Mapping[str, Steps]
+    optional: Mapping[str, Steps] = field(default_factory=dict)
+    """Initializers that a caller may override."""
+
+    def __getitem__(self, name: str) -> Steps:
+        return self.steps[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.steps)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.steps.items()))
+
+    def updated(self, changes: Mapping[str, Steps]) -> "Caller":
+        return replace(self, steps={**self.steps, **changes})
+
+    @property
+    def pictures(self) -> list[str]:
+        """The names of the inputs that take a picture."""
+        return [name for name, steps in self.items() if steps.is_picture]
+
+    def describe(self) -> dict[str, list[str]]:
+        described = {}
+        for name, steps in self.items():
+            if steps.is_picture:
+                actions = [*steps.shaping(), *steps.finishing(), *_batching(steps)]
+                described[name] = ["Take an RGB picture, 0 to 255", *(action.words for action in actions)]
+            else:
+                normalizing = [a.words for a in steps.finishing() if a.function is pixels.normalize]
+                described[name] = [*normalizing, f"Feed {steps.dtype} {show_shape(steps.shape)}"]
+            if steps.true_shape:
+                described[steps.true_shape] = [
+                    "Feed the resized picture's height, width and channels, before padding, as int32 [N, 3]"
+                ]
+        return described
+
+    def code(self) -> str:
+        """A module that needs only NumPy, whose `preprocess(picture)` returns the model's feed."""
+        script = _Script()
+        for name, steps in self.items():
+            script.add_input(name, steps)
+        return script.text()
+
+
+def _batching(steps: Steps) -> list[Action]:
+    batch = steps.size("N") or 1
+    return [Action(f"Fill the batch of {batch}", pixels.repeat, {"batch": batch})] if batch > 1 else []
+
+
+_PARAMETERS = {
+    "picture": "RGB, uint8, [height, width, 3]",
+    "others": "{name: array} for the inputs that are not pictures",
+    "mean_images": "{input name: its mean image, [height, width, channels]}",
+}
+
+
+class _Script:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.parameters: set[str] = set()
+        self.functions: set[Callable] = set()
+
+    def add_input(self, name: str, steps: Steps) -> None:
+        if steps.is_picture:
+            self.parameters.add("picture")
+            self.lines.append("x = np.asarray(picture)[None]")
+            self._call(name, *steps.shaping())
+            if steps.true_shape:
+                self.functions.add(pixels.true_shape)
+                self.lines.append(f"feeds[{steps.true_shape!r}] = true_shape(x, {steps.size('N') or 1})")
+            self._call(name, *steps.finishing(), *_batching(steps))
+        else:
+            self.parameters.add("others")
+            self.lines.append(f"x = np.asarray(others[{name!r}])")
+            if steps.layout != steps.raw_layout:
+                layouts = {"source": steps.layout, "target": steps.raw_layout}
+                self._call(name, Action("", pixels.arrange, layouts))
+            self._call(name, *steps.finishing())
+        self.lines.append(f"feeds[{name!r}] = x")
+
+    def _call(self, name: str, *actions: Action) -> None:
+        for action in actions:
+            arguments = ["x"]
+            for key, value in action.arguments.items():
+                if isinstance(value, np.ndarray):
+                    self.parameters.add("mean_images")
+                    arguments.append(f"{key}=mean_images[{name!r}]")
+                else:
+                    arguments.append(f"{key}={value!r}")
+            self.functions.add(action.function)
+            self.lines.append(f"x = {action.function.__name__}({', '.join(arguments)})")
+
+    def text(self) -> str:
+        if pixels.resize_keeping_aspect in self.functions:
+            self.functions.add(pixels.resize)
+        parameters = [name for name in _PARAMETERS if name in self.parameters]
+        about = [f"# {name}: {_PARAMETERS[name]}" for name in parameters]
+        body = "".join(f"    {line}\n" for line in (*about, "feeds = {}", *self.lines, "return feeds"))
+        helpers = [
+            inspect.getsource(f) for f in sorted(self.functions, key=lambda f: f.__code__.co_firstlineno)
+        ]
+        return "\n\n".join(
+            ["import numpy as np\n", f"def preprocess({', '.join(parameters)}):\n{body}", *helpers]
+        )

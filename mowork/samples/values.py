@@ -1,0 +1,77 @@
+"""Numbers as people type them: `1, 2, 3`, `[1 2 3]`, `(1,2,3)`, `1/255`, `data[1,2,3],info[4]`."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mowork.errors import MoworkError
+
+_BRACKETED = r"(?:\[[^][()]*\]|\([^][()]*\))"
+# An input's name may hold nearly anything (`image_tensor:0`, `a/b`), but no brackets, commas or semicolons.
+_NAMED = re.compile(rf"([^][(),;]++)({_BRACKETED})[\s,;]*+")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+,?")
+_EXAMPLE = "Write one number, or one for each channel, as in 123.675, 116.28, 103.53."
+
+
+def read_numbers(value: Any, what: str) -> tuple[float, ...]:
+    """One or more finite numbers, from text, a number, a list or an array. `what` names them in messages."""
+    if isinstance(value, str):
+        numbers = [_number(word, what) for word in _words(value, what)]
+    else:
+        try:
+            array = np.asarray(value)
+            if array.dtype.kind not in "fiuU" or array.squeeze().ndim > 1:
+                raise ValueError
+            numbers = [_number(str(item), what) for item in array.ravel()]
+        except ValueError:
+            raise MoworkError(f"The {what} is not a number or a flat list of them. {_EXAMPLE}") from None
+    if not numbers:
+        raise MoworkError(f"The {what} holds no number. {_EXAMPLE}")
+    return tuple(numbers)
+
+
+def split_by_input(value: Any) -> dict[str, Any] | None:
+    """{input name: its value}, if `value` is a mapping or text like `data[1,2,3],info[4]`."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not isinstance(value, str):
+        return None
+    text, position, found = value.strip(), 0, {}
+    while match := _NAMED.match(text, position):
+        name, position = match[1].strip(), match.end()
+        if name in found:
+            raise MoworkError(f"{value!r} gives the input {name!r} twice. Keep one.")
+        found[name] = match[2]
+    return found if found and position == len(text) else None
+
+
+def show_numbers(numbers: tuple[float, ...]) -> str:
+    text = ", ".join(f"{number:.7g}" for number in numbers)
+    return text if len(numbers) == 1 else f"[{text}]"
+
+
+def _words(text: str, what: str) -> list[str]:
+    text = text.replace("−", "-").strip()
+    if re.fullmatch(rf"{_BRACKETED}|\{{.*\}}", text):
+        text = text[1:-1]
+    groups = text.replace(";", " ").split()
+    if len(groups) > 1 and "." not in text and any(_DECIMAL_COMMA.fullmatch(group) for group in groups):
+        raise MoworkError(
+            f"In the {what} {text!r}, a comma could be a decimal comma or stand between two numbers. "
+            f"Use a point for decimals, and the same separator throughout. {_EXAMPLE}"
+        )
+    return "/".join(part.strip() for part in text.split("/")).replace(",", " ").replace(";", " ").split()
+
+
+def _number(word: str, what: str) -> float:
+    numerator, slash, denominator = word.partition("/")
+    try:
+        number = float(numerator) / float(denominator if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise MoworkError(f"{word!r} in the {what} is not a number. {_EXAMPLE}") from None
+    if not math.isfinite(number) or abs(number) > float(np.finfo(np.float32).max):
+        raise MoworkError(f"{word} in the {what} is not a finite float32 number. {_EXAMPLE}")
+    return number
