@@ -112,7 +112,7 @@ def main() -> None:
     pixels, classes = dataset(4000, np.random.default_rng(0))
     save("shapes", train([(-1, 1)] * 3, pixels / 127.5 - 1, classes))
     x = ((pixels / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).astype(np.float32)
-    bounds = [(0, 6), (0, np.inf), (0, np.inf)]
+    bounds: Bounds = [(0, 6), (0, np.inf), (0, np.inf)]
     save("classifier", with_batch_norms(train(bounds, x, classes), bounds, x[:500]))
 
 
