@@ -15,6 +15,8 @@ class MeanImage:
 
     shape: tuple[int, ...]
     data: bytes = field(repr=False)
+    is_rgb: bool = field(default=False, compare=False)
+    """Read from a picture, so not yet in the model's channel order."""
 
     @classmethod
     def of(cls, chw: np.ndarray) -> "MeanImage":
@@ -23,6 +25,9 @@ class MeanImage:
     @property
     def hwc(self) -> np.ndarray:
         return np.frombuffer(self.data, np.float32).reshape(self.shape).transpose(1, 2, 0)
+
+    def reversed(self) -> "MeanImage":
+        return MeanImage.of(self.hwc.transpose(2, 0, 1)[::-1])
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Normalization:
         mean = self.mean
         return replace(
             self,
-            mean=mean[::-1] if isinstance(mean, tuple) else MeanImage.of(mean.hwc.transpose(2, 0, 1)[::-1]),
+            mean=mean[::-1] if isinstance(mean, tuple) else mean.reversed(),
             std=self.std[::-1],
             multiplier=self.multiplier[::-1],
         )

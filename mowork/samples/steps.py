@@ -147,3 +147,10 @@ def perform(actions: Iterator[Action], x: np.ndarray) -> np.ndarray:
 
 def show_shape(shape: Shape | None) -> str:
     return "any shape" if shape is None else f"[{', '.join('?' if n is None else str(n) for n in shape)}]"
+
+
+def fits(actual: tuple[int, ...], shape: Shape | None) -> bool:
+    if shape is None:
+        return True
+    pairs = zip(actual, shape, strict=False)
+    return len(actual) == len(shape) and all(n == fixed for n, fixed in pairs if isinstance(fixed, int))

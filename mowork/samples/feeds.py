@@ -1,0 +1,74 @@
+"""From what one caller feeds to what another would feed for the same sample."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mowork.errors import MoworkError
+from mowork.samples import pixels
+from mowork.samples.normalization import Normalization
+from mowork.samples.random_inputs import check_size
+from mowork.samples.steps import Steps, fits, perform
+
+
+def raw_values(fed: np.ndarray, steps: Steps) -> np.ndarray:
+    """`fed` with its layout, normalisation and channel reversal undone."""
+    x = steps.to_raw_layout(fed)
+    if steps.normalization:
+        x = steps.normalization.undo(x, steps.working_dtype)
+    return pixels.reverse_channels(x) if steps.reverse_channels else x
+
+
+def shaped(name: str, raw: np.ndarray, steps: Steps) -> np.ndarray:
+    """Raw NHWC pixels, given the channels and the size that `steps` need."""
+    check_size(name, [steps.size(axis) or length for axis, length in zip("NHWC", raw.shape, strict=True)])
+    is_grey = raw.shape[-1] == 1
+    x = perform((a for a in steps.shaping() if not (is_grey and a.function is pixels.to_grey)), raw)
+    return x.repeat(3, axis=-1) if is_grey and steps.size("C") == 3 else x
+
+
+def finished(name: str, x: np.ndarray, steps: Steps, batch: int | None) -> dict[str, np.ndarray]:
+    """The feed for `name`, and for its `true_shape` input if it has one, from raw values of the right size."""
+    feed = {name: with_batch(name, perform(steps.finishing(), x), steps, batch)}
+    if steps.true_shape:
+        feed[steps.true_shape] = pixels.true_shape(x, batch or len(x))
+    return feed
+
+
+def with_batch(name: str, fed: np.ndarray, steps: Steps, batch: int | None) -> np.ndarray:
+    if not batch or not steps.layout or steps.layout[0] != "N" or len(fed) == batch:
+        return fed
+    if len(fed) != 1:
+        raise MoworkError(
+            f"The sample for {name!r} is a batch of {len(fed)}, but the rewritten model takes {batch}. "
+            f"Give a batch of {batch}, or set the rewrite's `batch` to {len(fed)}."
+        )
+    check_size(name, (batch, *fed.shape[1:]))
+    return pixels.repeat(fed, batch)
+
+
+def converted(name: str, feed: dict[str, np.ndarray], old: Steps, new: Steps) -> dict[str, np.ndarray]:
+    """What `new` feeds, given what `old` fed. Steps that both take are not undone, so they cost no rounding."""
+    fed = feed[name]
+    if not (old.layout and new.layout and set(old.layout) - {"N"} == set(new.layout) - {"N"}):
+        new = replace(new, layout=old.layout, shape=old.shape)  # no axis is known to have moved
+    x = old.to_raw_layout(fed)
+    if old.is_picture and (old.resize != new.resize or not fits(x.shape[1:], tuple(map(new.size, "HWC")))):
+        return finished(name, shaped(name, raw_values(fed, old), new), new, new.size("N"))
+    if old.reverse_channels != new.reverse_channels:
+        x, old = pixels.reverse_channels(x), old.with_channels_reversed()
+    rest = replace(new, resize=None, reverse_channels=False)
+    if old.normalization == new.normalization:
+        rest = replace(rest, normalization=Normalization())
+    elif old.normalization:
+        x = old.normalization.undo(x, old.working_dtype)
+    return feed | finished(name, x, rest, None)
+
+
+def as_picture(fed: np.ndarray, steps: Steps) -> np.ndarray:
+    """The first picture in `fed`, as uint8 RGB [H, W, 3]. Values that are not pixels are stretched to fit."""
+    x = np.nan_to_num(raw_values(fed, steps)[0].astype(np.float64), posinf=0, neginf=0)
+    low, high = x.min(), x.max()
+    if (low < -1 or high > 256 or high <= 1) and high > low:
+        x = (x - low) * (255 / (high - low))
+    return np.broadcast_to(pixels.cast(x, "uint8"), (*x.shape[:2], 3)).copy()

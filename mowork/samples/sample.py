@@ -1,0 +1,130 @@
+"""One sample, and what each model's caller makes of it."""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from mowork.samples import pixels
+from mowork.samples.caller import Caller
+from mowork.samples.feeds import converted, finished, shaped, with_batch
+from mowork.samples.random_inputs import check_size, choose_shapes, fixed_size, random_pixels, random_values
+from mowork.samples.steps import Steps
+
+Feed = dict[str, np.ndarray]
+Shapes = Mapping[str, tuple[int, ...]]
+_CACHE_BYTES, _CACHE_ENTRIES = 256 * 2**20, 256
+
+
+class Sample:
+    """A picture, or arrays for the original model, or with neither, seeded random values."""
+
+    def __init__(
+        self,
+        name: str,
+        picture: np.ndarray | None = None,
+        arrays: Feed | None = None,
+        shapes: Shapes | None = None,
+    ) -> None:
+        self.name = name
+        self.picture = picture
+        self.kind: Literal["picture", "arrays", "random"] = (
+            "picture" if picture is not None else "random" if arrays is None else "arrays"
+        )
+        self._arrays = arrays or {}
+        self._shapes = shapes or {}
+        self._cache: dict[Hashable, Feed] = {}
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"Sample({self.name!r}, {self.kind})"
+
+    def feeds(self, callers: Sequence[Caller]) -> list[Feed]:
+        """A feed for each caller, the original model's first. Equal steps give the very same, read-only array."""
+        names = dict.fromkeys(name for caller in callers for name in caller)
+        chains = {name: [caller[name] for caller in callers if name in caller] for name in names}
+        shapes = choose_shapes(chains, self._shapes)
+        made = {}
+        with self._lock:
+            for name, chain in chains.items():
+                distinct = list(dict.fromkeys(map(_doings, chain)))
+                made[name] = dict(zip(distinct, self._make(name, distinct, chain[0], shapes), strict=True))
+            self._trim_cache()
+        return [
+            {name: array for name, array in self._arrays.items() if name in caller.optional}
+            | {key: a for name, steps in caller.items() for key, a in made[name][_doings(steps)].items()}
+            for caller in callers
+        ]
+
+    def _make(self, name: str, chain: list[Steps], first: Steps, shapes: Shapes) -> list[Feed]:
+        if name in self._arrays:
+            batch = fixed_size(chain, "N") if first.is_picture and first.size("N") is None else None
+            given = self._cached(
+                (name, batch), lambda: {name: with_batch(name, self._arrays[name], first, batch)}
+            )
+            return self._derive(name, (name, batch), given, chain)
+        wants_pixels = any(s.normalization or s.resize or (s.is_picture and s.is_integer) for s in chain)
+        if all(steps.is_picture for steps in chain) and (wants_pixels or self.picture is not None):
+            return self._from_picture(name, chain, shapes[name])
+        key = (name, shapes[name], wants_pixels, first.dtype)
+        if not wants_pixels:
+            return self._derive(
+                name, key, self._cached(key, lambda: {name: random_values(name, first, shapes)}), chain
+            )
+        raw = self._cached(key, lambda: {name: random_pixels(name, shapes[name])})
+        return self._derive(name, key, raw, [Steps("uint8", first.shape, first.layout), *chain])[1:]
+
+    def _derive(self, name: str, key: tuple, feed: Feed, chain: list[Steps]) -> list[Feed]:
+        """`feed` is what the first of `chain` feeds; each later one follows from the one before it."""
+        if len(chain) == 1:
+            return [feed]
+        key = (*key, *chain[:2])
+        following = self._cached(key, lambda: converted(name, feed, chain[0], chain[1]))
+        return [feed, *self._derive(name, key, following, chain[1:])]
+
+    def _from_picture(self, name: str, chain: list[Steps], shape: tuple[int, ...]) -> list[Feed]:
+        sizes = {"N": 1, "C": 1} | dict(zip(chain[0].layout or "", shape, strict=True))
+        if (picture := self.picture) is None:
+            origin: tuple = (name, *(sizes[axis] for axis in "NHWC"))
+            raw = self._cached(origin, lambda: {name: random_pixels(name, origin[1:])})[name]
+        else:
+            size = [sizes[a] if name in self._shapes else fixed_size(chain, a) or 0 for a in "HW"]
+            origin, raw = (name,), picture[None]
+            if any(size) and any(s.resize or [s.size(a) or 0 for a in "HW"] != size for s in chain):
+                # The callers would resize differently, so all start from the size that one of them needs.
+                check_size(name, [*size, 3])
+                origin = (name, *size)
+                raw = self._cached(origin, lambda: {name: pixels.cast(pixels.resize(raw, *size), "uint8")})[
+                    name
+                ]
+
+        def feed(steps: Steps) -> Feed:
+            geometry = (origin, steps.resize, *map(steps.size, "HWC"))
+            x = self._cached(geometry, lambda: {name: shaped(name, raw, steps)})[name]
+            batch = steps.size("N") or sizes["N"]
+            return self._cached((origin, steps, batch), lambda: finished(name, x, steps, batch))
+
+        return [feed(steps) for steps in chain]
+
+    def _cached(self, key: Hashable, make: Callable[[], Feed]) -> Feed:
+        feed = self._cache.pop(key, None) or make()
+        for array in feed.values():
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+        self._cache[key] = feed
+        return feed
+
+    def _trim_cache(self) -> None:
+        """Forget what was used longest ago."""
+        held = 0
+        for age, key in enumerate(reversed(list(self._cache))):
+            held += sum(getattr(array, "nbytes", 0) for array in self._cache[key].values())
+            if held > _CACHE_BYTES or age >= _CACHE_ENTRIES:
+                del self._cache[key]
+
+
+def _doings(steps: Steps) -> Steps:
+    """`steps` without what is only known about the input, which has no bearing on the array."""
+    return replace(steps, could_normalize=False, layout_is_guess=False)

@@ -1,0 +1,139 @@
+"""Every form that `sample` takes."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+
+from mowork.errors import MoworkError, listed, unknown
+from mowork.samples import arrays, pictures
+from mowork.samples.caller import Caller
+from mowork.samples.random_inputs import check_size
+from mowork.samples.sample import Sample, Shapes
+from mowork.samples.steps import fits, show_shape
+from mowork.samples.values import read_numbers, split_by_input
+
+
+def read_samples(sample: Any, caller: Caller, shapes: Any = None) -> Sequence[Sample]:
+    """The samples for the model that `caller` feeds. `shapes`, {input: shape}, sets free dimensions."""
+    shapes = _read_shapes(shapes, caller)
+    if sample is None:
+        return [Sample("random inputs", shapes=shapes)]
+    sources = [
+        found
+        for item in (sample if isinstance(sample, list | tuple) else [sample])
+        for found in _expand(item)
+    ]
+    if not sources:
+        raise MoworkError("The list of samples is empty. Give at least one, or None for random inputs.")
+    return _Samples(sources, caller, shapes)
+
+
+class _Samples(Sequence[Sample]):
+    """Reads a sample when it is asked for, and keeps only the first and the latest."""
+
+    def __init__(self, sources: list[Any], caller: Caller, shapes: Shapes) -> None:
+        self._sources, self._caller, self._shapes = sources, caller, shapes
+        self._kept = {0: self._read(0)}
+        for index, source in enumerate(sources):
+            if index and not isinstance(source, Path) and not pictures.is_picture(source):
+                self._read(index)  # already in memory, so a fault can be shown now
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Sample]: ...
+    def __getitem__(self, index: int | slice) -> Sample | Sequence[Sample]:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        index = range(len(self))[index]
+        if (sample := self._kept.get(index)) is None:
+            sample = self._read(index)
+            self._kept = {0: self._kept[0], index: sample}
+        return sample
+
+    def _read(self, index: int) -> Sample:
+        source, caller = self._sources[index], self._caller
+        path = source if isinstance(source, Path) else Path(getattr(source, "filename", None) or "")
+        number = f" {index + 1}" if len(self) > 1 else ""
+        if isinstance(source, Path) and source.suffix.lower() in arrays.SUFFIXES:
+            source = arrays.load_arrays(source, "sample")
+        if isinstance(source, Mapping) or (
+            isinstance(source, np.ndarray) and not (caller.pictures and pictures.is_picture(source))
+        ):
+            return Sample(path.name or f"arrays{number}", arrays=arrays.checked_feed(source, caller))
+        picture = pictures.read_picture(source)
+        if not caller.pictures:
+            inputs = listed(f"{name} {show_shape(steps.shape)}" for name, steps in caller.items())
+            raise MoworkError(
+                f"The sample is a picture, but no input of the model looks like one ({inputs}). Give "
+                '{input name: array} or no sample, or name the axes, as in preprocessing={"input": ..., "layout": "NHW"}.'
+            )
+        return Sample(path.name or f"picture{number}", picture, shapes=self._shapes)
+
+
+def _expand(source: Any) -> list[Any]:
+    if not isinstance(source, str | os.PathLike):
+        if not (isinstance(source, Mapping | np.ndarray) or pictures.is_picture(source)):
+            raise MoworkError(
+                f"A {type(source).__name__} cannot be a sample. Give a picture (a path or a Pillow image), "
+                "{input name: array}, an .npz file, or a list or folder of them."
+            )
+        return [source]
+    # Absolute, because the files are read later, perhaps after a notebook has changed its folder.
+    path = Path(source).expanduser().absolute()
+    try:
+        if not path.is_dir():
+            path.stat()
+            return [path]
+        found = [
+            file
+            for file in path.rglob("*")
+            if file.suffix.lower() in pictures.SUFFIXES | arrays.SUFFIXES
+            and not any(part.startswith(".") for part in file.relative_to(path).parts)
+            and file.is_file()
+        ]
+    except OSError as error:
+        raise MoworkError(f"Cannot read the sample {source}: {error.strerror}. Check the path.") from error
+    if not found:
+        raise MoworkError(f"The folder {source} holds no pictures and no .npz or .npy files. Choose another.")
+    return sorted(
+        found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file).lower())
+    )
+
+
+def _read_shapes(shapes: Any, caller: Caller) -> Shapes:
+    if shapes is None:
+        return {}
+    if (by_input := split_by_input(shapes)) is None:
+        if len(caller) != 1:
+            raise MoworkError(
+                f"Give `shapes` as {{input name: shape}}. The inputs are: {listed(caller, 12)}."
+            )
+        by_input = dict.fromkeys(caller, shapes)
+    read = {}
+    for name, given in by_input.items():
+        if name not in caller:
+            raise unknown("input", name, caller)
+        numbers = read_numbers(
+            re.sub("[x×]", ",", given) if isinstance(given, str) else given, f"shape of {name!r}"
+        )
+        shape = tuple(map(int, numbers))
+        if (
+            shape != numbers
+            or min(shape) < (1 if caller[name].is_picture else 0)
+            or not fits(shape, caller[name].shape)
+        ):
+            raise MoworkError(
+                f"{name!r} cannot have the shape {given}: the model takes {show_shape(caller[name].shape)}. "
+                "Keep its fixed dimensions, and give a positive whole number for each free one."
+            )
+        check_size(name, shape)
+        read[name] = shape
+    return read

@@ -1,0 +1,95 @@
+"""A picture as a tensor, with the arithmetic of Arm NN's ImageTensorGenerator."""
+
+from typing import Any
+
+import numpy as np
+
+from mowork.errors import MoworkError, unknown
+from mowork.samples import pixels
+from mowork.samples.normalization import Normalization
+from mowork.samples.pictures import read_picture
+from mowork.samples.random_inputs import check_size
+from mowork.samples.settings import fitted, is_bgr, read_normalization
+from mowork.samples.steps import Steps
+from mowork.samples.tensor_command import LAYOUTS, MODEL_FORMATS, OUTPUT_TYPES
+
+_TENSORFLOW = {
+    "float32": Normalization(127.5, (1,)),
+    "int32": Normalization(mean=(128,)),
+    "int8": Normalization(mean=(128,)),
+    "uint8": Normalization(),
+}
+
+
+def image_tensor(
+    picture: Any,
+    model_format: str | None = None,
+    output_type: str = "float",
+    *,
+    new_width: int = 0,
+    new_height: int = 0,
+    layout: str = "NHWC",
+    preset: str | None = None,
+    mean: Any = None,
+    std: Any = None,
+    multiplier: Any = None,
+    divisor: Any = None,
+    reverse_channels: bool | None = None,
+) -> np.ndarray:
+    """Resize, compute (pixel / divisor - mean) / std in float32, and truncate if the type is an integer.
+
+    `picture` is a path, a Pillow image or a uint8 array; a list of them makes a batch. A size of 0 keeps that
+    side. `model_format` ("caffe", "tensorflow" or "tflite") chooses the normalisation, unless a preset or any
+    value is given. `output_type` is "float", "int", "qasymm8", "qasymmu8", "qasymms8" or NumPy's name for one.
+    Channels are RGB unless `reverse_channels` is true or the preset is a BGR model's.
+    """
+    dtype = OUTPUT_TYPES[_choice("output type", output_type, tuple(OUTPUT_TYPES))]
+    layout = _choice("layout", layout, LAYOUTS)
+    is_tensorflow = (
+        model_format is not None and _choice("model format", model_format, MODEL_FORMATS) != "caffe"
+    )
+    if all(value is None for value in (preset, mean, std, multiplier, divisor)):
+        normalization = _TENSORFLOW[dtype] if is_tensorflow else Normalization()
+    else:
+        normalization = read_normalization(preset, mean, std, multiplier, divisor)
+    reverse = is_bgr(preset) if reverse_channels is None else reverse_channels
+    batch = _resized(list(picture) if isinstance(picture, list | tuple) else [picture], new_height, new_width)
+    normalization = fitted(normalization, "the tensor", Steps(dtype, batch.shape, "NHWC", None, reverse))
+    values = normalization.apply(pixels.reverse_channels(batch) if reverse else batch)
+    return pixels.arrange(values if dtype == "float32" else _truncated(values, dtype), "NHWC", layout)
+
+
+def _choice(kind: str, given: Any, choices: tuple[str, ...]) -> str:
+    for choice in choices:
+        if str(getattr(given, "__name__", given)).lower() == choice.lower():
+            return choice
+    raise unknown(kind, given, choices)
+
+
+def _resized(sources: list[Any], height: int, width: int) -> np.ndarray:
+    if not sources:
+        raise MoworkError("The list of pictures is empty. Give at least one.")
+    if not all(isinstance(side, int | np.integer) and side >= 0 for side in (height, width)):
+        raise MoworkError(f"The new size is {width!r} × {height!r}. Give whole numbers; 0 keeps that side.")
+    batch: list[np.ndarray] = []
+    for source in sources:
+        picture = read_picture(source)
+        shape = (height or picture.shape[0], width or picture.shape[1], 3)
+        check_size("the tensor", (len(sources), *shape))
+        if batch and shape != batch[0].shape:
+            raise MoworkError(
+                f"The pictures of a batch differ in size: {batch[0].shape[1]} × {batch[0].shape[0]} and "
+                f"{shape[1]} × {shape[0]}. Give a new width and a new height."
+            )
+        batch.append(picture if shape == picture.shape else pixels.resize(picture, height, width))
+    return np.stack(batch)
+
+
+def _truncated(values: np.ndarray, dtype: str) -> np.ndarray:
+    whole, limits = np.trunc(values), np.iinfo(dtype)
+    if float(whole.min()) < limits.min or float(whole.max()) > limits.max:
+        raise MoworkError(
+            f"The values run from {whole.min():g} to {whole.max():g}, but {dtype} holds {limits.min} to "
+            f"{limits.max}. Choose another output type, or a mean and a divisor that bring them into range."
+        )
+    return whole.astype(dtype)

@@ -1,0 +1,87 @@
+"""`mowork tensor`, which takes the flags of Arm NN's ImageTensorGenerator. Importing it loads no NumPy."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from mowork.errors import MoworkError
+from mowork.files import atomic_write
+
+if TYPE_CHECKING:
+    import numpy as np
+
+MODEL_FORMATS = ("caffe", "tensorflow", "tflite")
+LAYOUTS = ("NHWC", "NCHW")
+OUTPUT_TYPES = {
+    "float": "float32",
+    "int": "int32",
+    "qasymm8": "uint8",
+    "qasymmu8": "uint8",
+    "qasymms8": "int8",
+}
+OUTPUT_TYPES |= {name: name for name in OUTPUT_TYPES.values()}
+_VALUES = ("preset", "mean", "std", "multiplier", "divisor")
+_CHUNK = 2**20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-i", "--infile", required=True, nargs="+", action="extend", help="a picture; several make a batch")
+    add("-o", "--outfile", required=True, help="a new file: an array if it ends in .npy, and text otherwise")
+    add("-f", "--model-format", help=f"chooses the normalisation: {', '.join(MODEL_FORMATS)}")
+    add(
+        "-z", "--output-type", default="float", help="float (the default), int, qasymm8, qasymmu8 or qasymms8"
+    )
+    add("--new-width", type=int, default=0, help="0, the default, keeps the width")
+    add("--new-height", type=int, default=0, help="0, the default, keeps the height")
+    add("-l", "--layout", default="NHWC", help="NHWC (the default) or NCHW")
+    add("--reverse-channels", action="store_true", default=None, help="write BGR")
+    add = parser.add_argument_group("(pixel / divisor - mean) / std, in place of --model-format").add_argument
+    add("--preset", help="imagenet, inception, unit or vgg")
+    add("--divisor", help="one number")
+    add("--mean", nargs="+", help="one number, one for each channel, or a mean image (.npy or a picture)")
+    add("--std", nargs="+", help="one number, or one for each channel")
+    add("--multiplier", nargs="+", help="in place of --std")
+
+
+def run(args: argparse.Namespace) -> int:
+    import numpy as np
+
+    from mowork.samples.tensor import image_tensor
+
+    values = {name: " ".join(v) if isinstance(v := getattr(args, name), list) else v for name in _VALUES}
+    if args.model_format is None and not any(values.values()):
+        raise MoworkError(
+            f"Say how to normalise: --model-format ({', '.join(MODEL_FORMATS)}), --preset, or --mean, --std and "
+            "--divisor. For plain pixels, give --model-format caffe."
+        )
+    outfile = Path(args.outfile).expanduser()
+    if outfile.exists():
+        raise MoworkError(f"{outfile} exists, and is never overwritten. Remove it, or choose another name.")
+    tensor = image_tensor(
+        args.infile,
+        args.model_format,
+        args.output_type,
+        new_width=args.new_width,
+        new_height=args.new_height,
+        layout=args.layout,
+        reverse_channels=args.reverse_channels,
+        **values,
+    )
+    with atomic_write(outfile) as file:
+        if outfile.suffix.lower() == ".npy":
+            np.save(file, tensor)
+        else:
+            _write_text(file, tensor.ravel())
+    return 0
+
+
+def _write_text(file: BinaryIO, values: "np.ndarray") -> None:
+    import numpy as np
+
+    pattern = b"%g " if values.dtype.kind == "f" else b"%d "
+    for start in range(0, values.size, _CHUNK):
+        # Pictures repeat their values, so each is formatted once.
+        distinct, places = np.unique(values[start : start + _CHUNK], return_inverse=True)
+        words = np.array([pattern % value for value in distinct.tolist()], object)
+        file.write(b"".join(words[places].tolist()))
