@@ -9,6 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import CORPUS
 
+pytest_plugins = ["browser"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

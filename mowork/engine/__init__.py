@@ -1,0 +1,19 @@
+"""What a rewrite is made of, and the machinery that applies one."""
+
+from mowork.engine.edit import Change, Constant, Edit, Expression, Input, Operation, Refusal, op
+from mowork.engine.parameters import Option
+from mowork.engine.rewrite import Rewrite, rewrite
+
+__all__ = [
+    "Change",
+    "Constant",
+    "Edit",
+    "Expression",
+    "Input",
+    "Operation",
+    "Option",
+    "Refusal",
+    "Rewrite",
+    "op",
+    "rewrite",
+]

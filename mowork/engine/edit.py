@@ -1,0 +1,139 @@
+"""What a rewrite yields for each site: an Edit or a Refusal. Both are plain descriptions; neither touches the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from mowork.samples.steps import Steps
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """A node yet to be made, standing for its first output. `operation[1]` is its second."""
+
+    op_type: str
+    inputs: tuple[Expression | None, ...]
+    attributes: Mapping[str, Any]
+    name: str = ""
+    domain: str = ""
+    outputs: int = 1
+
+    def __getitem__(self, index: int) -> Output:
+        return Output(self, range(self.outputs)[index])
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    operation: Operation
+    index: int
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A constant with a chosen name. A bare array will do where the name does not matter."""
+
+    value: np.ndarray | ir.TensorProtocol
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """A model input. It takes the place of the input of the same name, if there is one."""
+
+    name: str
+    dtype: ir.DataType | np.dtype | str
+    shape: Sequence[int | str | None] | None
+
+
+Expression = (
+    ir.Value | Operation | Output | Constant | Input | np.ndarray | np.generic | float | Sequence[float]
+)
+
+
+def op(
+    op_type: str,
+    /,
+    *inputs: Expression | None,
+    name: str = "",
+    domain: str = "",
+    outputs: int = 1,
+    **attributes: Any,
+) -> Operation:
+    """A new node: `op("Clip", x, -1, 1)`, `op("Transpose", x, perm=[0, 3, 1, 2])`.
+
+    Write it as the newest opset does: constant inputs turn into attributes where the model's opset wants them.
+    Plain numbers take the type of the tensor beside them. `name` names the node and its output.
+    """
+    return Operation(op_type, inputs, attributes, name, domain, outputs)
+
+
+@dataclass(frozen=True)
+class Change:
+    """Says that an edit changes values on purpose, and exactly how, so that it can still be checked."""
+
+    reason: str
+    slack: float = 0.0
+    """The absolute error allowed in the replaced float tensors, beyond rounding."""
+    expect: Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]] | None = None
+    """From the edited model's feeds, what replaced tensors (by their old names) must hold now."""
+
+
+@dataclass(eq=False)
+class Edit:
+    """`Edit([first, last], op(...))` promises that the new expression equals `last`'s output.
+
+    `replace` may also map several tensors to their expressions. Every former reader of a tensor moves to
+    its replacement, which may itself read the old tensor. Nodes and constants left unused are removed,
+    `nodes` among them; so an Edit with no replacement removes dead nodes, and a tensor mapped to None
+    removes an unused initializer.
+    """
+
+    nodes: Sequence[ir.Node] | ir.Node
+    replace: Mapping[ir.Value, Expression | None] | Expression = field(default_factory=dict)
+    _: KW_ONLY
+    label: str = ""
+    """What to call the result, such as "Relu1"."""
+    note: str = ""
+    """Something that the user should know about this site."""
+    site: str = ""
+    """The name by which the site is switched off: by default its last node's, or else its tensor's."""
+    inputs: Sequence[Input] = ()
+    """Inputs to declare anew, besides those that the expressions use."""
+    caller: Mapping[str, Steps] = field(default_factory=dict)
+    """What the caller does from now on, for each input where that changes."""
+    assumes: Mapping[str, Steps] = field(default_factory=dict)
+    """What the caller is taken to have done until now, where nobody had said."""
+    change: Change | None = None
+
+    @property
+    def matched(self) -> list[ir.Node]:
+        return _as_list(self.nodes)
+
+    @property
+    def replacements(self) -> Mapping[ir.Value, Expression | None]:
+        if isinstance(self.replace, Mapping):
+            return self.replace
+        return {self.matched[-1].outputs[0]: self.replace}
+
+
+@dataclass(eq=False)
+class Refusal:
+    """A site that looks like a match but cannot be rewritten rightly, and why."""
+
+    nodes: Sequence[ir.Node] | ir.Node
+    reason: str
+    _: KW_ONLY
+    site: str = ""
+
+    @property
+    def matched(self) -> list[ir.Node]:
+        return _as_list(self.nodes)
+
+
+def _as_list(nodes: Sequence[ir.Node] | ir.Node) -> list[ir.Node]:
+    return [nodes] if isinstance(nodes, ir.Node) else list(nodes)

@@ -1,0 +1,59 @@
+"""What became of each site of a rewrite."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import onnx_ir as ir
+
+from mowork.display import Displayed
+
+
+class Status(StrEnum):
+    APPLIED = "applied"
+    OFF = "switched off"
+    REFUSED = "refused"
+
+
+@dataclass(frozen=True, repr=False)
+class Match(Displayed):
+    rewrite: str
+    site: str
+    """The name by which it is switched off. Empty if the refusal concerns the whole model."""
+    status: Status
+    nodes: tuple[ir.Node, ...] = ()
+    reason: str = ""
+    """Why it was refused."""
+    note: str = ""
+
+    @property
+    def applied(self) -> bool:
+        return self.status is Status.APPLIED
+
+    def __repr__(self) -> str:
+        what = operators(self.nodes)
+        where = f"{self.site} ({what}): " if self.site and what else f"{self.site}: " if self.site else ""
+        return where + ": ".join(filter(None, [self.status, self.reason or self.note]))
+
+
+class Matches(list[Match], Displayed):
+    """Every site of one rewrite. With no site at all, it holds one refusal that says so."""
+
+    @property
+    def applied(self) -> list[Match]:
+        return [match for match in self if match.applied]
+
+    @property
+    def refused(self) -> list[Match]:
+        return [match for match in self if match.status is Status.REFUSED]
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self))
+
+
+def operators(nodes: tuple[ir.Node, ...] | list[ir.Node]) -> str:
+    """ "Min + Max". Constants are not worth a mention beside others, nor is each node of a long list."""
+    kinds = [node.op_type for node in nodes if node.op_type != "Constant"] or [n.op_type for n in nodes]
+    if len(kinds) <= 4:
+        return " + ".join(kinds)
+    blocks = [kind for kind in kinds if kind in ("Loop", "If", "Scan", "Resize")]
+    return f"{(blocks or kinds)[-1]} + {len(kinds) - 1} more nodes"

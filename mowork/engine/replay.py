@@ -1,0 +1,62 @@
+"""A toggle is a replay of the recipe from the longest prefix already seen. Nothing is ever undone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from mowork.cache import Cache
+from mowork.engine.commit import Commit
+from mowork.engine.recipe import Entry
+from mowork.engine.rewrite import Rewrite
+from mowork.engine.step import Step, apply
+from mowork.graph import Snapshot
+from mowork.samples.caller import Caller
+
+_STEPS_KEPT = 48
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """An original model and the steps that lead on from it."""
+
+    original: Snapshot
+    caller: Caller
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def current(self) -> Snapshot:
+        return self.steps[-1].after if self.steps else self.original
+
+    @cached_property
+    def commits(self) -> list[Commit]:
+        return [commit for step in self.steps for commit in step.commits]
+
+    @cached_property
+    def callers(self) -> list[Caller]:
+        """What the caller does for the original, and after each commit. An assumption holds for all before it."""
+        callers = [self.caller]
+        for commit in self.commits:
+            for applied in commit.edits:
+                if applied.edit.assumes:
+                    callers = [caller.updated(applied.edit.assumes) for caller in callers]
+            callers.append(commit.caller)
+        return callers
+
+
+class Replayer:
+    def __init__(self, original: Snapshot, caller: Caller) -> None:
+        self._start = History(original, caller)
+        self._steps: Cache[object, Step] = Cache(_STEPS_KEPT)
+
+    def replay(self, entries: Sequence[Entry], rewrites: Mapping[str, Rewrite]) -> History:
+        history = self._start
+        for entry in entries:
+            step = self.step(history, rewrites[entry.name], entry)
+            history = History(history.original, history.caller, (*history.steps, step))
+        return history
+
+    def step(self, history: History, rewrite: Rewrite, entry: Entry, preview: bool = False) -> Step:
+        model, caller = history.current, history.callers[-1]
+        return self._steps.get(
+            (model, caller, rewrite, entry, preview), lambda: apply(rewrite, entry, model, caller, preview)
+        )

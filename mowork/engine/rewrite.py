@@ -1,0 +1,84 @@
+"""A rewrite: a function that reads a snapshot and yields Edits and Refusals, with its declaration."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, overload
+
+from mowork.engine.edit import Edit, Refusal
+from mowork.engine.parameters import Parameter, declare
+from mowork.errors import MoworkError, unknown
+from mowork.graph import Snapshot
+from mowork.samples.caller import Caller
+
+Finder = Callable[..., Iterable[Edit | Refusal]]
+
+
+@dataclass(frozen=True, eq=False)
+class Rewrite:
+    name: str
+    function: Callable[..., Any] = field(repr=False)
+    parameters: Mapping[str, Parameter] = field(repr=False)
+    nothing: str = field(default="", repr=False)
+    """What to say when there is no site at all."""
+    example: str = field(default="", repr=False)
+    """A tiny model in ONNX text on which the rewrite fires."""
+    example_parameters: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    repeat: bool = field(default=False, repr=False)
+    """Whether one edit can uncover another, so that the rewrite runs until none is left."""
+    own: bool = field(default=False, repr=False)
+    """Whether a user wrote it."""
+    whole_model: bool = field(default=False, repr=False)
+    """Whether the function maps a ModelProto to a ModelProto instead of yielding edits."""
+
+    @property
+    def summary(self) -> str:
+        """The docstring's first paragraph: the algebra."""
+        return " ".join((inspect.getdoc(self.function) or "").partition("\n\n")[0].split())
+
+    @property
+    def explanation(self) -> str:
+        """The rest of the docstring: when the rewrite is valid."""
+        return (inspect.getdoc(self.function) or "").partition("\n\n")[2]
+
+    def read(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Checked values for the parameters that were given, leaving out those at their defaults."""
+        values = {}
+        for key, value in given.items():
+            parameter = self.parameters.get(key.strip().lower().replace("-", "_")) or self.parameters.get(key)
+            if parameter is None:
+                raise unknown(f"{self.name} parameter", key, self.parameters)
+            read = parameter.read(value)
+            if type(read) is not type(parameter.default) or repr(read) != repr(parameter.default):
+                values[parameter.name] = read
+        return values
+
+    def call(self, model: Any, caller: Caller, values: Mapping[str, Any]) -> Any:
+        wants_caller = "caller" in inspect.signature(self.function).parameters
+        return self.function(model, **({"caller": caller} if wants_caller else {}), **values)
+
+    def __call__(self, model: Snapshot, *arguments: Any, **values: Any) -> Any:
+        return self.function(model, *arguments, **values)
+
+
+@overload
+def rewrite(function: Finder, /, **declaration: Any) -> Rewrite: ...
+@overload
+def rewrite(**declaration: Any) -> Callable[[Finder], Rewrite]: ...
+def rewrite(function: Finder | None = None, /, **declaration: Any) -> Rewrite | Callable[[Finder], Rewrite]:
+    """Declare `function(model, [caller,] parameter=default, ...)` a rewrite. Keywords are Rewrite's fields."""
+    if function is None:
+        return lambda function: rewrite(function, **declaration)
+    name = plain_name(declaration.pop("name", None) or getattr(function, "__name__", type(function).__name__))
+    signature = list(inspect.signature(function, eval_str=True).parameters.values())
+    if not signature:
+        raise MoworkError(f"{name} must take the model as its first argument.")
+    named = [
+        p for p in signature[1:] if p.name != "caller" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    return Rewrite(name, function, {p.name: declare(p) for p in named}, **declaration)
+
+
+def plain_name(name: str) -> str:
+    """`Mean_Std` and `mean std` both mean `mean-std`."""
+    return "-".join(name.lower().replace("_", " ").strip("<>").split())

@@ -1,0 +1,170 @@
+"""Apply one rewrite to one snapshot. Widget, report and command line all read the resulting Step."""
+
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import onnx
+
+from mowork.engine.commit import Commit, commit
+from mowork.engine.edit import Edit, Refusal
+from mowork.engine.matches import Match, Matches, Status
+from mowork.engine.recipe import Entry
+from mowork.engine.rewrite import Rewrite
+from mowork.errors import MoworkError
+from mowork.graph import Snapshot, load
+from mowork.graph.names import Names
+from mowork.graph.saving import to_proto
+from mowork.graph.snapshot import building
+from mowork.graph.topology import name
+from mowork.samples.caller import Caller
+
+_MOST_ROUNDS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    rewrite: Rewrite
+    entry: Entry
+    before: Snapshot
+    matches: Matches
+    commits: tuple[Commit, ...] = ()
+    """One for each round that changed something."""
+    error: str = ""
+    """Why the rewrite failed, if it did. The model is then as it was."""
+    bad_parameters: bool = False
+
+    @property
+    def after(self) -> Snapshot:
+        return self.commits[-1].after if self.commits else self.before
+
+
+def apply(rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Caller, preview: bool = False) -> Step:
+    """With `preview`, only find the sites. A rewrite that throws or breaks the graph gives a Step with an error."""
+    try:
+        run = _transform if rewrite.whole_model else _rounds
+        matches, commits = run(rewrite, entry, before, caller, preview)
+    except Exception as error:  # Whatever a user's function raises, the workbench goes on.
+        told = isinstance(error, MoworkError)
+        plain = told or isinstance(error, _Broke)
+        reason = str(error) if plain else f"{rewrite.name} failed with {_describe(error, rewrite)}"
+        refusal = Match(rewrite.name, "", Status.REFUSED, reason=reason)
+        return Step(rewrite, entry, before, Matches([refusal]), (), reason, told and not rewrite.own)
+    if not matches:
+        matches = [
+            Match(rewrite.name, "", Status.REFUSED, reason=rewrite.nothing or "nothing in this model matches")
+        ]
+    return Step(rewrite, entry, before, Matches(matches), tuple(commits))
+
+
+def _rounds(
+    rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller, preview: bool
+) -> tuple[list[Match], list[Commit]]:
+    applied: list[Match] = []
+    commits: list[Commit] = []
+    while True:
+        found = _find(rewrite, entry, model, caller)
+        matches, edits = _sort_out(rewrite.name, found, entry.off, [match.site for match in applied])
+        if preview:
+            return [replace(m, status=Status.OFF) if m.applied else m for m in matches], []
+        if edits:
+            try:
+                commits.append(commit(model, caller, rewrite.name, edits))
+            except MoworkError as error:
+                raise _Broke(f"{rewrite.name} would break the graph: {error}") from error
+            model, caller = commits[-1].after, commits[-1].caller
+        if not edits or not rewrite.repeat or len(commits) == _MOST_ROUNDS:
+            return applied + matches, commits
+        applied += [match for match in matches if match.applied]
+
+
+class _Broke(Exception):
+    """An edit that could not be committed."""
+
+
+def _find(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller) -> list[Edit | Refusal]:
+    if not rewrite.own:
+        return list(rewrite.call(model, caller, entry.parameters))
+    with building():  # A user's function gets a copy, in case it edits in place.
+        copy = Snapshot(model.model.clone(), model.source, model.retired)
+    result = rewrite.call(copy, caller, entry.parameters)
+    found = [result] if isinstance(result, Edit | Refusal) else list(result or ())
+    if _outline(Snapshot(copy.model, copy.source)) != _outline(model):
+        raise _Broke(
+            f"{rewrite.name} changed the model in place. It should only read it, and yield mowork.Edit(...)"
+        )
+    if strays := [item for item in found if not isinstance(item, Edit | Refusal)]:
+        raise _Broke(
+            f"{rewrite.name} yielded a {type(strays[0]).__name__}. It should yield an Edit or a Refusal"
+        )
+    return found
+
+
+def _outline(model: Snapshot) -> list[object]:
+    def attributes(node: object) -> list[object]:
+        return [
+            (key, a.type.name.startswith("GRAPH") or id(a))
+            for key, a in getattr(node, "attributes", {}).items()
+        ]
+
+    nodes = [
+        (key, n.op_type, [v and v.name for v in n.inputs], attributes(n)) for key, n in model.by_name.items()
+    ]
+    interfaces = [[value.name for value in (*graph.inputs, *graph.outputs)] for graph in model.graphs]
+    return [nodes, interfaces, [(key, id(value.const_value)) for key, value in model.values.items()]]
+
+
+def _sort_out(
+    rewrite: str, found: Iterable[Edit | Refusal], off: frozenset[str], taken: list[str]
+) -> tuple[list[Match], dict[str, Edit]]:
+    """Name the sites, and pick the edits to apply. Edits may share nodes, but not one that either replaces."""
+    sites = Names(taken)
+    matches, edits = [], {}
+    replaced: dict[object, str] = {}
+    matched: dict[object, str] = {}
+    for item in found:
+        nodes = tuple(item.matched)
+        tensors = list(item.replacements) if isinstance(item, Edit) else []
+        site = item.site or next((name(thing) for thing in (*reversed(nodes), *tensors)), "")
+        site = site and sites.fresh(site)
+        if isinstance(item, Refusal):
+            matches.append(Match(rewrite, site, Status.REFUSED, nodes, item.reason))
+            continue
+        if site in off:
+            matches.append(Match(rewrite, site, Status.OFF, nodes, note=item.note))
+            continue
+        targets = [tensor.producer() or tensor for tensor in tensors]
+        rivals = [replaced.get(thing) for thing in (*nodes, *targets)] + [
+            matched.get(thing) for thing in targets
+        ]
+        if rival := next(filter(None, rivals), None):
+            matches.append(Match(rewrite, site, Status.REFUSED, nodes, f"it overlaps the match at {rival}"))
+            continue
+        replaced.update(dict.fromkeys(targets, site))
+        matched.update(dict.fromkeys(nodes, site))
+        edits[site] = item
+        matches.append(Match(rewrite, site, Status.APPLIED, nodes, note=item.note))
+    return matches, edits
+
+
+def _transform(
+    rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Caller, preview: bool
+) -> tuple[list[Match], list[Commit]]:
+    site = "whole model"
+    if preview or site in entry.off:
+        return [Match(rewrite.name, site, Status.OFF)], []
+    result = rewrite.call(to_proto(before), caller, entry.parameters)
+    if not isinstance(result, onnx.ModelProto):
+        raise _Broke(f"{rewrite.name} returned a {type(result).__name__}. It should return a ModelProto")
+    loaded = load(result)
+    after = Snapshot(
+        loaded.model, before.source, frozenset({*before.retired, *before.by_name, *before.values})
+    )
+    return [Match(rewrite.name, site, Status.APPLIED)], [Commit(rewrite.name, before, after, caller)]
+
+
+def _describe(error: Exception, rewrite: Rewrite) -> str:
+    source = getattr(getattr(rewrite.function, "__code__", None), "co_filename", None)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source]
+    where = f" (line {frames[-1].lineno}: {frames[-1].line})" if frames and frames[-1].line else ""
+    return f"{type(error).__name__}: {error}{where}"

@@ -1,0 +1,143 @@
+"""Open a model, whatever form it comes in, as a Snapshot. The source is never changed."""
+
+import logging
+import mmap
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from mowork.errors import MoworkError
+from mowork.files import PathLike, reading
+from mowork.graph import tensorflow, topology, wire
+from mowork.graph.names import make_unique
+from mowork.graph.protos import body_protos
+from mowork.graph.snapshot import Snapshot, Source, all_graphs, building
+from mowork.graph.weights import WeightReader, densify
+
+Model = PathLike | onnx.ModelProto | ir.Model
+
+MAX_NODES = 250_000
+MAX_NESTING = 24
+
+_LOOKALIKES = {
+    b"version https://git-lfs": "a Git LFS pointer, not the model. Fetch the model with `git lfs pull`",
+    b"pk\x03\x04": "a zip archive, perhaps a PyTorch or Keras checkpoint. Unpack it, or export the model to ONNX",
+    b"\x80\x02": "a pickle, which mowork never loads. Export the model to ONNX",
+    b"\x80\x04": "a pickle, which mowork never loads. Export the model to ONNX",
+    b"\x89hdf": "a Keras HDF5 file. Export the model to ONNX or as a SavedModel",
+    b"\x89png": "a picture. Give it as the sample, and an .onnx file as the model",
+    b"\xff\xd8\xff": "a picture. Give it as the sample, and an .onnx file as the model",
+    b"\x1f\x8b": "a gzip archive. Unpack it first",
+    b"<!doctype": "a web page, not the model. Download the raw file",
+    b"<html": "a web page, not the model. Download the raw file",
+}
+
+# It warns, in its own terms, of faults that `topology.sort` reports as errors.
+logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)
+
+
+def load(model: Model, progress: Callable[[str], None] = lambda _: None) -> Snapshot:
+    if isinstance(model, onnx.ModelProto):
+        return _from_proto(model, model.graph.name or "model")
+    if isinstance(model, ir.Model):
+        external = [
+            t
+            for g in all_graphs(model)
+            for v in g.initializers.values()
+            if isinstance(t := v.const_value, ir.ExternalTensor)
+        ]
+        beside = Path(external[0].base_dir, "model.onnx") if external else None
+        return _from_proto(ir.to_proto(model), model.graph.name or "model", beside=beside)
+    if not isinstance(model, str | os.PathLike):
+        raise MoworkError(
+            f"A model is a path, an onnx.ModelProto or an onnx_ir.Model, not a {type(model).__name__}."
+        )
+    path = Path(model).expanduser().absolute()
+    readable = tensorflow.convert(path, progress) if tensorflow.is_tensorflow(path) else path
+    proto, weights = _parse(readable, model if readable is path else readable)
+    return _from_proto(proto, path.name, path, readable, weights)
+
+
+def _parse(path: Path, shown: PathLike) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+    with reading(shown, "model") as file:
+        start = file.read(64).lstrip().lower()
+        if not start:
+            raise MoworkError(f"{path.name} is empty. Export or download the model again.")
+        for signature, what in _LOOKALIKES.items():
+            if start.startswith(signature):
+                raise MoworkError(f"{path.name} is {what}.")
+        try:
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                return wire.parse(path, data)
+        except DecodeError as error:
+            raise MoworkError(
+                f"{path.name} is not an ONNX model, or it is cut off or damaged. Export or download it again."
+            ) from error
+
+
+def _from_proto(
+    proto: onnx.ModelProto,
+    title: str,
+    path: Path | None = None,
+    beside: Path | None = None,
+    weights: dict[str, np.ndarray] | None = None,
+) -> Snapshot:
+    _check_size(proto, title)
+    try:
+        with building():
+            model = ir.serde.deserialize_model(_without_sparse_weights(proto))
+    except (ir.serde.SerdeError, ValueError, TypeError, IndexError, NotImplementedError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise MoworkError(f"{title} is not a valid ONNX model: {cause} Export it again.") from error
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    graphs = all_graphs(model)
+    reader = WeightReader(beside, weights or {})
+    with building():
+        reader.adopt(graphs)
+        make_unique(graphs)
+        for graph in graphs[: 1 + len(model.functions)]:
+            topology.sort(graph)
+    training_info = tuple(
+        onnx.TrainingInfoProto.FromString(i.SerializeToString()) for i in proto.training_info
+    )
+    return Snapshot(model, Source(title, path, tuple(reader.side_files.values()), training_info))
+
+
+def _check_size(proto: onnx.ModelProto, title: str) -> None:
+    if not proto.graph.output:
+        raise MoworkError(
+            f"{title} holds no graph with outputs: it is not an ONNX model, or it is cut off. "
+            "Export or download it again."
+        )
+    if not proto.opset_import:
+        raise MoworkError(
+            f"{title} names no opset: it is cut off, or was built without one. Export it again."
+        )
+    level = [proto.graph.node, *(function.node for function in proto.functions)]
+    count = 0
+    for _ in range(MAX_NESTING + 1):
+        count += sum(map(len, level))
+        if count > MAX_NODES:
+            raise MoworkError(f"{title} has more than {MAX_NODES:,} nodes, the limit. Open a part of it.")
+        level = [a.g.node for nodes in level for node in nodes for a in node.attribute if a.HasField("g")]
+    if level:
+        raise MoworkError(f"{title} nests bodies more than {MAX_NESTING} deep, the limit. Flatten it.")
+
+
+def _without_sparse_weights(proto: onnx.ModelProto) -> onnx.ModelProto:
+    if not any(graph.sparse_initializer for graph in [proto.graph, *body_protos(proto.graph.node)]):
+        return proto
+    dense = onnx.ModelProto()
+    dense.CopyFrom(proto)
+    for graph in [dense.graph, *body_protos(dense.graph.node)]:
+        graph.initializer.extend(map(densify, graph.sparse_initializer))
+        del graph.sparse_initializer[:]
+    return dense

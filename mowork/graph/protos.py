@@ -1,0 +1,100 @@
+"""Protos without their weights, for shape inference and for running. Weights are what make both slow."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import onnx
+import onnx_ir as ir
+
+from mowork.graph.topology import name, reads
+
+Shape = tuple[int | str | None, ...]
+Types = Mapping[str, tuple[ir.DataType | None, Shape | None]]
+
+SMALL_BYTES = 1024
+"""Constants up to this size stay in the proto: shapes, axes and scales are among them."""
+
+
+def declared_shape(value: ir.Value) -> Shape | None:
+    """The shape as the model states it. A dimension that is negative, unnamed or named "?" is None."""
+    if value.shape is None:
+        return None
+    dimensions = [d if isinstance(d, int) else d.value for d in value.shape]
+    return tuple(None if d in ("", "?") or (isinstance(d, int) and d < 0) else d for d in dimensions)
+
+
+def input_proto(value: ir.Value, shape: Shape | None = None) -> onnx.ValueInfoProto:
+    if not isinstance(value.type, ir.TensorType):
+        return ir.serde.serialize_value(value)
+    shape = declared_shape(value) if shape is None else shape
+    return onnx.helper.make_tensor_value_info(name(value), value.type.dtype, shape)
+
+
+def bare_model(model: ir.Model, nodes: Iterable[ir.Node]) -> onnx.ModelProto:
+    """A model of just `nodes`, with no inputs, outputs, weights or shape annotations yet."""
+    proto = onnx.ModelProto(ir_version=max(model.ir_version, 4))
+    proto.graph.name = "piece"
+    proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items())
+    for function in model.functions.values():
+        ir.serde.serialize_function_into(proto.functions.add(), function, create_value_info=False)
+    for node in nodes:
+        ir.serde.serialize_node_into(proto.graph.node.add(), node)
+    for body in body_protos(proto.graph.node):
+        del body.value_info[:]
+    return proto
+
+
+def add_initializer(graph: onnx.GraphProto, tensor_name: str, tensor: ir.TensorProtocol) -> None:
+    entry = graph.initializer.add()
+    ir.serde.serialize_tensor_into(entry, tensor)
+    entry.name = tensor_name
+
+
+def body_protos(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.type == onnx.AttributeProto.GRAPH and not attribute.ref_attr_name:
+                yield attribute.g
+                yield from body_protos(attribute.g.node)
+
+
+def infer_types(model: ir.Model, input_shapes: Mapping[str, Shape] | None = None) -> Types:
+    """The type and shape of each tensor that inference can work out from the inputs."""
+    proto = bare_model(model, model.graph)
+    graph = proto.graph
+    for value in dict.fromkeys(value for node in model.graph for value in reads(node)):
+        tensor = value.const_value
+        if value.producer() is not None:
+            continue
+        if tensor is None or (value.is_graph_input() and model.ir_version >= 4):
+            graph.input.append(input_proto(value, (input_shapes or {}).get(name(value))))
+        elif tensor.nbytes <= SMALL_BYTES:
+            add_initializer(graph, name(value), tensor)
+        else:
+            graph.input.append(
+                onnx.helper.make_tensor_value_info(name(value), tensor.dtype, tensor.shape.numpy())
+            )
+    for body in body_protos(graph.node):
+        for info in body.output:
+            if info.type.HasField("tensor_type"):
+                info.type.tensor_type.ClearField("shape")
+    try:
+        graph = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return {}  # The model still draws, without shapes.
+    scopes = [graph, *body_protos(graph.node)]
+    infos = [info for scope in scopes for info in (*scope.input, *scope.value_info, *scope.output)]
+    return {info.name: _read_type(info.type.tensor_type) for info in infos}
+
+
+def _read_type(tensor: onnx.TypeProto.Tensor) -> tuple[ir.DataType | None, Shape | None]:
+    dtype = ir.DataType(tensor.elem_type) if tensor.elem_type else None
+    if not tensor.HasField("shape"):
+        return dtype, None
+    return dtype, tuple(map(_read_dimension, tensor.shape.dim))
+
+
+def _read_dimension(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dimension.HasField("dim_value"):
+        return dimension.dim_value if dimension.dim_value >= 0 else None
+    # Inference and tf2onnx both call an unknown dimension unk__N, which tells a reader nothing.
+    return None if dimension.dim_param.startswith("unk__") else dimension.dim_param or None

@@ -1,0 +1,118 @@
+"""Write a snapshot: whole or not at all, and never over the model that it came from."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from mowork.errors import MoworkError
+from mowork.files import PathLike, atomic_write
+from mowork.graph.protos import SMALL_BYTES
+from mowork.graph.snapshot import Snapshot, all_graphs, building
+
+_PROTOBUF_LIMIT = 2**31 - 2**26
+_ALIGNMENT = 64
+
+
+def save(snapshot: Snapshot, path: PathLike, external_data: bool | None = None) -> Path:
+    """Weights go to a side file if the source's did or if they pass 2 GB, unless `external_data` says."""
+    target = Path(path).expanduser()
+    check_not_source(snapshot, target)
+    if target.is_dir():
+        raise MoworkError(f"{path} is a folder. Give a file name, such as {target / 'model.onnx'}.")
+    if external_data is None:
+        external_data = bool(snapshot.source.side_files) or _weight_bytes(snapshot) > _PROTOBUF_LIMIT
+    if external_data:
+        _save_with_side_file(snapshot, target)
+    else:
+        proto = to_proto(snapshot)
+        with atomic_write(target) as file:
+            file.write(proto.SerializeToString())
+    return target
+
+
+def to_proto(snapshot: Snapshot) -> onnx.ModelProto:
+    """The whole model, weights included."""
+    if _weight_bytes(snapshot) > _PROTOBUF_LIMIT:
+        raise MoworkError(
+            "The model is over 2 GB, more than one ModelProto holds. Save it with external data."
+        )
+    return _serialise(snapshot, snapshot.model)
+
+
+def check_not_source(snapshot: Snapshot, target: Path) -> None:
+    sources = [snapshot.source.path, *(side_file.path for side_file in snapshot.source.side_files)]
+    if target.exists() and any(path and path.exists() and target.samefile(path) for path in sources):
+        raise MoworkError(
+            f"{target.name} belongs to the source model, which is never overwritten. Choose another name."
+        )
+
+
+def digest(snapshot: Snapshot) -> str:
+    """SHA-256 of the graph and its weights, the same wherever the weights are stored."""
+    total = hashlib.sha256()
+    total.update(_detach_weights(snapshot, total.update, "").SerializeToString(deterministic=True))
+    return total.hexdigest()
+
+
+def _weight_bytes(snapshot: Snapshot) -> int:
+    tensors = [value.const_value or snapshot.tensor(value) for value in snapshot.values.values()]
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None)
+
+
+def _serialise(snapshot: Snapshot, model: ir.Model) -> onnx.ModelProto:
+    snapshot.source.check_unchanged()
+    proto = ir.serde.serialize_model(model)
+    proto.training_info.extend(snapshot.source.training_info)
+    for info in proto.training_info:
+        trained = {binding.key for binding in (*info.initialization_binding, *info.update_binding)}
+        if lost := trained - {*model.graph.initializers, *(t.name for t in info.algorithm.initializer)}:
+            raise MoworkError(
+                f"The model's training_info updates {min(lost)!r}, which a rewrite removed. "
+                "Clear training_info, or switch that rewrite off."
+            )
+    return proto
+
+
+def _save_with_side_file(snapshot: Snapshot, target: Path) -> None:
+    side = target.with_name(target.name + ".data")
+    check_not_source(snapshot, side)
+    # Both files are complete before either takes its place.
+    with atomic_write(target) as model_file, atomic_write(side) as side_file:
+        model_file.write(_detach_weights(snapshot, side_file.write, side.name).SerializeToString())
+        model_file.flush()
+
+
+def _detach_weights(snapshot: Snapshot, write: Callable[[Any], object], location: str) -> onnx.ModelProto:
+    """Write the large weights, and return the model that refers to them in the file `location`."""
+    snapshot.source.check_unchanged()
+    written = 0
+
+    def detach(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        nonlocal written
+        if tensor.dtype == ir.DataType.STRING or tensor.nbytes < SMALL_BYTES // 4:
+            return tensor
+        offset = written + -written % _ALIGNMENT
+        write(bytes(offset - written))
+        packed = tensor.dtype.bitwidth < 8
+        write(tensor.tobytes() if packed else np.ravel(tensor.numpy()).view(np.uint8).data)
+        written = offset + tensor.nbytes
+        shape = ir.Shape(tensor.shape.numpy())
+        return ir.ExternalTensor(
+            location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=tensor.name or ""
+        )
+
+    with building():
+        model = snapshot.model.clone()
+    for graph in all_graphs(model):
+        for value in graph.initializers.values():
+            value.const_value = value.const_value and detach(value.const_value)
+        for node in graph:
+            for key, attribute in list(node.attributes.items()):
+                if attribute.type is ir.AttributeType.TENSOR and not attribute.is_ref():
+                    node.attributes[key] = ir.AttrTensor(key, detach(attribute.value))
+    return _serialise(snapshot, model)

@@ -1,0 +1,191 @@
+"""A model that never changes again, and the questions that rewrites ask of it."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from mowork.graph import protos
+from mowork.graph.names import defined
+from mowork.graph.protos import Shape
+from mowork.graph.topology import bodies, name, walk
+from mowork.graph.weights import SideFile
+
+_CONSTANT_TYPES: dict[str, type] = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What all the snapshots of one opened model share."""
+
+    title: str
+    path: Path | None = None
+    side_files: tuple[SideFile, ...] = ()
+    training_info: tuple[onnx.TrainingInfoProto, ...] = field(default=(), repr=False)
+
+    def check_unchanged(self) -> None:
+        for side_file in self.side_files:
+            side_file.check_unchanged()
+
+
+class Snapshot:
+    """A sorted model in which every node and tensor has a unique name. Snapshots share their weights."""
+
+    def __init__(self, model: ir.Model, source: Source, retired: frozenset[str] = frozenset()) -> None:
+        self.model = model
+        self.graph = model.graph
+        self.source = source
+        self.retired = retired
+        """Names that earlier snapshots used. A new node never takes one by accident."""
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of {self.source.title}: {len(self.by_name)} nodes>"
+
+    @cached_property
+    def graphs(self) -> list[ir.Graph]:
+        """The main graph first, then every body and function."""
+        return all_graphs(self.model)
+
+    @cached_property
+    def by_name(self) -> dict[str, ir.Node]:
+        return {name(node): node for graph in self.graphs for node in graph}
+
+    @cached_property
+    def values(self) -> dict[str, ir.Value]:
+        return {name(value): value for graph in self.graphs for value in defined(graph)}
+
+    @cached_property
+    def inputs(self) -> list[ir.Value]:
+        """What a caller must feed."""
+        return [value for value in self.graph.inputs if not value.is_initializer()]
+
+    def nodes(self, *op_types: str) -> list[ir.Node]:
+        """Every node, in bodies and functions too; or only those of the given standard operators."""
+        return [n for n in self.by_name.values() if not op_types or is_op(n, *op_types)]
+
+    def node(self, node_name: str) -> ir.Node:
+        return self.by_name[node_name]
+
+    def value(self, tensor_name: str) -> ir.Value:
+        return self.values[tensor_name]
+
+    def is_overridable(self, value: ir.Value) -> bool:
+        """From IR 4 on, an initializer that is also an input is only a default."""
+        listed_twice = value.is_initializer() and value.is_graph_input()
+        return listed_twice and self.model.ir_version >= 4
+
+    def tensor(self, value: ir.Value | None) -> ir.TensorProtocol | None:
+        """The constant that `value` always holds, unread; None if it can vary."""
+        if value is None or self.is_overridable(value):
+            return None
+        node = value.producer()
+        if node is None:
+            return value.const_value
+        if not is_op(node, "Constant"):
+            return None
+        for key, attribute in node.attributes.items():
+            if key == "value" and not attribute.is_ref():
+                return attribute.as_tensor()
+            if key in _CONSTANT_TYPES and not attribute.is_ref():
+                return ir.Tensor(np.array(attribute.value, _CONSTANT_TYPES[key]))
+        return None
+
+    def constant(self, value: ir.Value | None) -> np.ndarray | None:
+        """The array that `value` always holds; None if it can vary."""
+        tensor = self.tensor(value)
+        return None if tensor is None else tensor.numpy()
+
+    def dtype(self, value: ir.Value) -> ir.DataType | None:
+        """The element type; None if it is unknown, or if the value is no tensor."""
+        if (tensor := self.tensor(value)) is not None:
+            return tensor.dtype
+        if isinstance(value.type, ir.TensorType):
+            return value.dtype
+        return self._inferred.get(name(value), (None, None))[0]
+
+    def shape(self, value: ir.Value) -> Shape | None:
+        """The shape that follows from the inputs. Stored annotations may be stale, so they are not used."""
+        if (tensor := self.tensor(value)) is not None:
+            return tuple(tensor.shape.numpy())
+        if value.is_graph_input() and value.graph is self.graph:
+            return protos.declared_shape(value)
+        return self._inferred.get(name(value), (None, None))[1]
+
+    def opset(self, node: ir.Node | None = None) -> int:
+        """The version of the standard operators, at `node` if given: a function imports its own."""
+        function = None if node is None else self.function_of(node)
+        imports = function.opset_imports if function else {}
+        return imports.get("") or self.model.opset_imports.get("", 0)
+
+    @cached_property
+    def owners(self) -> Mapping[ir.Graph, ir.Node]:
+        """For each body, the Loop, If or Scan that holds it."""
+        return {body: node for node in self.by_name.values() for body in bodies(node)}
+
+    def outermost(self, node: ir.Node) -> ir.Node:
+        """The node of the main graph, or of a function, that `node` is or lies within."""
+        while node.graph in self.owners:
+            node = self.owners[node.graph]
+        return node
+
+    def function_of(self, node: ir.Node) -> ir.Function | None:
+        """The function that `node` lies in."""
+        if not self.model.functions:
+            return None
+        return self._functions.get(self.outermost(node).graph)
+
+    def inside(self, node: ir.Node) -> list[ir.Node]:
+        """`node` and all that runs when it runs: its bodies, and the functions that they call."""
+        found = list(walk([node]))
+        called = set()
+        for member in found if self.model.functions else ():
+            function = self.model.functions.get(member.op_identifier())
+            if function is not None and function not in called:
+                called.add(function)
+                found += walk(function)
+        return found
+
+    @cached_property
+    def _functions(self) -> Mapping[ir.Graph | None, ir.Function]:
+        return {function.graph: function for function in self.model.functions.values()}
+
+    @cached_property
+    def _inferred(self) -> protos.Types:
+        return protos.infer_types(self.model)
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    """Whether `node` is one of these standard operators, and not a namesake from another domain."""
+    return node is not None and node.op_type in op_types and node.domain == ""
+
+
+def all_graphs(model: ir.Model) -> list[ir.Graph]:
+    graphs = [model.graph, *(function.graph for function in model.functions.values())]
+    for graph in graphs:
+        graphs += [body for node in graph for body in bodies(node)]
+    return graphs
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Pause the garbage collector, whose passes would double the time to build a large graph."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,0 +1,66 @@
+"""Facts about a whole model that decide how far its numbers can be trusted."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import onnx_ir as ir
+
+from mowork.graph.snapshot import Snapshot, is_op
+from mowork.graph.weights import PLAIN_TYPES
+
+Fact = TypeVar("Fact")
+
+RANDOM_OPS = (
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+)
+
+
+def remembered(function: Callable[[Snapshot], Fact]) -> Callable[[Snapshot], Fact]:
+    """A snapshot never changes, so a fact about it is worked out once. The fact must not refer to the snapshot."""
+    facts: WeakKeyDictionary[Snapshot, Fact] = WeakKeyDictionary()
+
+    @wraps(function)
+    def recall(model: Snapshot) -> Fact:
+        if model not in facts:
+            facts[model] = function(model)
+        return facts[model]
+
+    return recall
+
+
+def draws_randomly(model: Snapshot, node: ir.Node) -> bool:
+    """Whether the node itself, its bodies aside, gives other values on each run."""
+    if is_op(node, "Dropout") and len(node.inputs) > 2 and node.inputs[2] is not None:
+        training = model.constant(node.inputs[2])
+        return training is None or bool(training.any())
+    return is_op(node, *RANDOM_OPS)
+
+
+@remembered
+def is_random(model: Snapshot) -> bool:
+    return any(draws_randomly(model, node) for node in model.nodes("Dropout", *RANDOM_OPS))
+
+
+@remembered
+def unusual_types(model: Snapshot) -> frozenset[ir.DataType]:
+    """The model's float16 and narrower types, found without shape inference."""
+    found = {value.dtype for graph in model.graphs for value in (*graph.inputs, *graph.initializers.values())}
+    for node in model.by_name.values():
+        for key, attribute in node.attributes.items():
+            if (
+                key in ("to", "dtype", "output_dtype")
+                and isinstance(attribute.value, int)
+                and node.domain == ""
+            ):
+                found.update(dtype for dtype in ir.DataType if dtype == attribute.value != 0)
+            elif key == "value" and attribute.type is ir.AttributeType.TENSOR and not attribute.is_ref():
+                found.add(attribute.value.dtype)
+    usual = PLAIN_TYPES - {ir.DataType.FLOAT16} | {ir.DataType.STRING}
+    return frozenset(dtype for dtype in found if dtype is not None and dtype not in usual)

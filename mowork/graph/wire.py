@@ -1,0 +1,112 @@
+"""Parse an ONNX file with its large weights read straight into arrays.
+
+Protobuf would copy every weight three times on its way to NumPy. Here it parses everything else.
+"""
+
+import mmap
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from io import BufferedIOBase
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError, Message
+
+from mowork.graph.weights import PLAIN_TYPES
+
+_GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD = 7, 5, 9
+_LARGE_BYTES = 4096
+_ALIGNMENT = 64
+
+
+def parse(path: Path, data: mmap.mmap) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+    """The model in `data`, and the main graph's large initializers, which the model lists without data."""
+    model = onnx.ModelProto()
+    spans: list[tuple[onnx.TensorProto, int, int]] = []
+
+    def initializer(start: int, end: int) -> None:
+        tensor = model.graph.initializer.add()
+        if end - start < _LARGE_BYTES:
+            tensor.MergeFromString(data[start:end])
+            return
+        raw: list[tuple[int, int]] = []
+        _merge(tensor, data, start, end, _RAW_DATA_FIELD, lambda *span: raw.append(span))
+        for first, last in raw[-1:]:
+            plain = tensor.data_type in PLAIN_TYPES and min(tensor.dims, default=0) >= 0
+            if plain and last - first == prod(tensor.dims) * ir.DataType(tensor.data_type).itemsize:
+                spans.append((tensor, first, last))
+            else:
+                tensor.raw_data = data[first:last]
+
+    def graph(start: int, end: int) -> None:
+        model.graph.SetInParent()
+        _merge(model.graph, data, start, end, _INITIALIZER_FIELD, initializer)
+
+    _merge(model, data, 0, len(data), _GRAPH_FIELD, graph)
+    return model, _read_weights(path, spans)
+
+
+def _merge(
+    message: Message, data: mmap.mmap, start: int, end: int, field: int, divert: Callable[[int, int], None]
+) -> None:
+    """Parse data[start:end] into `message`, but hand each occurrence of `field` to `divert`."""
+    position = start
+    while position < end:
+        before = position
+        tag, position = _varint(data, position, end)
+        if tag & 7 in (0, 2):
+            number, position = _varint(data, position, end)
+            length = number if tag & 7 == 2 else 0
+        elif tag & 7 in (1, 5) and tag >> 3:
+            length = 8 if tag & 7 == 1 else 4
+        else:
+            raise DecodeError("not a protobuf field")
+        position += length
+        if position > end or tag >> 3 == 0:
+            raise DecodeError("a field runs past the end")
+        if tag == field << 3 | 2:
+            message.MergeFromString(data[start:before])
+            divert(position - length, position)
+            start = position
+    message.MergeFromString(data[start:end])
+
+
+def _varint(data: mmap.mmap, position: int, end: int) -> tuple[int, int]:
+    number = 0
+    for index in range(position, min(position + 10, end)):
+        number |= (data[index] & 0x7F) << 7 * (index - position)
+        if data[index] < 0x80:
+            return number, index + 1
+    raise DecodeError("a number runs past the end")
+
+
+def _read_weights(path: Path, spans: list[tuple[onnx.TensorProto, int, int]]) -> dict[str, np.ndarray]:
+    # Copied, not mapped: people export over the file that they have open.
+    # One block gets huge pages from NumPy, and two readers halve the time to fault them in.
+    block = np.empty(sum(last - first + _ALIGNMENT for _, first, last in spans), np.uint8)
+    jobs, weights, offset = [], {}, 0
+    for tensor, first, last in spans:
+        offset += -(block.ctypes.data + offset) % _ALIGNMENT
+        target = block[offset : offset + last - first]
+        jobs.append((first, target))
+        weights[tensor.name] = target.view(ir.DataType(tensor.data_type).numpy()).reshape(tensor.dims)
+        offset += last - first
+
+    def read(share: list[tuple[int, np.ndarray]]) -> None:
+        with path.open("rb") as file:
+            for first, target in share:
+                _fill(file, first, target)
+
+    middle = int(np.searchsorted(np.cumsum([target.size for _, target in jobs]), offset // 2))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(read, [jobs[:middle], jobs[middle:]]))
+    return weights
+
+
+def _fill(file: BufferedIOBase, position: int, target: np.ndarray) -> None:
+    file.seek(position)
+    if file.readinto(target.data) != target.size:
+        raise DecodeError("the file shrank while it was being read")

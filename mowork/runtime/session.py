@@ -1,0 +1,106 @@
+"""An ONNX Runtime session that can be interrupted, and that fails before the machine runs out of memory."""
+
+import os
+import re
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import Thread
+from typing import Any
+
+import onnx
+import psutil
+
+from mowork.runtime.control import RunError, stoppable
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
+
+VERSION: str = onnxruntime.__version__
+
+_CAUSES = {
+    r"No Op registered for (\S+)": "ONNX Runtime does not know the operator {0}. Replace it with standard operators",
+    r"(\S+)\(-?\d+\) is not a registered function/op": (
+        "ONNX Runtime does not know the custom operator {0}. Cut it out of the model to get numbers"
+    ),
+    r"Could not find an implementation for (\w+)\((\d+)\)": (
+        "ONNX Runtime has no {0} (version {1}) for this type. Convert the model to another type or a newer opset"
+    ),
+    r"Opset (\d+) is under development.*till opset (\d+)": (
+        "opset {0} is too new for this ONNX Runtime. Export with opset {1} or lower, or upgrade onnxruntime"
+    ),
+    r"Unsupported model IR version: (\d+), max supported IR version: (\d+)": (
+        "IR version {0} is too new for this ONNX Runtime. Export with IR version {1}, or upgrade onnxruntime"
+    ),
+    r"Available memory of|Failed to allocate|bad_alloc|MemoryError|nteger overflow": (
+        "the model asked for more memory than is free. Try a smaller input"
+    ),
+}
+
+
+def _share_one_arena() -> None:
+    """With a ceiling, a huge allocation is an error; without, the system may kill the kernel for it."""
+    arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
+    limits = {"max_mem": psutil.virtual_memory().available * 3 // 4, "max_power_of_two_extend_bytes": 2**26}
+    with suppress(RuntimeError):  # The program around us registered its own.
+        onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg(limits))
+
+
+_share_one_arena()
+
+
+class Session:
+    def __init__(self, model: onnx.ModelProto, optimise: bool) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        if not optimise:  # It would fuse both sides alike, and hide the very difference that we look for.
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = False
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
+            )
+        except Exception as error:  # Its exception types share no base.
+            raise RunError(_explain(error)) from error
+
+    def run(self, feeds: dict[str, Any]) -> list[Any]:
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = 4
+        result: Future[list[Any]] = Future()
+
+        def work() -> None:
+            try:
+                result.set_result(self._session.run(None, feeds, options))
+            except Exception as error:
+                result.set_exception(RunError(_explain(error)))
+
+        def terminate() -> None:
+            options.terminate = True
+
+        with stoppable(terminate):
+            # In a thread, so that Ctrl+C reaches this one while a Loop is spinning.
+            Thread(target=work, name="mowork-run", daemon=True).start()
+            try:
+                return result.result()
+            finally:
+                terminate()
+
+
+def _explain(error: Exception) -> str:
+    text = " ".join(str(error).split())
+    for pattern, words in _CAUSES.items():
+        if found := re.search(pattern, f"{type(error).__name__} {text}"):
+            return words.format(*found.groups())
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
+    text = re.sub(
+        r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*onnxruntime::[^()]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? |\w+ )?",
+        "",
+        text,
+    )
+    return "ONNX Runtime says: " + text.replace("Non-zero status code returned while running", "in the")[
+        :400
+    ].rstrip(".")
