@@ -8,7 +8,7 @@ import numpy as np
 
 def to_grey(x: np.ndarray) -> np.ndarray:
     """RGB to whole grey levels, by ITU-R 601 luma."""
-    return np.rint(x.astype(np.float32) @ np.float32([[299], [587], [114]]) / 1000)
+    return np.rint(x.astype(np.float32) @ np.array([[299], [587], [114]], np.float32) / 1000)
 
 
 def resize(x: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -32,7 +32,7 @@ def resize(x: np.ndarray, height: int, width: int) -> np.ndarray:
 
 def resize_keeping_aspect(x: np.ndarray, shortest: int, longest: int) -> np.ndarray:
     """Scale the short side to `shortest`, or less if the long side would then pass `longest`."""
-    sides = np.float32(x.shape[-3:-1])
+    sides = np.array(x.shape[-3:-1], np.float32)
     scale = min(np.float32(shortest) / sides.min(), np.float32(longest) / sides.max())
     height, width = np.maximum(np.rint(sides * scale), 1)
     return resize(x, int(height), int(width))

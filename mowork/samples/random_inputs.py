@@ -16,6 +16,7 @@ _WIDEST = 8  # past Relu6's bound
 
 # What a graph cannot show, the usual names do.
 _IS_LENGTH = re.compile(r"(^|[^a-z])(seq)?len(s|gths?)?($|[^a-z])", re.IGNORECASE)
+_IS_INDEX = re.compile(r"(^|[^a-z])(s?ids?|tokens?|index|indices|labels?)($|[^a-z])", re.IGNORECASE)
 _IS_MASK = re.compile(r"mask", re.IGNORECASE)
 _IS_PICTURE_SIZE = re.compile(r"(true|im|img|image|orig|target)_?(shape|size|info)", re.IGNORECASE)
 _IS_RATE = re.compile(r"(^|[^a-z])(speed|scales|scale_factor|temperature)($|[^a-z])", re.IGNORECASE)
@@ -115,7 +116,7 @@ def random_values(name: str, steps: Steps, shapes: Mapping[str, tuple[int, ...]]
         sides = largest[1:] if largest[3] <= 4 else (*largest[2:], 1)
         values = np.broadcast_to(sides[: shape[-1]], shape)
     elif steps.is_integer:
-        low, high = steps.valid_range or _integer_range(steps.dtype)
+        low, high = steps.valid_range or _integer_range(name, steps.dtype)
         limits = np.iinfo(steps.dtype)
         values = generator.integers(
             max(int(low), limits.min), min(int(high), limits.max), shape, endpoint=True
@@ -129,7 +130,9 @@ def random_values(name: str, steps: Steps, shapes: Mapping[str, tuple[int, ...]]
     return np.array(values, steps.dtype, order="C")
 
 
-def _integer_range(dtype: str) -> tuple[int, int]:
+def _integer_range(name: str, dtype: str) -> tuple[int, int]:
+    if _IS_INDEX.search(name):
+        return 0, 1
     return (-128, 255) if np.dtype(dtype).itemsize == 1 else (-_WIDEST, _WIDEST)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,6 @@ from mowork.samples.normalization import BGR_PRESETS, PRESETS, MeanImage, Normal
 from mowork.samples.steps import Steps, show_shape
 from mowork.samples.values import read_numbers, split_by_input
 
-TERMS = ("preset", "mean", "std", "multiplier", "divisor")
-
 
 def read_normalization(
     preset: Any = None, mean: Any = None, std: Any = None, multiplier: Any = None, divisor: Any = None
@@ -27,7 +25,7 @@ def read_normalization(
         raise MoworkError("Give std (which divides) or multiplier, not both.")
     terms: dict[str, Any] = {}
     if mean is not None:
-        terms["mean"] = read_mean(mean)
+        terms["mean"] = mean if isinstance(mean := read_mean(mean), tuple) else _mean_image(mean)
     if std is not None:
         terms["std"] = read_factors(std, "std")
     if multiplier is not None:
@@ -61,47 +59,47 @@ def read_divisor(value: Any) -> float:
     return divisor
 
 
-def read_mean(mean: Any) -> tuple[float, ...] | MeanImage:
-    """Mean values, or a mean image: [C, H, W] as an array or a .npy, or a picture."""
-    if isinstance(mean, MeanImage):
-        return mean
-    if isinstance(mean, os.PathLike) or (isinstance(mean, str) and re.search(r"\.[a-zA-Z]{2,}\s*$", mean)):
+def read_mean(mean: Any) -> tuple[float, ...] | np.ndarray:
+    """Mean values, or a mean image: float32 [C, H, W] from an array or a .npy, or a picture's uint8 [H, W, 3]."""
+    if isinstance(mean, os.PathLike) or (isinstance(mean, str) and re.search(r"\.[a-zA-Z]{2,}$", mean)):
         if Path(mean).suffix.lower() not in arrays.SUFFIXES:
-            return _picture_as_mean(mean)
+            return pictures.read_picture(mean)
         mean = arrays.load_arrays(mean, "mean image")
         if isinstance(mean, dict) and len(mean) == 1:
             (mean,) = mean.values()
-    elif pictures.is_picture(mean) and not isinstance(mean, np.ndarray):
-        return _picture_as_mean(mean)
+    if pictures.is_picture(mean) and not (isinstance(mean, np.ndarray) and len(mean) in (1, 3)):
+        return pictures.read_picture(mean)
     try:
-        image = np.asarray(mean, np.float32)
+        image = np.array(mean, np.float32)
     except (ValueError, TypeError):
         return read_numbers(mean, "mean")
     if image.squeeze().ndim < 2:
         return read_numbers(mean, "mean")
-    if image.ndim > 3 and image.size != np.prod(image.shape[-3:]):
+    if image.size != np.prod(image.shape[-3:]):
         raise MoworkError(f"The mean image has the shape {list(image.shape)}. Give one image, as [C, H, W].")
     if not np.isfinite(image).all():
         raise MoworkError("The mean image holds NaN or infinity. Give finite values.")
-    return MeanImage.of(image.reshape((1, *image.shape)[-3:]))
+    return image.reshape((1, *image.shape)[-3:])
 
 
-def _picture_as_mean(source: Any) -> MeanImage:
-    planes = pictures.read_picture(source).transpose(2, 0, 1)
+def _mean_image(mean: np.ndarray) -> MeanImage:
+    if mean.dtype != np.uint8:
+        return MeanImage.of(mean)
+    planes = mean.transpose(2, 0, 1)
     return replace(MeanImage.of(planes[:1] if (planes == planes[0]).all() else planes), is_rgb=True)
 
 
-def settings_by_input(caller: Caller, input: Any, **given: Any) -> dict[str, dict[str, Any]]:
-    """{chosen input: the settings for it}. A setting is for all of them, or names its inputs itself.
+def settings_by_input(caller: Caller, input: Any = None, **given: Any) -> dict[str, dict[str, Any]]:
+    """{chosen input: its settings}. A setting is for all the chosen inputs, or is {input: value}.
 
-    Without `input`, the chosen are those that the settings name, and the pictures for the other settings.
+    Without `input`, the chosen are those that the settings name, or else the pictures.
     """
     given = {key: value for key, value in given.items() if value is not None}
     named = {key: split for key, value in given.items() if (split := split_by_input(value)) is not None}
     mentioned = [name for split in named.values() for name in split]
-    chosen = (
-        read_names(input, caller) if input is not None else list(dict.fromkeys(mentioned)) or caller.pictures
-    )
+    chosen = read_names(input) if input is not None else list(dict.fromkeys(mentioned)) or caller.pictures
+    if ",".join(chosen) in caller:  # one name that holds a comma
+        chosen = [",".join(chosen)]
     for name in (*chosen, *mentioned):
         if name not in caller:
             raise unknown("input", name, caller)
@@ -113,10 +111,10 @@ def settings_by_input(caller: Caller, input: Any, **given: Any) -> dict[str, dic
     }
 
 
-def read_names(names: Any, known: Mapping[str, Any]) -> list[str]:
+def read_names(names: Any) -> list[str]:
     if isinstance(names, list | tuple):
         return [str(name) for name in names]
-    return [names] if str(names) in known else [name.strip() for name in str(names).split(",")]
+    return [name.strip() for name in str(names).split(",")]
 
 
 def read_layout(layout: Any) -> str:
@@ -165,6 +163,28 @@ def fitted(normalization: Normalization, name: str, steps: Steps) -> Normalizati
     if image.shape[1:] != wanted[1:] or image.shape[0] not in (1, channels or image.shape[0]):
         cure = "Give one of that size" if all(wanted[1:]) else "A free size can only take mean values"
         raise MoworkError(
-            f"The mean image is {list(image.shape)}, but {described} needs [C, H, W] = {show_shape(wanted)}. {cure}."
+            f"The mean image is {list(image.shape)}, but {described} needs "
+            f"[C, H, W] = {show_shape(wanted)}. {cure}."
         )
     return replace(normalization, mean=image.reversed() if image.is_rgb and steps.reverse_channels else image)
+
+
+def _for_each_input(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def parse(value: Any) -> Any:
+        if (split := split_by_input(value)) is None:
+            return read(value)
+        return {str(name): read(own) for name, own in split.items()}
+
+    return parse
+
+
+PARSERS: dict[str, Callable[[Any], Any]] = {
+    "preset": _for_each_input(read_preset),
+    "mean": _for_each_input(read_mean),
+    "std": _for_each_input(lambda value: read_factors(value, "std")),
+    "multiplier": _for_each_input(lambda value: read_factors(value, "multiplier")),
+    "divisor": _for_each_input(read_divisor),
+    "layout": _for_each_input(read_layout),
+    "input": read_names,
+}
+"""For each parameter, from what was typed or passed to plain values."""

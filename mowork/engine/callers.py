@@ -1,0 +1,93 @@
+"""What the original model's caller does: what the graph shows, and what `preprocessing` adds."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import onnx_ir as ir
+
+from mowork.engine.parameters import Parameter
+from mowork.errors import MoworkError, listed, unknown
+from mowork.graph import Snapshot
+from mowork.graph.inputs import Axes, find_axes, valid_range
+from mowork.graph.topology import name
+from mowork.samples import settings
+from mowork.samples.caller import Caller
+from mowork.samples.normalization import PRESETS, Normalization
+from mowork.samples.steps import Steps
+
+_PARAMETERS = {key: Parameter(key, "text", None, parse=parse) for key, parse in settings.PARSERS.items()}
+_PARAMETERS["reverse_channels"] = Parameter("reverse_channels", "flag", None)
+
+
+def read_preprocessing(preprocessing: Any) -> dict[str, Any] | None:
+    """A preset's name or a mapping of parameters, as plain values that a recipe can hold."""
+    if preprocessing is None or isinstance(preprocessing, str):
+        preprocessing = {"preset": preprocessing}
+    if not isinstance(preprocessing, Mapping):
+        raise MoworkError(
+            f"`preprocessing` cannot be a {type(preprocessing).__name__}. Give a preset ({listed(PRESETS)}), "
+            'or a dict such as {"divisor": 255, "mean": 0.5, "std": 0.5, "reverse_channels": True}.'
+        )
+    values = {}
+    for key, given in preprocessing.items():
+        if (parameter := _PARAMETERS.get(str(key).strip().lower().replace("-", "_"))) is None:
+            raise unknown("preprocessing parameter", key, _PARAMETERS)
+        if (value := parameter.read(given)) is not None:
+            values[parameter.name] = value
+    return values or None
+
+
+def original_caller(model: Snapshot, preprocessing: Any = None) -> Caller:
+    overridable = [value for value in model.graph.inputs if model.is_overridable(value)]
+    caller = Caller(
+        {name(value): _plain_steps(model, value) for value in model.inputs},
+        {name(value): Steps(_dtype(model, value), model.shape(value)) for value in overridable},
+    )
+    if (values := read_preprocessing(preprocessing)) is None:
+        return caller
+    by_input = settings.settings_by_input(caller, **values)
+    if not by_input:
+        raise MoworkError(
+            "No input of this model looks like a picture, so `preprocessing` must say which it is for. "
+            f'Add "input", from: {listed(caller, 12)}.'
+        )
+    return caller.updated({key: _declared(key, caller[key], **given) for key, given in by_input.items()})
+
+
+def _plain_steps(model: Snapshot, value: ir.Value) -> Steps:
+    dtype = model.dtype(value)
+    shape, axes = (None, Axes()) if dtype is None else (model.shape(value), find_axes(model, value))
+    if axes.layout:
+        lengths = zip(axes.layout, shape or (None,) * len(axes.layout), strict=True)
+        shape = tuple(n if axis != "C" or isinstance(n, int) else axes.channels or n for axis, n in lengths)
+    steps = Steps(
+        _dtype(model, value),
+        shape,
+        axes.layout,
+        could_normalize=dtype is not None and dtype.is_floating_point(),
+        layout_is_guess=axes.is_guess,
+        valid_range=valid_range(model, value),
+    )
+    if steps.is_picture and steps.dtype == "int8":  # the only way that 0..255 fits
+        return replace(steps, normalization=Normalization(mean=(128,)))
+    return steps
+
+
+def _dtype(model: Snapshot, value: ir.Value) -> str:
+    dtype = model.dtype(value)
+    return "object" if dtype is None or dtype == ir.DataType.UNDEFINED else dtype.numpy().name
+
+
+def _declared(
+    key: str, steps: Steps, layout: Any = None, reverse_channels: bool | None = None, **terms: Any
+) -> Steps:
+    steps = settings.declare_layout(key, steps, layout)
+    if reverse_channels and "C" not in (steps.layout or ""):
+        raise MoworkError(f'{key!r} has no known channel axis to reverse. Add "layout" to `preprocessing`.')
+    reverse = settings.is_bgr(terms.get("preset")) if reverse_channels is None else reverse_channels
+    steps = replace(steps, reverse_channels=reverse)
+    if not terms:
+        return steps
+    normalization = settings.fitted(settings.read_normalization(**terms), key, steps)
+    return replace(steps, normalization=normalization, could_normalize=False)

@@ -1,0 +1,175 @@
+"""What a graph shows about an input by the way it uses it: which axis is which, and which values are valid."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from mowork.graph.protos import Shape
+from mowork.graph.snapshot import Snapshot, is_op
+
+ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+REARRANGING = (
+    *("Cast", "Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile"),
+    *("Slice", "Split", "Gather", "Concat", "Pad"),
+)
+_KEEPS_CHANNELS = (
+    *ARITHMETIC,
+    *("Cast", "Identity", "Clip", "Min", "Max", "Relu", "Dropout", "QuantizeLinear", "DequantizeLinear"),
+    *("DynamicQuantizeLinear", "Resize", "Upsample"),
+)
+_KEEPS_AXES = (*_KEEPS_CHANNELS, "Pad", "Slice", "Split", "Concat")
+_CHANNELS_FIRST = (
+    *("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "DeformConv", "MaxPool", "AveragePool", "LRN"),
+    *("GlobalAveragePool", "GlobalMaxPool", "BatchNormalization", "InstanceNormalization", "SpaceToDepth"),
+)
+# (operator, input slot): the input must be positive, or is a count that is best kept small.
+_POSITIVE = {("Div", 1), ("Mod", 1), ("Sqrt", 0), ("Log", 0), ("Reciprocal", 0)}
+_COUNTS = {("Loop", 0), ("Range", 1), ("ConstantOfShape", 0), ("Expand", 1), ("Tile", 1), ("TopK", 1)}
+
+
+class Axes(NamedTuple):
+    layout: str | None = None
+    """A letter for each axis, such as "NCHW"."""
+    channels: int | None = None
+    """How many the first Conv takes, which matters if the input leaves that free."""
+    is_guess: bool = False
+
+
+def uses_downstream(
+    model: Snapshot, start: ir.Value, passes: Callable[[ir.Node, int], bool]
+) -> Iterator[tuple[ir.Node, int]]:
+    """Each (node, input slot) that `start` reaches through those that `passes`, and out of bodies."""
+    values, seen = [start], {start}
+    for value in values:
+        following: list[ir.Value] = []
+        for node, slot in value.uses():
+            yield node, slot
+            following += node.outputs if passes(node, slot) else _as_parameter(model, node, slot)
+        if value.is_graph_output() and (body := value.graph) in model.owners:
+            from_end = len(body.outputs) - body.outputs.index(value)  # a Loop's body has its condition first
+            following += model.owners[body].outputs[::-1][from_end - 1 : from_end]
+        values += [other for other in following if other not in seen]
+        seen.update(following)
+
+
+def _as_parameter(model: Snapshot, node: ir.Node, slot: int) -> list[ir.Value]:
+    function = model.model.functions.get(node.op_identifier())
+    return list(function.inputs)[slot : slot + 1] if function else []
+
+
+def find_axes(model: Snapshot, value: ir.Value) -> Axes:
+    """From how the graph uses the input, or else from its shape."""
+    shape = model.shape(value)
+    rank = 4 if shape is None else len(shape)
+    found = set(_axes_from_use(model, value, rank))
+    if len({axes.layout for axes in found}) == 1:
+        return max(found, key=lambda axes: axes.channels or 0)
+    if shape is None:
+        return Axes()
+    by_shape = _axes_from_shape(shape, model.dtype(value))
+    return by_shape._replace(is_guess=True) if found else by_shape
+
+
+def _axes_from_use(model: Snapshot, start: ir.Value, rank: int) -> Iterator[Axes]:
+    # With each tensor: which of the input's axes each of its own is, and whether it has all the channels.
+    waiting: list[tuple[ir.Value, tuple[int | None, ...], bool]] = [(start, tuple(range(rank)), True)]
+    seen = {start}
+    for value, axes, whole in waiting:
+        for node, slot in value.uses():
+            if is_op(node, *_CHANNELS_FIRST):
+                if slot == 0 and 3 <= len(axes) <= 5:
+                    yield from _read_by(model, node, axes, rank, whole)
+                continue
+            inner = _as_parameter(model, node, slot)
+            moved = axes if inner else _axes_after(model, node, slot, axes)
+            if moved is not None:
+                intact = whole and (bool(inner) or is_op(node, *_KEEPS_CHANNELS, "Transpose", "Unsqueeze"))
+                following = [other for other in inner or node.outputs[:1] if other not in seen]
+                seen.update(following)
+                waiting += [(other, moved, intact) for other in following]
+
+
+def _axes_after(
+    model: Snapshot, node: ir.Node, slot: int, axes: tuple[int | None, ...]
+) -> tuple[int | None, ...] | None:
+    if (slot and not is_op(node, *ARITHMETIC, "Concat")) or any(a.is_ref() for a in node.attributes.values()):
+        return None
+    if is_op(node, "Transpose"):
+        perm = node.attributes.get_ints("perm", range(len(axes))[::-1])
+        return tuple(axes[axis] for axis in perm) if sorted(perm) == list(range(len(axes))) else None
+    if is_op(node, "Unsqueeze"):
+        given = model.constant(node.inputs[1]) if len(node.inputs) > 1 else node.attributes.get_ints("axes")
+        if given is None:
+            return None
+        widened, added = list(axes), [int(axis) for axis in getattr(given, "flat", given)]
+        for axis in sorted(axis % (len(axes) + len(added)) for axis in added):
+            widened.insert(axis, None)
+        return tuple(widened)
+    if is_op(node, "Gather"):
+        indices = model.tensor(node.inputs[1])
+        return axes if indices is not None and len(indices.shape) == 1 else None
+    return axes if is_op(node, *_KEEPS_AXES) else None
+
+
+def _read_by(
+    model: Snapshot, node: ir.Node, axes: tuple[int | None, ...], rank: int, whole: bool
+) -> Iterator[Axes]:
+    weights = node.inputs[1] if is_op(node, "Conv") else None
+    kernel = None if weights is None else weights.const_value or model.tensor(weights)
+    if kernel is not None and len(kernel.shape) != len(axes):
+        return
+    spatial = [axis for axis in range(rank) if axis not in axes[:2]]
+    letters = {axes[0]: "N", axes[1]: "C"} | dict(zip(spatial[::-1], "WHD", strict=False))
+    group = node.attributes.get("group")
+    known = whole and not (group and group.is_ref())
+    channels = (
+        kernel.shape.numpy()[1] * (group.value if group else 1) if kernel is not None and known else None
+    )
+    yield Axes("".join(letters[axis] for axis in range(rank)), channels)
+
+
+def _axes_from_shape(shape: Shape, dtype: ir.DataType | None) -> Axes:
+    if dtype is None or not (dtype.is_floating_point() or dtype.is_integer()):
+        return Axes()
+    holds_pixels = dtype.is_floating_point() or dtype.bitwidth == 8
+    if len(shape) == 4 and (holds_pixels or 3 in (shape[1], shape[3])):
+        for channels in (3, 1, 4):
+            first, last = shape[1] == channels, shape[3] == channels
+            if first or last:
+                return Axes("NCHW" if first else "NHWC", is_guess=first and last)
+        return Axes("NCHW", is_guess=True)
+    has_batch = shape[:1] == (1,) or str(shape[:1]).lower().strip("(',)").startswith(("n", "b"))
+    if len(shape) == 3 and holds_pixels and (dtype.bitwidth == 8 or not has_batch) and 3 in shape[::2]:
+        return Axes("HWC" if shape[2] == 3 else "CHW", is_guess=shape[0] == shape[2])
+    if len(shape) in (1, 2) and isinstance(shape[-1], int):
+        return Axes("NC"[-len(shape) :])
+    return Axes()
+
+
+def valid_range(model: Snapshot, value: ir.Value) -> tuple[float, float] | None:
+    """A range that is safe for an index, a count or a divisor; None if the input is none of them."""
+    dtype = model.dtype(value)
+    is_integer = dtype is not None and dtype.is_integer()
+    ranges: list[tuple[float, float]] = []
+    for node, slot in uses_downstream(
+        model, value, lambda node, slot: not slot and is_op(node, *REARRANGING)
+    ):
+        if is_op(node, "Gather", "GatherElements") and slot == 1:
+            ranges.append((0, _table_length(model, node) - 1))
+        elif (node.op_type, slot) in _POSITIVE:
+            ranges.append((1, 8) if is_integer else (0.5, 1.5))
+        elif (node.op_type, slot) in _COUNTS:
+            ranges.append((1, 1) if node.op_type == "TopK" else (2, 3))
+    if not ranges:
+        return None
+    high = min(high for _, high in ranges)
+    return min(max(low for low, _ in ranges), high), high
+
+
+def _table_length(model: Snapshot, gather: ir.Node) -> int:
+    table, axis = gather.inputs[0], gather.attributes.get("axis")
+    shape = None if table is None or (axis and axis.is_ref()) else model.shape(table)
+    index = axis.value if axis else 0
+    length = shape[index] if shape and -len(shape) <= index < len(shape) else None
+    return max(length, 1) if isinstance(length, int) else 1
