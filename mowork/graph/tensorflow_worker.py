@@ -36,15 +36,19 @@ def frozen_interface(path: str) -> tuple[list[str], list[str]]:
         reached |= readers
     needed = {tensor.op for operation in operations for tensor in operation.inputs}
     needed |= {earlier for operation in operations for earlier in operation.control_inputs}
-    # A graph that was not pruned keeps the summaries of its training, and the Exits of its loop counters.
     ends = reached - needed - set(inputs)
-    ends = {end for end in ends if not end.type.endswith("Summary") and end.type != "Exit"} or ends
+    ends = {end for end in ends if not is_bookkeeping(end)} or ends
     outputs = [tensor.name for operation in operations if operation in ends for tensor in operation.outputs]
     if not outputs:
         raise Unusable(
             "nothing in it is computed from a placeholder. Export it with its inputs as placeholders."
         )
     return [operation.outputs[0].name for operation in inputs], outputs
+
+
+def is_bookkeeping(operation: Any) -> bool:
+    """A graph that was never pruned keeps its summaries, its assertions and its loops' counters."""
+    return operation.type.endswith("Summary") or operation.type == "Exit" or "AssertGuard" in operation.name
 
 
 def serving_signature(path: str) -> tuple[list[str], str]:

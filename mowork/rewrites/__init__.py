@@ -1,10 +1,11 @@
 """The built-in rewrites, in the order in which they apply."""
 
 from mowork.rewrites.relu1 import relu1
+from mowork.rewrites.remove_preprocessor import remove_preprocessor
 
 BUILT_IN = (
     # cleanup,
-    # remove_preprocessor,
+    remove_preprocessor,
     # fold_constants,
     relu1,
     # clip,
