@@ -1,0 +1,51 @@
+"""See what a graph rewrite does to a neural network. Start with `mowork.Workbench()`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mowork.analysis.comparison import Verdict
+    from mowork.catalogue import rewrite, transform
+    from mowork.engine import Edit, Refusal, op
+    from mowork.engine.recipe import Recipe
+    from mowork.errors import MoworkError
+    from mowork.samples.tensor import image_tensor
+    from mowork.workbench import Workbench
+
+__version__ = "0.1.0"
+__all__ = [
+    "Edit",
+    "MoworkError",
+    "Recipe",
+    "Refusal",
+    "Verdict",
+    "Workbench",
+    "image_tensor",
+    "op",
+    "rewrite",
+    "transform",
+]
+
+# Imported on first use, so that `mowork tensor` and `--help` start without the graph libraries.
+_HOMES = {
+    "Edit": "engine",
+    "MoworkError": "errors",
+    "Recipe": "engine.recipe",
+    "Refusal": "engine",
+    "Verdict": "analysis.comparison",
+    "Workbench": "workbench",
+    "image_tensor": "samples.tensor",
+    "op": "engine",
+    "rewrite": "catalogue",
+    "transform": "catalogue",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mowork' has no attribute {name!r}")
+    return getattr(import_module(f"mowork.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

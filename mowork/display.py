@@ -1,5 +1,8 @@
 """The one door from results to `ui`, which is imported only when something is shown."""
 
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -10,3 +13,23 @@ class Displayed:
         from mowork.ui.display import bundle
 
         return bundle(self)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """Shows samples done of samples in all, on one line of a notebook or terminal, and clears it at the end."""
+    visible = "ipykernel" in sys.modules or sys.stderr.isatty()
+    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
+    shown = ""
+
+    def update(done: int, total: int) -> None:
+        nonlocal shown
+        if visible and total > 1:
+            shown = f"{'█' * (30 * done // total):░<30} {done} of {total} samples"
+            print(f"\r{shown}", end="", file=stream, flush=True)
+
+    try:
+        yield update
+    finally:
+        if shown:
+            print(f"\r{' ' * len(shown)}\r", end="", file=stream, flush=True)

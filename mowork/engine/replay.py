@@ -1,7 +1,7 @@
 """A toggle is a replay of the recipe from the longest prefix already seen. Nothing is ever undone."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mowork.cache import Cache
@@ -21,15 +21,18 @@ class History:
 
     original: Snapshot
     caller: Caller
+    against: Commit | None = None
+    """The way to a second, unrelated model. The steps then lead on from that."""
     steps: tuple[Step, ...] = ()
 
     @property
     def current(self) -> Snapshot:
-        return self.steps[-1].after if self.steps else self.original
+        return self.commits[-1].after if self.commits else self.original
 
     @cached_property
     def commits(self) -> list[Commit]:
-        return [commit for step in self.steps for commit in step.commits]
+        first = [self.against] if self.against else []
+        return first + [commit for step in self.steps for commit in step.commits]
 
     @cached_property
     def callers(self) -> list[Caller]:
@@ -44,15 +47,13 @@ class History:
 
 
 class Replayer:
-    def __init__(self, original: Snapshot, caller: Caller) -> None:
-        self._start = History(original, caller)
+    def __init__(self) -> None:
         self._steps: Cache[object, Step] = Cache(_STEPS_KEPT)
 
-    def replay(self, entries: Sequence[Entry], rewrites: Mapping[str, Rewrite]) -> History:
-        history = self._start
+    def replay(self, history: History, entries: Sequence[Entry], rewrites: Mapping[str, Rewrite]) -> History:
         for entry in entries:
             step = self.step(history, rewrites[entry.name], entry)
-            history = History(history.original, history.caller, (*history.steps, step))
+            history = replace(history, steps=(*history.steps, step))
         return history
 
     def step(self, history: History, rewrite: Rewrite, entry: Entry, preview: bool = False) -> Step:

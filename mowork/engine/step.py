@@ -154,6 +154,7 @@ def _transform(
     if preview or site in entry.off:
         return [Match(rewrite.name, site, Status.OFF)], []
     result = rewrite.call(to_proto(before), caller, entry.parameters)
+    result = result[0] if isinstance(result, tuple) and result else result  # onnxsim adds its own verdict.
     if not isinstance(result, onnx.ModelProto):
         raise _Broke(f"{rewrite.name} returned a {type(result).__name__}. It should return a ModelProto")
     loaded = load(result)

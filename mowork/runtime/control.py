@@ -11,6 +11,10 @@ class RunError(Exception):
     """The runtime cannot run this graph. The message says why, in plain words."""
 
 
+class OutOfMemory(RunError):
+    """No fault of a rewrite, and not worth a second try."""
+
+
 class Cancelled(BaseException):
     """The work was stopped. Like KeyboardInterrupt, it is no fault of the model and passes `except Exception`."""
 

@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 import psutil
 
-from mowork.runtime.control import RunError, stoppable
+from mowork.runtime.control import OutOfMemory, RunError, stoppable
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -32,10 +32,13 @@ _CAUSES = {
     r"Unsupported model IR version: (\d+), max supported IR version: (\d+)": (
         "IR version {0} is too new for this ONNX Runtime. Export with IR version {1}, or upgrade onnxruntime"
     ),
-    r"Available memory of|Failed to allocate|bad_alloc|MemoryError|nteger overflow": (
-        "the model asked for more memory than is free. Try a smaller input"
-    ),
 }
+_NO_MEMORY = r"Available memory of|Failed to allocate|bad_alloc|nteger overflow"
+# Status codes, and the file and signature of the C++ function that complained.
+_NOISE = (
+    r"^\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|\S+\.(?:cc|h|cpp):\d+ (?:[^()]*onnxruntime::[^()]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? |\S+ )?"
+)
 
 
 def _share_one_arena() -> None:
@@ -65,7 +68,7 @@ class Session:
                 model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
             )
         except Exception as error:  # Its exception types share no base.
-            raise RunError(_explain(error)) from error
+            raise _explain(error) from error
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         options = onnxruntime.RunOptions()
@@ -76,7 +79,7 @@ class Session:
             try:
                 result.set_result(self._session.run(None, feeds, options))
             except Exception as error:
-                result.set_exception(RunError(_explain(error)))
+                result.set_exception(_explain(error))
 
         def terminate() -> None:
             options.terminate = True
@@ -90,17 +93,12 @@ class Session:
                 terminate()
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: Exception) -> RunError:
     text = " ".join(str(error).split())
+    if isinstance(error, MemoryError) or re.search(_NO_MEMORY, text):
+        return OutOfMemory("the model asked for more memory than is free. Try a smaller input")
     for pattern, words in _CAUSES.items():
-        if found := re.search(pattern, f"{type(error).__name__} {text}"):
-            return words.format(*found.groups())
-    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
-    text = re.sub(
-        r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*onnxruntime::[^()]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? |\w+ )?",
-        "",
-        text,
-    )
-    return "ONNX Runtime says: " + text.replace("Non-zero status code returned while running", "in the")[
-        :400
-    ].rstrip(".")
+        if found := re.search(pattern, text):
+            return RunError(words.format(*found.groups()))
+    text = re.sub(_NOISE, "", text).replace("Non-zero status code returned while running", "in the")
+    return RunError(f"ONNX Runtime says: {text[:400].rstrip('.')}")

@@ -1,0 +1,1 @@
+"""What changed between two snapshots: in the graph, and in the numbers."""

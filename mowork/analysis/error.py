@@ -1,0 +1,172 @@
+"""How far apart two results are. The measures are kept apart from the tolerance, which can change later.
+
+A float passes when |after − before| ≤ tolerance × (|before| + the tensor's typical magnitude).
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+_NARROWER = 0.25
+_BLOCK = 1 << 16
+
+
+@dataclass(frozen=True)
+class Error:
+    identical: bool = True
+    absolute: float = 0.0
+    relative: float = 0.0
+    """The largest |after − before| / |before|, where before is not zero."""
+    needed: float = 0.0
+    """The smallest tolerance that would pass; infinite if none would."""
+    tolerance: float = 0.0
+    """The default for the type."""
+    differing: int = 0
+    where: tuple[int, ...] | None = None
+    """The index of the worst element."""
+    fault: str = ""
+    """A difference that no tolerance covers, in words."""
+
+    def excess(self, tolerance: float | None = None) -> float:
+        """The error as a multiple of the tolerance: above 1 is beyond rounding."""
+        allowed = self.tolerance if tolerance is None else tolerance
+        return 0.0 if not self.needed else self.needed / allowed if allowed else math.inf
+
+    def at_least(self, tolerance: float) -> Error:
+        """For a tensor that was computed by way of a narrower type than its own."""
+        return replace(self, tolerance=tolerance) if tolerance > self.tolerance else self
+
+    def __str__(self) -> str:
+        if self.identical or self.fault:
+            return self.fault or "bit-equal"
+        return f"differs by up to {self.absolute:.3g}" + (f" at {list(self.where)}" if self.where else "")
+
+
+def failure(fault: str) -> Error:
+    return Error(False, math.inf, math.inf, math.inf, fault=fault)
+
+
+def default_tolerance(dtype: np.dtype) -> float:
+    if dtype.kind == "c":
+        dtype = np.empty(0, dtype).real.dtype
+    return TOLERANCES.get(dtype.name, _NARROWER) if is_float(dtype) else 0.0
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype.kind == "c" or (
+        dtype.kind not in "OUS" and ir.DataType.from_numpy(dtype).is_floating_point()
+    )
+
+
+def measure(before: Any, after: Any, slack: float = 0.0) -> Error:
+    """Compare two results of a model: arrays, or sequences and maps of them. `slack` forgives that much."""
+    if before is after:
+        return Error()
+    if not (isinstance(before, np.ndarray) and isinstance(after, np.ndarray)):
+        return _measure_containers(before, after)
+    if before.shape != after.shape:
+        return failure(f"has shape {list(after.shape)} instead of {list(before.shape)}")
+    is_text = before.dtype.kind in "OUS" and after.dtype.kind in "OUS"
+    if before.dtype != after.dtype and not is_text:
+        return failure(f"has type {after.dtype} instead of {before.dtype}")
+    old, new = before.ravel(), after.ravel()
+    bits = f"u{min(old.itemsize, 8)}"
+    if np.array_equal(old, new) if is_text else np.array_equal(old.view(bits), new.view(bits)):
+        return Error()
+    with np.errstate(all="ignore"):
+        error = _measure_floats(old, new, slack) if is_float(old.dtype) else _measure_exact(old, new)
+    where = error.where and tuple(map(int, np.unravel_index(error.where[0], before.shape)))
+    return replace(error, where=where)
+
+
+def _measure_floats(old: np.ndarray, new: np.ndarray, slack: float) -> Error:
+    tolerance = default_tolerance(old.dtype)
+    wide = old.dtype if old.itemsize >= 4 else np.float32
+    # In blocks, which stay in the processor's cache and need no memory to speak of.
+    starts = range(0, old.size, _BLOCK)
+
+    def block(start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        a, b = (array[start : start + _BLOCK].astype(wide, copy=False) for array in (old, new))
+        gap, size = np.abs(b - a), np.abs(a)
+        if np.isfinite(gap.max()):
+            return gap, size, np.empty(0, int)
+        special = ~(np.isfinite(a) & np.isfinite(b))
+        unlike = special & (a != b) & ~(np.isnan(a) & np.isnan(b))
+        return np.where(special, 0, gap), np.where(special, 0, size), start + np.flatnonzero(unlike)
+
+    absolute = relative = total = 0.0
+    differing = 0
+    unlike: list[np.ndarray] = []
+    for start in starts:
+        gap, size, special = block(start)
+        moved = gap > 0
+        differing += int(np.count_nonzero(moved))
+        total += float((size * moved).sum(dtype=np.float64 if size.max() > 1e30 else None))
+        absolute = max(absolute, float(gap.max()))
+        relative = max(relative, float((gap / np.where(size > 0, size, np.inf)).max()))
+        unlike.append(special)
+    if count := sum(map(len, unlike)):
+        index = int(next(found[0] for found in unlike if len(found)))
+        fault = f"holds {new[index]} in place of {old[index]}" + (
+            f", among {count} such values" if count > 1 else ""
+        )
+        return replace(failure(fault), differing=differing + count, where=(index,))
+    # Values that did not move say nothing about rounding: a mask of -1e9 must not hide its neighbours' error.
+    magnitude = max(total / max(differing, 1), _low_magnitude(old), float(np.finfo(wide).tiny))
+    needed, index = 0.0, 0
+    for start in starts:
+        gap, size, _ = block(start)
+        ratios = (gap - slack if slack else gap) / (size + magnitude)
+        worst = int(ratios.argmax())
+        if ratios[worst] > needed:
+            needed, index = float(ratios[worst]), start + worst
+    return Error(False, absolute, relative, needed, tolerance, differing, (index,))
+
+
+def _low_magnitude(values: np.ndarray) -> float:
+    """A floor for the typical magnitude, for when the only values that moved are near zero."""
+    sizes = np.abs(values[:: values.size // 509 + 1]).astype(np.float64)
+    sizes = np.sort(sizes[(sizes > 0) & (sizes < 1e4)])
+    return float(sizes[sizes.size // 4]) if sizes.size else 0.0
+
+
+def _measure_exact(old: np.ndarray, new: np.ndarray) -> Error:
+    moved = np.flatnonzero(old != new)
+    fault = f"differs in {moved.size} of {old.size} values"
+    if old.dtype.kind in "OUS":
+        return replace(failure(fault), differing=moved.size, where=(int(moved[0]),))
+    a, b = (x[moved] if x.dtype.kind == "u" else x[moved].astype(np.int64) for x in (old, new))
+    gap = np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)  # Exact, even past 2**53.
+    relative = float((gap / np.where(a != 0, np.abs(a.astype(float)), np.inf)).max())
+    return Error(
+        False, float(gap.max()), relative, math.inf, 0.0, moved.size, (int(moved[gap.argmax()]),), fault
+    )
+
+
+def _measure_containers(before: Any, after: Any) -> Error:
+    if isinstance(before, dict) and isinstance(after, dict):
+        if before.keys() != after.keys():
+            return failure("has other keys")
+        floats = all(isinstance(value, float) for value in before.values())
+        return measure(
+            *(
+                np.array([side[key] for key in before], np.float32 if floats else None)
+                for side in (before, after)
+            )
+        )
+    if isinstance(before, list) and isinstance(after, list):
+        if len(before) != len(after):
+            return failure(f"has {len(after)} elements instead of {len(before)}")
+        errors = map(measure, before, after)
+        return max(errors, key=lambda error: (error.excess(), not error.identical), default=Error())
+    return failure(f"is {_kind(after)} instead of {_kind(before)}")
+
+
+def _kind(result: Any) -> str:
+    return {np.ndarray: "a tensor", list: "a sequence", dict: "a map"}.get(type(result), "missing")

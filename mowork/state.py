@@ -1,0 +1,196 @@
+"""Everything that a workbench shows at one moment. It never changes, so any thread may work on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from mowork import graph
+from mowork.analysis.comparison import Comparison, compare
+from mowork.analysis.diff import Diff
+from mowork.analysis.evidence import Examiner, feeds_along
+from mowork.analysis.tensors import TensorPair, pair_tensor
+from mowork.cache import Cache
+from mowork.engine import Rewrite
+from mowork.engine.callers import original_caller, read_preprocessing
+from mowork.engine.commit import Commit
+from mowork.engine.matches import Matches
+from mowork.engine.recipe import Entry, Recipe
+from mowork.engine.replay import History, Replayer
+from mowork.engine.rewrite import plain_name
+from mowork.errors import MoworkError, unknown
+from mowork.examples import EXAMPLES, Example
+from mowork.graph import Snapshot
+from mowork.graph.loading import Model
+from mowork.samples.labels import read_labels
+from mowork.samples.sample import Sample
+from mowork.samples.sources import read_samples
+
+EXAMPLE_PREFIX = "example:"
+Progress = Callable[[int, int], None]
+
+
+@dataclass(eq=False)
+class Memory:
+    """Results worth keeping, shared by all the states of one opened model."""
+
+    replayer: Replayer = field(default_factory=Replayer)
+    examiner: Examiner = field(default_factory=Examiner)
+    diffs: Cache[object, Diff] = field(default_factory=lambda: Cache(24))
+    comparisons: Cache[object, Comparison] = field(default_factory=lambda: Cache(24))
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The samples, and what they were read from."""
+
+    source: Any
+    shapes: Any
+    samples: Sequence[Sample]
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    start: History
+    """The original model, and the second model if there is one."""
+    inputs: Inputs
+    rewrites: Mapping[str, Rewrite]
+    recipe: Recipe
+    labels: Mapping[int, str] | None = None
+    tolerance: float | None = None
+    example: Example | None = None
+    memory: Memory = field(default_factory=Memory, repr=False)
+
+    @classmethod
+    def open(
+        cls,
+        model: Model | None,
+        rewrites: Mapping[str, Rewrite],
+        sample: Any = None,
+        preprocessing: Any = None,
+        labels: Any = None,
+        against: Model | None = None,
+        shapes: Any = None,
+        progress: Callable[[str], None] = lambda _: None,
+    ) -> State:
+        original, example = _load(
+            f"{EXAMPLE_PREFIX}{next(iter(EXAMPLES))}" if model is None else model, progress
+        )
+        if example:
+            sample = example.picture() if sample is None else sample
+            preprocessing = example.preprocessing if preprocessing is None else preprocessing
+            labels = example.labels if labels is None else labels
+        values = read_preprocessing(preprocessing)
+        start = _start(original, None if against is None else _load(against, progress)[0], values)
+        names = None if labels is None else read_labels(labels)
+        return cls(
+            start, _inputs(start, sample, shapes), rewrites, Recipe((), values), names, example=example
+        )
+
+    def with_sample(self, sample: Any, shapes: Any = None) -> State:
+        return replace(self, inputs=_inputs(self.start, sample, shapes))
+
+    def with_preprocessing(self, preprocessing: Any) -> State:
+        recipe = replace(self.recipe, preprocessing=read_preprocessing(preprocessing))
+        if recipe == self.recipe:
+            return self
+        start = _start(self.original, self.against, recipe.preprocessing)
+        return replace(self, start=start, recipe=recipe).with_sample(self.inputs.source, self.inputs.shapes)
+
+    def with_entries(self, entries: Sequence[Entry]) -> State:
+        """These rewrites and no others, in their fixed order. Their parameters have been read already."""
+        order = list(self.rewrites)
+        ordered = sorted(entries, key=lambda entry: order.index(entry.name))
+        return replace(self, recipe=replace(self.recipe, entries=tuple(ordered)))
+
+    def rewrite(self, name: str) -> Rewrite:
+        if not isinstance(name, str) or plain_name(name) not in self.rewrites:
+            raise unknown("rewrite", name, self.rewrites)
+        return self.rewrites[plain_name(name)]
+
+    @property
+    def original(self) -> Snapshot:
+        return self.start.original
+
+    @property
+    def against(self) -> Snapshot | None:
+        return self.start.against.after if self.start.against else None
+
+    @cached_property
+    def history(self) -> History:
+        return self.memory.replayer.replay(self.start, self.recipe.entries, self.rewrites)
+
+    def matches(self, name: str) -> Matches:
+        """For a rewrite that is off, the sites that it would find at its place in the order."""
+        rewrite = self.rewrite(name)
+        earlier = list(self.rewrites)[: list(self.rewrites).index(rewrite.name)]
+        history = replace(
+            self.history, steps=tuple(s for s in self.history.steps if s.rewrite.name in earlier)
+        )
+        entry = self.recipe.get(rewrite.name)
+        return self.memory.replayer.step(
+            history, rewrite, entry or Entry(rewrite.name), preview=entry is None
+        ).matches
+
+    def diff(self, step: str | None = None) -> Diff:
+        """Of the whole recipe, or of the one rewrite named."""
+        start, end = self._span(step)
+        commits = tuple(self.history.commits[start:end])
+        models = [self.original, *(commit.after for commit in self.history.commits)]
+        return self.memory.diffs.get(
+            (models[start], commits), lambda: Diff(models[start], models[end], commits)
+        )
+
+    def compare(self, progress: Progress | None = None) -> Comparison:
+        history = self.history
+        key = self.start, history.steps, self.inputs
+        found = self.memory.comparisons.get(
+            key, lambda: compare(self.memory.examiner, history, self.inputs.samples, progress)
+        )
+        return found.with_tolerance(self.tolerance)
+
+    def tensor(self, name: str | None, before: str | None = None, step: str | None = None) -> TensorPair:
+        return pair_tensor(self.compare(), name, before, *self._span(step))
+
+    def feeds(self, sample: int = 0) -> dict[str, Any]:
+        return feeds_along(self.history, self.inputs.samples[sample])[-1]
+
+    def _span(self, step: str | None) -> tuple[int, int]:
+        if step is None:
+            return 0, len(self.history.commits)
+        position = int(self.start.against is not None)
+        for candidate in self.history.steps:
+            if candidate.rewrite is self.rewrite(step):
+                return position, position + len(candidate.commits)
+            position += len(candidate.commits)
+        raise MoworkError(f"{step} is not switched on. Enable it first.")
+
+
+def _load(model: Model, progress: Callable[[str], None]) -> tuple[Snapshot, Example | None]:
+    if not (isinstance(model, str) and model.lower().startswith(EXAMPLE_PREFIX)):
+        return graph.load(model, progress), None
+    name = plain_name(model[len(EXAMPLE_PREFIX) :])
+    if name not in EXAMPLES:
+        raise unknown("example", name, EXAMPLES)
+    return graph.load(EXAMPLES[name].model()), EXAMPLES[name]
+
+
+def _start(original: Snapshot, against: Snapshot | None, preprocessing: Any) -> History:
+    caller = original_caller(original, preprocessing)
+    if against is None:
+        return History(original, caller)
+    # A second model that takes whole pixels has the preprocessing inside.
+    takes_pixels = any(
+        steps.is_picture and steps.dtype == "uint8" for steps in original_caller(against).values()
+    )
+    return History(
+        original,
+        caller,
+        Commit("", original, against, original_caller(against, None if takes_pixels else preprocessing)),
+    )
+
+
+def _inputs(start: History, sample: Any, shapes: Any) -> Inputs:
+    return Inputs(sample, shapes, read_samples(sample, start.caller, shapes))

@@ -1,0 +1,339 @@
+"""The workbench: the one mutable object. Code and widgets both act on it, and both see the result."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from threading import RLock
+from typing import Any, Self
+
+import numpy as np
+import onnx
+
+from mowork import catalogue, draw, graph
+from mowork.analysis.comparison import Comparison, Verdict, check_tolerance
+from mowork.analysis.diff import Diff
+from mowork.analysis.tensors import TensorPair
+from mowork.display import Displayed, progress_bar
+from mowork.engine import Rewrite
+from mowork.engine.matches import Match, Matches
+from mowork.engine.recipe import Entry, Recipe
+from mowork.engine.rewrite import plain_name
+from mowork.errors import MoworkError, unknown
+from mowork.files import PathLike, atomic_write, write_text
+from mowork.graph import saving
+from mowork.graph.loading import Model
+from mowork.graph.topology import to_networkx
+from mowork.samples.caller import Caller
+from mowork.samples.labels import read_labels
+from mowork.state import State
+
+
+class Workbench(Displayed):
+    """A model, a sample, and the rewrites that are switched on. As a cell's last line, it shows itself.
+
+    model: a path, an onnx.ModelProto, an onnx_ir.Model or "example:NAME"; by default the built-in example.
+    sample: a picture, {input name: array}, an .npz file, or a list or folder of them; by default random inputs.
+    preprocessing: what the caller does for the original model: a preset, or the parameters of `mean-std`.
+    labels: class names, as a list or a text or JSON file.
+    against: a second model to compare the first with.
+    shapes: {input name: shape}, for free dimensions.
+    recipe: a Recipe, or the path of a saved one.
+    """
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        sample: Any = None,
+        *,
+        preprocessing: Any = None,
+        labels: Any = None,
+        against: Model | None = None,
+        shapes: Any = None,
+        recipe: Recipe | PathLike | None = None,
+    ) -> None:
+        if "ipykernel" in sys.modules:
+            draw.warm_up()  # A picture is next, and its worker can start while the model loads.
+        self._lock = RLock()
+        self._observers: list[Callable[[], None]] = []
+        self.state = State.open(
+            model, catalogue.available(), sample, preprocessing, labels, against, shapes, _say
+        )
+        """All that is shown, as of now. It is replaced on each change, never altered."""
+        if recipe is not None:
+            self.recipe = recipe
+        catalogue.listeners.add(self)
+
+    def __repr__(self) -> str:
+        state = self.state
+        against = f" against {state.against.source.title}" if state.against else ""
+        on = ", ".join(entry.name for entry in state.recipe) or "no rewrites"
+        return f"<Workbench: {state.original.source.title}{against}; {on}>"
+
+    # Changing things
+
+    def enable(self, rewrite: str | Callable[..., Any], /, **parameters: Any) -> Self:
+        """Switch a rewrite on, with these parameters and the defaults for the rest.
+
+        In place of a name, give a function from ModelProto to ModelProto to make it a step.
+        """
+        with self._lock:
+            state = self.state
+            if callable(rewrite):
+                is_finder = inspect.isgeneratorfunction(rewrite)
+                made = (
+                    rewrite
+                    if isinstance(rewrite, Rewrite)
+                    else catalogue.declare(rewrite, whole_model=not is_finder)
+                )
+                state, rewrite = replace(state, rewrites={**state.rewrites, made.name: made}), made.name
+            chosen = state.rewrite(rewrite)
+            entry = replace(
+                state.recipe.get(chosen.name) or Entry(chosen.name), parameters=chosen.read(parameters)
+            )
+            self._adopt(_checked(_with(state, entry), {chosen.name}))
+        return self
+
+    def disable(self, rewrite: str | Callable[..., Any]) -> Self:
+        with self._lock:
+            name = self.state.rewrite(_name_of(rewrite)).name
+            self._adopt(self.state.with_entries([entry for entry in self.state.recipe if entry.name != name]))
+        return self
+
+    def disable_match(self, rewrite: str | Rewrite, match: str | int | Match) -> Self:
+        """Leave one site alone. Give the Match, its site, or its index in `matches(rewrite)`."""
+        return self._switch(rewrite, match, on=False)
+
+    def enable_match(self, rewrite: str | Rewrite, match: str | int | Match) -> Self:
+        return self._switch(rewrite, match, on=True)
+
+    def open(self, model: Model | None = None, sample: Any = None, **settings: Any) -> Self:
+        """Start afresh on another model. Takes the constructor's arguments, but for `recipe`."""
+        with self._lock:
+            self._adopt(State.open(model, self.state.rewrites, sample, **{"progress": _say, **settings}))
+        return self
+
+    def set_sample(self, sample: Any = None, shapes: Any = None) -> Self:
+        with self._lock:
+            self._adopt(self.state.with_sample(sample, shapes))
+        return self
+
+    @property
+    def recipe(self) -> Recipe:
+        """What is switched on. It prints as Python; assign a Recipe or a path to load one."""
+        return self.state.recipe
+
+    @recipe.setter
+    def recipe(self, recipe: Recipe | PathLike) -> None:
+        recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
+        with self._lock:
+            state = self.state.with_preprocessing(recipe.preprocessing or self.preprocessing)
+            for entry in recipe:
+                if entry.name not in state.rewrites:
+                    raise MoworkError(
+                        f"The recipe uses {entry.name!r}, which is not defined. If it is your own rewrite, "
+                        f"run its definition first. {unknown('rewrite', entry.name, state.rewrites)}"
+                    )
+            entries = [replace(e, parameters=state.rewrite(e.name).read(e.parameters)) for e in recipe]
+            state = _checked(state.with_entries(entries), {entry.name for entry in recipe})
+            for step in state.history.steps:
+                if lost := step.entry.off - {match.site for match in step.matches}:
+                    warnings.warn(
+                        f"The recipe switches {step.rewrite.name} off at {min(lost)}, which is no match here.",
+                        stacklevel=2,
+                    )
+            self._adopt(state)
+
+    @property
+    def preprocessing(self) -> Any:
+        """What the caller does for the original model."""
+        return self.state.recipe.preprocessing
+
+    @preprocessing.setter
+    def preprocessing(self, preprocessing: Any) -> None:
+        with self._lock:
+            self._adopt(self.state.with_preprocessing(preprocessing))
+
+    @property
+    def labels(self) -> Any:
+        return self.state.labels
+
+    @labels.setter
+    def labels(self, labels: Any) -> None:
+        with self._lock:
+            self._adopt(replace(self.state, labels=None if labels is None else read_labels(labels)))
+
+    @property
+    def tolerance(self) -> float | None:
+        """For every float type; None for each type's default. Changing it needs no new run."""
+        return self.state.tolerance
+
+    @tolerance.setter
+    def tolerance(self, tolerance: float | None) -> None:
+        with self._lock:
+            self._adopt(replace(self.state, tolerance=check_tolerance(tolerance)))
+
+    def observe(self, callback: Callable[[], None]) -> None:
+        """Have `callback` called after each change, on the thread that made it."""
+        self._observers.append(callback)
+
+    def offer(self, rewrite: Rewrite) -> None:
+        """Take up a rewrite that was just defined, in place of any by that name."""
+        with self._lock:
+            state = replace(self.state, rewrites={**self.state.rewrites, rewrite.name: rewrite})
+            if entry := state.recipe.get(rewrite.name):
+                kept = {key: value for key, value in entry.parameters.items() if key in rewrite.parameters}
+                state = _with(state, replace(entry, parameters=kept))
+            self._adopt(state)
+
+    # Looking
+
+    @property
+    def rewrites(self) -> Mapping[str, Rewrite]:
+        return self.state.rewrites
+
+    @property
+    def caller(self) -> Caller:
+        """What a caller must do for the rewritten model: `.describe()` in words, `.code()` in NumPy."""
+        return self.state.history.callers[-1]
+
+    def matches(self, rewrite: str | Rewrite) -> Matches:
+        """Every site: applied, switched off, or refused with a reason."""
+        return self.state.matches(_name_of(rewrite))
+
+    def diff(self, step: str | None = None) -> Diff:
+        """What changed in the graph: through the whole recipe, or through the one rewrite named."""
+        return self.state.diff(step)
+
+    def compare(self, tolerance: float | None = None) -> Comparison:
+        """Run both sides on the samples, and judge each step."""
+        state = self.state if tolerance is None else replace(self.state, tolerance=check_tolerance(tolerance))
+        with progress_bar() as progress:
+            return state.compare(progress)
+
+    def tensor(self, name: str, step: str | None = None) -> TensorPair:
+        """The values of a tensor, or of a node's output, before and after."""
+        return self.state.tensor(name, step=step)
+
+    def feeds(self, sample: int = 0) -> dict[str, Any]:
+        """The sample, ready for the rewritten model."""
+        return {key: feed.copy() for key, feed in self.state.feeds(sample).items()}
+
+    def networkx(self, side: str = "after") -> Any:
+        """The main graph "before" or "after", as a networkx.DiGraph of node names."""
+        sides = {"before": self.state.original, "after": self.state.history.current}
+        if side not in sides:
+            raise unknown("side", side, sides)
+        return to_networkx(sides[side].graph)
+
+    def proto(self) -> onnx.ModelProto:
+        """The rewritten model, whatever its verdict."""
+        return saving.to_proto(self.state.history.current)
+
+    def svg(self, view: str = "diff", **options: Any) -> str:
+        """The current picture. Takes the options of `draw`."""
+        return self._render("svg", view, **options).decode()
+
+    # Writing files
+
+    def draw(self, path: PathLike, view: str = "diff", **options: Any) -> Path:
+        """Write the picture as .svg, .png, .pdf or .dot.
+
+        view: "diff", "before", "after" or "side-by-side". at: a group or node to open. step: one rewrite
+        alone. errors: True to colour by error. theme: "light" or "dark".
+        """
+        picture = self._render(draw.format_of(path), view, **options)
+        with atomic_write(self._target(path)) as file:
+            file.write(picture)
+        return Path(path)
+
+    def save(self, path: PathLike, *, force: bool = False, external_data: bool | None = None) -> Path:
+        """Write the rewritten model, after checking it. A diverged one is written only with `force`."""
+        state, target = self.state, self._target(path)
+        if not force:
+            failed = [
+                f"{step.rewrite.name} could not be applied. {step.error}"
+                for step in state.history.steps
+                if step.error
+            ]
+            comparison = self.compare() if state.history.commits and not failed else None
+            if comparison and comparison.verdict is Verdict.DIVERGED:
+                failed.append(f"the verdict is diverged. {comparison.reason}")
+            if failed:
+                raise MoworkError(
+                    f"Nothing was saved: {failed[0].rstrip('.')}. Switch that off, or save with force=True."
+                )
+            if comparison and comparison.verdict is Verdict.NOT_RUN:
+                warnings.warn(f"Saving a model that could not be checked. {comparison.reason}", stacklevel=2)
+        return graph.save(state.history.current, target, external_data)
+
+    def report(self, path: PathLike, **options: Any) -> Path:
+        """Write one HTML file that works offline. Options: title, notes, picture (False leaves the sample out)."""
+        from mowork.ui.report import render_report
+
+        write_text(self._target(path), render_report(self.state, **options))
+        return Path(path)
+
+    def _render(
+        self, kind: str, view: str, step: str | None = None, errors: bool = False, **options: Any
+    ) -> bytes:
+        colours = self.compare().node_errors() if errors else None
+        return draw.render(self.diff(step), view=view, format=kind, errors=colours, **options)
+
+    def _target(self, path: PathLike) -> Path:
+        target = Path(path).expanduser()
+        for model in filter(None, (self.state.original, self.state.against)):
+            saving.check_not_source(model, target)
+        return target
+
+    def _switch(self, rewrite: str | Rewrite, match: str | int | Match, on: bool) -> Self:
+        with self._lock:
+            name = self.state.rewrite(_name_of(rewrite)).name
+            if (entry := self.state.recipe.get(name)) is None:
+                raise MoworkError(f"{name} is not switched on. Enable it first.")
+            sites = [found.site for found in self.matches(name)]
+            site = match.site if isinstance(match, Match) else match
+            site = (
+                sites[site]
+                if isinstance(site, int | np.integer) and -len(sites) <= site < len(sites)
+                else site
+            )
+            if not isinstance(site, str) or not site or site not in {*sites, *entry.off}:
+                raise unknown(f"match of {name}", site, filter(None, sites))
+            self._adopt(
+                _with(self.state, replace(entry, off=entry.off - {site} if on else entry.off | {site}))
+            )
+        return self
+
+    def _adopt(self, state: State) -> None:
+        self.state = state
+        for callback in self._observers:
+            callback()
+
+
+def _with(state: State, entry: Entry) -> State:
+    return state.with_entries([*(other for other in state.recipe if other.name != entry.name), entry])
+
+
+def _checked(state: State, names: set[str]) -> State:
+    """Replay now, so that bad parameters are an error at once and leave the workbench as it was."""
+    for step in state.history.steps:
+        if step.error and step.rewrite.name in names:
+            if step.bad_parameters:
+                raise MoworkError(step.error)
+            warnings.warn(step.error, stacklevel=3)
+    return state
+
+
+def _name_of(rewrite: Any) -> str:
+    if isinstance(rewrite, Rewrite):
+        return rewrite.name
+    return plain_name(rewrite.__name__) if hasattr(rewrite, "__name__") else rewrite
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)
