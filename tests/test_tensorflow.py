@@ -9,7 +9,7 @@ import onnx
 import pytest
 from support import noise, parse, run
 
-from mowork.errors import MoworkError
+from mowork import MoworkError, Workbench
 from mowork.graph import tensorflow as importer
 from mowork.graph.tensorflow import convert, is_tensorflow
 
@@ -138,7 +138,8 @@ import sys, numpy as np, tensorflow as tf
 lite = tf.lite.Interpreter(sys.argv[1])
 lite.allocate_tensors()
 (fed,) = lite.get_input_details()
-x = np.random.default_rng(0).uniform(0, 100 if fed["dtype"] == np.int8 else 1, fed["shape"]).astype(fed["dtype"])
+top = 100 if fed["dtype"] == np.int8 else 1
+x = np.random.default_rng(0).uniform(0, top, fed["shape"]).astype(fed["dtype"])
 lite.set_tensor(fed["index"], x)
 lite.invoke()
 np.savez(sys.argv[2], **{t["name"]: lite.get_tensor(t["index"]) for t in [fed, *lite.get_output_details()]})
@@ -149,3 +150,14 @@ np.savez(sys.argv[2], **{t["name"]: lite.get_tensor(t["index"]) for t in [fed, *
     found = run(convert(source, quiet), {fed: x})
     for output, values in expected:
         np.testing.assert_allclose(found[output], values, rtol=1e-3, atol=3 if "int8" in name else 1e-3)
+
+
+def test_a_frozen_detector_opens_and_loses_its_preprocessor(tensorflow, corpus, tmp_path):
+    bench = Workbench(
+        corpus / "detectors/ssdlite_pedestrian/frozen.pb", sample=corpus / "photos/astronaut.png"
+    )
+    bench.enable("remove-preprocessor", dtype="float32")
+    bench.save(tmp_path / "detector.onnx")
+    assert bench.feeds()["image_tensor:0"].shape == (1, 300, 300, 3)
+    scores = run(tmp_path / "detector.onnx", bench.feeds())["detection_scores:0"]
+    assert scores.max() == pytest.approx(0.9024, abs=1e-4)

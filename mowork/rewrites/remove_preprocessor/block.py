@@ -9,7 +9,15 @@ import onnx_ir as ir
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import reads, upstream
-from mowork.rewrites.remove_preprocessor.stages import RESIZE, Route, Trace, Unclear, depends_on, describe
+from mowork.rewrites.remove_preprocessor.stages import (
+    RESIZE,
+    Route,
+    Trace,
+    Unclear,
+    depends_on,
+    describe,
+    readers,
+)
 
 _LAYERS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv", "Gemm", "MatMul", "MaxPool", "AveragePool")
 _MOST_VISITED, _MOST_ENDS = 2000, 24
@@ -68,11 +76,6 @@ def find_blocks(model: Snapshot, picture: ir.Value, anchor: ir.Node, channels: i
             if value.is_graph_input() and value is not picture and model.tensor(value) is None:
                 raise Unclear(depends_on(model, value))
     return blocks
-
-
-def readers(model: Snapshot, value: ir.Value) -> list[ir.Node]:
-    """The main graph's nodes that read `value`, themselves or in a body."""
-    return list(dict.fromkeys(model.outermost(node) for node in value.consumers()))
 
 
 def _pixels_after(model: Snapshot, anchor: ir.Node, trace: Trace) -> Iterator[ir.Value]:

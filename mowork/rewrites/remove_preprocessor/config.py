@@ -52,8 +52,10 @@ def read_config(value: Any) -> dict[str, int]:
         return _checked(value, FIXED if FIXED.keys() & value else KEEP_ASPECT) if value else {}
     if not isinstance(value, str | os.PathLike):
         raise MoworkError(f"The config is a {type(value).__name__}. Give the path of a file, or its text.")
-    is_text = isinstance(value, str) and re.search(r"\n|[{<].*[}>]\W*$", value.strip())
-    text = str(value) if is_text else read_text(value, "config")
+    is_text = isinstance(value, str) and (
+        "\n" in value.strip() or re.search(r'[{<]\s*+"|resizer[\s:]*+[{<]', value)
+    )
+    text = str(value).removeprefix("\ufeff") if is_text else read_text(value, "config")
     return _from_json(text) if text.lstrip().startswith(("[", "{")) else _from_pipeline(text)
 
 

@@ -21,6 +21,7 @@ from mowork.samples.steps import KeepAspect, Resize, Steps, perform
 
 Resizer = Resize | KeepAspect | None
 Size = tuple[int, int]
+SQUARE = (6, 6)
 
 # Numbers up to the first are axes and channel counts; from the second on they mean "to the end".
 _SMALL, _UNBOUNDED = 4, 2**16
@@ -80,7 +81,7 @@ def prove(probe: Probe, block: Block, alongside: Sequence[ir.Value]) -> Proof:
     def output(size: Size) -> np.ndarray:
         return probe.run([block.end, *alongside], size)[0]
 
-    shape = np.shape(output((6, 6)))
+    shape = np.shape(output(SQUARE))
     if len(shape) != 4 or probe.channels not in (shape[1], shape[3]):
         raise NotABatch(f"the preprocessor gives a tensor of shape {list(shape)}, not a batch of pictures")
     layout = "NHWC" if shape[3] == probe.channels else "NCHW"
@@ -91,7 +92,7 @@ def prove(probe: Probe, block: Block, alongside: Sequence[ir.Value]) -> Proof:
 
     resizer: Resizer = None
     if RESIZE in block.route:
-        square, side = measure((6, 6))
+        square, side = measure(SQUARE)
         wide, _ = measure((2, 2 * square[0]))
         if PAD in block.route:
             shortest = side if max(square) == side else min(square)
@@ -128,7 +129,7 @@ def _limits(resizer: Resizer) -> Size:
 def _trial_sizes(resizer: Resizer) -> list[Size]:
     first, second = _limits(resizer)
     # Halving 5 and 7 tells rounding to even from every other rounding.
-    return [(6, 6), (9, 7), (5, 2 * second), (2 * second, 7), (first + 13, first + 38)]
+    return [SQUARE, (9, 7), (5, 2 * second), (2 * second, 7), (first + 13, first + 38)]
 
 
 def _extent(x: np.ndarray, block: Block) -> Size:

@@ -2,23 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import onnx_ir as ir
 
-from mowork import runtime
 from mowork.engine import Change, Edit, Expression, Input, op
 from mowork.graph.names import Names
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name, upstream
 from mowork.rewrites.remove_preprocessor import sizes, stages
-from mowork.rewrites.remove_preprocessor.block import Block, readers
+from mowork.rewrites.remove_preprocessor.block import Block
 from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size, check_no_thresholds
-from mowork.rewrites.remove_preprocessor.stages import CAST, Route, Unclear
+from mowork.rewrites.remove_preprocessor.rest import baked_size, failure_at
+from mowork.rewrites.remove_preprocessor.stages import CAST, Route, Unclear, readers
 from mowork.samples import pixels
 from mowork.samples.normalization import MeanImage
 from mowork.samples.steps import KeepAspect, Resize, Steps
+
+Meanings = Mapping[ir.Value, sizes.Meaning]
 
 
 @dataclass(frozen=True)
@@ -33,17 +35,18 @@ class Removal:
 
     def edit(self, site: str, note: str) -> Edit:
         model, block = self.probe.model, self.block
-        removed = upstream([block.end, *self._meanings])
-        check_no_thresholds(self.probe, block, removed, self.proof.resizer)
+        meanings, unused = sizes.explain(self.probe, block, self.proof, self._resized_anew)
+        check_no_thresholds(self.probe, block, upstream([block.end, *meanings]), self.proof.resizer)
+        removed = upstream([block.end, *meanings, *unused])
         if self._resized_anew:
-            self._check_rest_follows()
+            self._check_rest_follows(meanings, removed)
         picture = Input(name(block.picture), self.dtype, self._steps.shape)
         inputs = [picture]
         if self._steps.true_shape:
             inputs.append(Input(self._steps.true_shape, "int32", (self.probe.batch, 3)))
         kept = self._kept()
         replacements = {block.end: self._pixels(picture, kept)}
-        replacements |= {value: self._size(meaning, inputs[-1]) for value, meaning in self._meanings.items()}
+        replacements |= {value: self._size(meaning, inputs[-1]) for value, meaning in meanings.items()}
         return Edit(
             [node for node in model.graph if node in removed and node not in kept],
             replacements,
@@ -51,7 +54,7 @@ class Removal:
             note=note,
             inputs=inputs,
             caller={picture.name: self._steps},
-            change=self._change(),
+            change=self._change(meanings),
         )
 
     @property
@@ -65,10 +68,6 @@ class Removal:
     def _inside(self) -> Route:
         """The arithmetic that stays in the model."""
         return stages.arithmetic(self.block.route) if self.keep_normalization else ()
-
-    @cached_property
-    def _meanings(self) -> dict[ir.Value, sizes.Meaning]:
-        return sizes.explain(self.probe, self.block, self.proof, self._resized_anew)
 
     @cached_property
     def _steps(self) -> Steps:
@@ -134,48 +133,34 @@ class Removal:
         positions = meaning.spell({axis: position for position, axis in enumerate(axes)}, np.int64)
         return _as_type(op("Gather", lengths, positions), dtype, meaning.example.dtype)
 
-    def _change(self) -> Change | None:
+    def _change(self, meanings: Meanings) -> Change | None:
         if self._resized_anew:
-            return Change("the network now gets its picture at another size", expect=self._expected)
+            return Change(
+                "the network now gets its picture at another size", expect=partial(self._expected, meanings)
+            )
         if self.dtype == "uint8" and self.proof.resizer:
             return Change("the resized picture is rounded to uint8", slack=stages.gain(self.block.route) / 2)
         return None
 
-    def _expected(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _expected(self, meanings: Meanings, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         x = self._steps.to_raw_layout(feeds[name(self.block.picture)])
         true_size = feeds[self._steps.true_shape][0, :2] if self._steps.true_shape else x.shape[1:3]
-        return self._tensors(stages.combined(self._inside).apply(x), (true_size[0], true_size[1]))
+        return self._tensors(meanings, stages.combined(self._inside).apply(x), (true_size[0], true_size[1]))
 
-    def _tensors(self, x: np.ndarray, true_size: Size) -> dict[str, np.ndarray]:
+    def _tensors(self, meanings: Meanings, x: np.ndarray, true_size: Size) -> dict[str, np.ndarray]:
         """All that the block gives the rest of the model, for the NHWC batch `x`."""
-        tensors = {name(value): m.at(self.probe, true_size) for value, m in self._meanings.items()}
+        tensors = {name(value): m.at(self.probe, true_size) for value, m in meanings.items()}
         return tensors | {name(self.block.end): pixels.arrange(x, "NHWC", self.proof.layout)}
 
-    def _check_rest_follows(self) -> None:
-        """Exporters bake the size into anchors and Reshapes, so only a run shows whether another will do."""
-        model, block = self.probe.model, self.block
-        if len(model.inputs) > 1:
-            return
+    def _check_rest_follows(self, meanings: Meanings, removed: set[ir.Node]) -> None:
         height, width = (self._steps.size(axis) or getattr(self.resizer, "shortest", 0) for axis in "HW")
         blank = np.zeros((self.probe.batch, height, width, self.probe.channels), np.float32)
-        if failure := self._failure(self._tensors(blank, (height, width))):
-            handed = [block.end, *self._meanings]
-            if not self._failure(dict(zip(map(name, handed), self.probe.run(handed, (6, 6)), strict=True))):
-                raise Unclear(
-                    f"the rest of the model is built for its own size, and fails at {height} × {width} "
-                    f"({failure}). Leave size out, or export the model again at that size"
-                )
-
-    def _failure(self, given: dict[str, np.ndarray]) -> str:
-        outputs = [name(value) for value in self.probe.model.graph.outputs if value.name not in given]
-        piece, failure = runtime.Piece(self.probe.model, outputs, given), ""
-        for optimise in (False, True):  # Some models run only when optimised.
-            try:
-                piece.run(given, optimise)
-                return ""
-            except runtime.RunError as error:
-                failure = str(error)
-        return failure
+        given = self._tensors(meanings, blank, (height, width))
+        if obstacle := baked_size(self.probe, self.proof, removed) or failure_at(self.probe, given):
+            raise Unclear(
+                f"the rest of the model is built for its own size, not for {height} × {width} ({obstacle}). "
+                "Leave size out, or export the model again at that size"
+            )
 
 
 def _as_type(x: Expression, dtype: str, wanted: np.dtype) -> Expression:

@@ -8,12 +8,13 @@ import onnx_ir as ir
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import reads, upstream
-from mowork.rewrites.remove_preprocessor.block import Block, readers
+from mowork.rewrites.remove_preprocessor.block import Block
 from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size
-from mowork.rewrites.remove_preprocessor.stages import Unclear, describe
+from mowork.rewrites.remove_preprocessor.stages import Unclear, describe, readers
 from mowork.samples.steps import KeepAspect
 
 _SPELLINGS: tuple[str, ...] = ("HWC", "NHWC", "NCHW", "CHW", "HW", "H", "W")
+_LOST = "depends on a size that the new input cannot supply, such as the picture's size before resizing"
 
 
 @dataclass(frozen=True)
@@ -50,26 +51,28 @@ def handed_out(model: Snapshot, block: Block) -> list[ir.Value]:
     return found
 
 
-def explain(probe: Probe, block: Block, proof: Proof, resized_anew: bool) -> dict[ir.Value, Meaning]:
-    """What each tensor that is handed out means. One with no meaning is followed to what is made from it."""
-    model, meanings = probe.model, {}
+def explain(
+    probe: Probe, block: Block, proof: Proof, resized_anew: bool
+) -> tuple[dict[ir.Value, Meaning], list[ir.Value]]:
+    """What each tensor that is handed out means; one with no meaning is followed to what is made from it.
+
+    Also gives the tensors on the way that nothing uses.
+    """
+    model, meanings, unused = probe.model, {}, []
     waiting = handed_out(model, block)
     for value in waiting:
-        if meaning := _meaning(probe, proof, value, resized_anew):
+        if not (value.is_graph_output() or value.uses()):
+            unused.append(value)
+        elif meaning := _meaning(probe, proof, value, resized_anew):
             meanings[value] = meaning
-            continue
-        if value.is_graph_output():
-            raise Unclear(f"the output {value.name!r} depends on a size that the new input cannot supply")
-        for node in readers(model, value):
-            if node not in block.nodes:
+        elif value.is_graph_output():
+            raise Unclear(f"the output {value.name!r} {_LOST}")
+        else:
+            for node in (node for node in readers(model, value) if node not in block.nodes):
                 if not _needs_only_sizes(model, block, node):
-                    raise Unclear(f"{describe(node)} depends on a size that the new input cannot supply")
-                waiting += [result for result in node.outputs if result not in waiting and _is_used(result)]
-    return meanings
-
-
-def _is_used(value: ir.Value) -> bool:
-    return value.is_graph_output() or bool(value.uses())
+                    raise Unclear(f"{describe(node)} {_LOST}")
+                waiting += [result for result in node.outputs if result not in waiting]
+    return meanings, unused
 
 
 def _needs_only_sizes(model: Snapshot, block: Block, node: ir.Node) -> bool:

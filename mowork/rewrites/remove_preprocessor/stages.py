@@ -42,13 +42,15 @@ class Trace:
         """For each tensor that holds pixels, the stages that they have been through."""
         self.stops: dict[ir.Node, str] = {}
         """The main graph's nodes where it ends, and why."""
-        for node in model.graph:
+        due = set(readers(model, picture))
+        for node in filter(due.__contains__, model.graph):
             try:
                 self._follow(node)
             except Unclear as error:
                 self.stops[node] = str(error)
                 for value in node.outputs:
                     self.routes.pop(value, None)
+            due.update(n for value in node.outputs if value in self.routes for n in readers(model, value))
 
     def _follow(self, node: ir.Node) -> None:
         fed = [value for value in reads(node) if value in self.routes]
@@ -131,6 +133,11 @@ class Trace:
         filling = node.attributes.get_float("value", 0) if given is None else self._model.constant(given)
         if node.attributes.get_string("mode", "constant") != "constant" or filling is None or np.any(filling):
             raise Unclear(f"{describe(node)} pads with something other than zero")
+
+
+def readers(model: Snapshot, value: ir.Value) -> list[ir.Node]:
+    """The main graph's nodes that read `value`, themselves or in a body."""
+    return list(dict.fromkeys(model.outermost(node) for node in value.consumers()))
 
 
 def describe(node: ir.Node) -> str:
