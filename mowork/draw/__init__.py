@@ -1,0 +1,16 @@
+"""Pictures of models and of their differences.
+
+A diff becomes a flow of items (flow), divided into pages (grouping, atlas). A page becomes boxes
+and arrows (cards, scene), which Graphviz places (layout), then shapes (paint), then a file (export).
+"""
+
+from mowork.draw.atlas import VIEWS
+from mowork.draw.export import FORMATS, format_of, render
+from mowork.draw.process import worker
+
+__all__ = ["FORMATS", "VIEWS", "format_of", "render", "warm_up"]
+
+
+def warm_up() -> None:
+    """Start Graphviz now, without waiting for it, so that the first picture need not."""
+    worker.warm_up()

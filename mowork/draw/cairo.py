@@ -1,0 +1,64 @@
+"""Shapes as PNG or PDF, through the Cairo renderer that Graphviz carries."""
+
+from collections.abc import Mapping
+
+import graphviz
+
+from mowork.draw.layout import POINTS_PER_INCH, Point
+from mowork.draw.process import worker
+from mowork.draw.shapes import Curve, Pane, Rect, Text, Triangle, outline
+from mowork.draw.wording import dot_text, text_width
+
+FONT = "Arial,Liberation Sans,Helvetica,sans-serif"
+SECONDS = 60
+MOST_PIXELS = 60e6
+LONGEST_SIDE = 32000  # Cairo's limit, in pixels
+
+
+def to_cairo(pane: Pane, colours: Mapping[str, str], format: str) -> bytes:
+    """Lines and fills go in as the graph's background; text, which is not safe there, as pinned nodes."""
+    graph = graphviz.Graph(node_attr={"shape": "none", "fixedsize": "shape", "margin": "0", "height": "0.02"})
+    background = []
+
+    def pen(operation: str, text: str) -> str:
+        return f"{operation} {len(text)} -{text}"
+
+    def path(operation: str, points: list[Point]) -> str:
+        return f"{operation} {len(points)} " + " ".join(f"{x:.1f} {pane.height - y:.1f}" for x, y in points)
+
+    for index, shape in enumerate(shape for figure in pane.figures for shape in figure.shapes):
+        if isinstance(shape, Text):
+            width = text_width(shape.text, shape.size, shape.bold)
+            graph.node(
+                str(index),
+                dot_text(shape.text),
+                pos=f"{shape.x + (0 if shape.centred else width / 2):.1f},{pane.height - shape.y:.1f}",
+                width="0.02",
+                fontname=FONT + " Bold" * shape.bold,
+                fontsize=str(shape.size),
+                fontcolor=colours[shape.fill],
+            )
+            continue
+        fill = None if isinstance(shape, Curve) else shape.fill
+        stroke = None if isinstance(shape, Triangle) else shape.stroke
+        background.append(pen("c", colours[stroke] if stroke else "#00000000"))
+        background.append(pen("C", colours[fill] if fill else "#00000000"))
+        if isinstance(shape, Triangle):
+            background.append(path("P", shape.points))
+            continue
+        background.append(pen("S", f"setlinewidth({shape.thickness})"))
+        background.append(pen("S", "dashed" if shape.dashed else "solid"))
+        background.append(
+            path("b" if fill else "B", outline(shape) if isinstance(shape, Rect) else shape.points)
+        )
+
+    for name, corner in (("low", "1,1"), ("high", f"{pane.width - 1:.0f},{pane.height - 1:.0f}")):
+        graph.node(name, "", pos=corner, width="0.02")
+    drawing = " \\\n".join(background) + " "  # DOT limits the length of a line.
+    graph.attr(notranslate="true", pad="0", bgcolor=colours["canvas"], _background=drawing)
+    if format == "png":
+        zoom = min(
+            2, (MOST_PIXELS / pane.width / pane.height) ** 0.5, LONGEST_SIDE / max(pane.width, pane.height)
+        )
+        graph.attr(dpi=f"{zoom * POINTS_PER_INCH:.2f}")
+    return worker.run(graph.source, "nop2", format, SECONDS)

@@ -1,0 +1,54 @@
+"""Any view as a file's bytes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mowork.draw.atlas import atlas_of
+from mowork.draw.cairo import to_cairo
+from mowork.draw.dot import to_dot
+from mowork.draw.paint import Errors, panes
+from mowork.draw.palette import THEMES, colours
+from mowork.draw.shapes import beside
+from mowork.draw.svg import to_svg
+from mowork.errors import MoworkError, unknown
+from mowork.files import PathLike
+
+if TYPE_CHECKING:
+    from mowork.analysis.diff import Diff
+
+FORMATS = ("svg", "png", "pdf", "dot")
+
+
+def format_of(path: PathLike) -> str:
+    ending = Path(path).suffix.lower().removeprefix(".")
+    if ending not in (*FORMATS, "gv"):
+        raise MoworkError(
+            f"Cannot tell what kind of picture {path} is. End its name in .svg, .png, .pdf or .dot."
+        )
+    return "dot" if ending == "gv" else ending
+
+
+def render(
+    diff: Diff,
+    *,
+    view: str = "diff",
+    format: str = "svg",
+    errors: Errors | None = None,
+    at: str | None = None,
+    theme: str = "light",
+) -> bytes:
+    """A self-contained picture. A large model comes in groups; `at` names a group or a node to open."""
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    if theme not in THEMES:
+        raise unknown("theme", theme, THEMES)
+    atlas = atlas_of(diff, view)
+    page = atlas.main if at is None else atlas.find(at)
+    if format == "dot":
+        return to_dot(atlas, page, view, colours(theme)).encode()
+    pane = beside(panes(atlas, page, view, errors))
+    return (
+        to_svg(pane, colours(theme)).encode() if format == "svg" else to_cairo(pane, colours(theme), format)
+    )

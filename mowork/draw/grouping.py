@@ -1,0 +1,140 @@
+"""Dividing a graph's items into few enough boxes for one picture. A part of several items is a group."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from math import ceil
+
+from mowork.draw.flow import Item
+from mowork.draw.scopes import Scopes, common
+
+MOST_PARTS = 182
+MOST_EDGES = 300
+MOST_ENDS = 24
+MOST_STRETCHES = 24
+SMALLEST_GROUP = 4
+FOLD_ABOVE = 48
+"""A diff of fewer boxes than this is shown whole."""
+
+Part = list[Item]
+
+
+def divide(items: Part, scopes: Scopes, fold: bool, opening: bool) -> list[Part]:
+    """With `fold`, what lies away from the changes is folded. The `opening` picture always shows some."""
+    ends = [item for item in items if item.kind != "node"]
+    ends = ends if len(ends) <= MOST_ENDS else []
+    inner = [item for item in items if item.kind == "node"] if ends else items
+
+    def choices() -> Iterator[list[Part]]:
+        changes = [item for item in items if item.mark or item.holds_changes]
+        if fold and 0 < len(changes) < len(items) > FOLD_ABOVE:
+            if len(changes) <= MOST_PARTS:
+                yield from (_around(changes, steps, inner, scopes) for steps in (2, 1))
+            if opening:
+                yield from (_around(changes[:count], 1, inner, scopes) for count in (48, 16, 4, 1))
+        yield [[item] for item in inner]
+        modules = _by_scope(inner, scopes)
+        yield modules
+        yield _by_topology(modules)
+        yield _by_topology([[item] for item in inner])
+
+    position = {item: index for index, item in enumerate(items)}
+    for choice in choices():
+        parts = choice + [[end] for end in ends]
+        if _fits(parts):
+            break
+    for part in parts:
+        part.sort(key=position.__getitem__)
+    return sorted(parts, key=lambda part: position[part[-1]])
+
+
+def _fits(parts: list[Part]) -> bool:
+    if len(parts) > MOST_PARTS or (len(parts) == 1 and len(parts[0]) > 1):
+        return False
+    return len(_joins(parts)) <= MOST_EDGES
+
+
+def _joins(parts: list[Part]) -> set[tuple[int, int]]:
+    owner = {item: index for index, part in enumerate(parts) for item in part}
+    pairs = {
+        (index, owner.get(link.target, index)) for item, index in owner.items() for link in item.outgoing
+    }
+    return {(tail, head) for tail, head in pairs if tail != head}
+
+
+def _loosened(parts: list[Part]) -> list[Part]:
+    """A tiny group hides more than it saves. So does a small one at an input: it is the preprocessing."""
+
+    def smallest(part: Part) -> int:
+        at_input = any(link.source.kind == "input" for item in part[:16] for link in item.incoming)
+        return 16 if at_input else SMALLEST_GROUP
+
+    return [
+        piece for part in parts for piece in ([part] if len(part) >= smallest(part) else [[i] for i in part])
+    ]
+
+
+def _by_scope(items: Part, scopes: Scopes) -> list[Part]:
+    """Modules, opened until none holds most of the nodes: a transformer shows as its layers."""
+
+    def split(part: Part) -> list[Part]:
+        depth = len(common(scopes[item] for item in part))
+        children: dict[object, Part] = {}
+        for item in part:
+            children.setdefault(scopes[item][depth] if len(scopes[item]) > depth else item, []).append(item)
+        return _loosened(list(children.values()))
+
+    parts = split(items)
+    while len(largest := max(parts, key=len)) > max(0.4 * len(items), FOLD_ABOVE):
+        pieces = split(largest)
+        if len(parts) + len(pieces) > FOLD_ABOVE:
+            break
+        at = parts.index(largest)
+        parts[at : at + 1] = pieces
+    return parts
+
+
+def _by_topology(parts: list[Part]) -> list[Part]:
+    """Stretches of about equal length, cut where the fewest tensors cross."""
+    last_reader: dict[int, int] = {}
+    for pair in _joins(parts):
+        last_reader[min(pair)] = max(last_reader.get(min(pair), 0), *pair)
+    steps = [0] * (len(parts) + 1)
+    for start, end in last_reader.items():
+        steps[start + 1] += 1
+        steps[end + 1] -= 1
+    crossing = list(accumulate(steps))
+
+    count = min(max(2, ceil(len(parts) / 70)), MOST_STRETCHES, len(parts))
+    length = len(parts) / count
+    cuts = [0]
+    for index in range(1, count):
+        aim, reach = round(index * length), int(length / 3)
+        cuts.append(min(range(aim - reach, aim + reach + 1), key=lambda cut: (crossing[cut], abs(cut - aim))))
+    bounds = zip(cuts, [*cuts[1:], len(parts)], strict=True)
+    return [[item for part in parts[start:end] for item in part] for start, end in bounds if start < end]
+
+
+def _around(changes: Part, steps: int, items: Part, scopes: Scopes) -> list[Part]:
+    """The changes and their neighbours as boxes; the rest folded into the stretches between them."""
+    shown, edge = set(changes), changes
+    for _ in range(steps):
+        near = [link.source for item in edge for link in item.incoming[:4]]
+        near += [link.target for item in edge for link in item.outgoing[:4]]
+        edge = [item for item in dict.fromkeys(near) if item not in shown]
+        shown.update(edge)
+
+    # Items that follow the same shown item can share a box without any edge having to point upwards.
+    follows: dict[Item, int] = {}
+    stretches: dict[int, Part] = {}
+    for index, item in enumerate(items):
+        if item in shown:
+            follows[item] = index
+        else:
+            follows[item] = max((follows.get(link.source, -1) for link in item.incoming), default=-1)
+            stretches.setdefault(follows[item], []).append(item)
+
+    parts = [[item] for item in items if item in shown]
+    for stretch in stretches.values():
+        modules = _by_scope(stretch, scopes) if len(stretch) > len(items) / 3 else [stretch]
+        parts += _loosened(modules if len(modules) <= 30 else [stretch])
+    return parts

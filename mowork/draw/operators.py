@@ -1,0 +1,104 @@
+"""What ONNX says about an operator, and how a node's parts read as text."""
+
+from functools import lru_cache
+
+import onnx
+import onnx_ir as ir
+
+from mowork.draw.wording import dtype_text, shape_text, shorten, values_text
+from mowork.graph import Snapshot
+from mowork.graph.provenance import origin
+
+# The attributes worth a glance, each with the value that goes without saying.
+_TELLING = {
+    "kernel_shape": None,
+    "strides": 1,
+    "dilations": 1,
+    "group": 1,
+    "perm": None,
+    "axis": None,
+    "axes": None,
+    "to": None,
+    "mode": None,
+    "alpha": 1,
+    "min": None,
+    "max": None,
+    "equation": None,
+}
+
+
+def label(node: ir.Node) -> str:
+    made = origin(node)
+    return made.label if made and made.label else node.op_type
+
+
+def schema(model: Snapshot, node: ir.Node) -> onnx.defs.OpSchema | None:
+    version = model.model.opset_imports.get(node.domain, 1) if node.domain else model.opset(node)
+    return _schema(node.op_type, version, node.domain)
+
+
+@lru_cache(maxsize=1024)
+def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, version, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _slot_names(found: onnx.defs.OpSchema | None, outputs: bool) -> list[str]:
+    return [slot.name for slot in (found.outputs if outputs else found.inputs)] if found else []
+
+
+def slot(model: Snapshot, node: ir.Node, index: int, outputs: bool = False) -> str:
+    """The operator's name for one of its inputs or outputs, such as W."""
+    names = _slot_names(schema(model, node), outputs)
+    return names[min(index, len(names) - 1)] if names else str(index)
+
+
+def type_text(model: Snapshot, value: ir.Value, longest_size: int = 200) -> str:
+    shape = model.shape(value)
+    # Converters call each size that they do not know unk__ and a number.
+    shape = shape and tuple(None if str(size).startswith("unk__") else size for size in shape)
+    sizes = shape and [shorten(size, longest_size) if isinstance(size, str) else size for size in shape]
+    return f"{dtype_text(model.dtype(value))} {shape_text(sizes)}".strip()
+
+
+def few_values(tensor: ir.TensorProtocol, most: int, digits: int = 4) -> str | None:
+    """The values of a tiny tensor. A larger one is never read."""
+    return values_text(tensor.numpy(), digits) if 0 < tensor.size <= most else None
+
+
+def attribute_text(attribute: ir.Attr) -> str:
+    value = attribute.value
+    if attribute.is_ref():
+        return f"the function's {attribute.ref_attr_name}"
+    if attribute.type is ir.AttributeType.TENSOR:
+        return few_values(value, 16) or f"{dtype_text(value.dtype)} {shape_text(value.shape.numpy())}"
+    if attribute.name == "to" and value in list(ir.DataType):
+        return dtype_text(ir.DataType(value))
+    if attribute.type.name not in ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS"):
+        return attribute.type.name.lower().replace("_", " ")
+    values = value if isinstance(value, list | tuple) else [value]
+    # Long lists and strings are weights in all but name: tree ensembles, vocabularies.
+    texts = [
+        f"{each:.7g}"
+        if isinstance(each, float)
+        else shorten(str(each[:300] if isinstance(each, bytes) else each), 200)
+        for each in values[:24]
+    ]
+    return ", ".join(texts) + (f", … ({len(values):,} values)" if len(values) > 24 else "")
+
+
+def glance(node: ir.Node) -> str:
+    """The telling attributes in one line: "strides 2×2 · group 32"."""
+    said = []
+    for key, attribute in node.attributes.items():
+        values = attribute.value if isinstance(attribute.value, list | tuple) else [attribute.value]
+        if key not in _TELLING or all(value == _TELLING[key] for value in values):
+            continue
+        if key == "kernel_shape" and "Conv" in node.op_type:  # The weight's shape says it.
+            continue
+        between = "×" if key in ("kernel_shape", "strides", "dilations") else ","
+        said.append(f"{key.removesuffix('_shape')} {attribute_text(attribute).replace(', ', between)}")
+    return " · ".join(said)

@@ -1,0 +1,175 @@
+"""How boxes and arrows look."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+from mowork.draw.atlas import Atlas, Page
+from mowork.draw.cards import HEADER, PADDING, ROW, ROW_SIZE, SHADOW, TITLE_SIZE, Card
+from mowork.draw.layout import Point, Route
+from mowork.draw.pairing import SIDES
+from mowork.draw.scene import LABEL_SIZE, Arrow, Box, scene_of
+from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle
+from mowork.draw.wording import rounded, text_width
+
+SIGNS = {"added": "+", "removed": "−", "changed": "~"}
+RADIUS = 6
+
+
+class NodeError(Protocol):
+    """Errors as multiples of the tolerance: what a node adds by itself, and what its output holds."""
+
+    @property
+    def introduced(self) -> float: ...
+    @property
+    def carried(self) -> float: ...
+
+
+Errors = Mapping[str, NodeError]
+
+
+def panes(atlas: Atlas, page: Page, view: str, errors: Errors | None) -> list[Pane]:
+    scene = scene_of(atlas, page)
+    muted = len(atlas.sides) == 2 and bool(atlas.changes)
+    painted = []
+    for title in SIDES if view == "side-by-side" else [view]:
+        sides = (title,) if title in atlas.sides else atlas.sides
+        figures = []
+        for index, (arrow, route) in enumerate(zip(scene.arrows, scene.layout.routes, strict=True)):
+            if side := shown_side(arrow.labels, sides):
+                mark = arrow_mark(atlas, arrow)
+                shapes = list(_arrow(route, arrow.labels[side], mark))
+                figures.append(Figure(f"edge {mark}".strip(), index, arrow.tooltips[side], shapes))
+        for index, (box, centre) in enumerate(zip(scene.boxes, scene.layout.centres, strict=True)):
+            if side := shown_side(box.cards, sides):
+                introduced, carried = _worst(box, errors if title != "before" else None)
+                fault = "faulty" if introduced > 1 else "tainted" if carried > 1 else ""
+                shapes = list(_box(box, box.cards[side], centre, muted, introduced, carried))
+                classes = " ".join(filter(None, ["box", box.kind, box.mark, fault]))
+                figures.append(Figure(classes, index, box.cards[side].tooltip, shapes))
+        painted.append(Pane(title.capitalize(), scene.layout.width, scene.layout.height, figures))
+    return painted
+
+
+def shown_side(present: Mapping[str, object], sides: tuple[str, ...]) -> str | None:
+    return next((side for side in reversed(sides) if side in present), None)
+
+
+def arrow_mark(atlas: Atlas, arrow: Arrow) -> str:
+    if len(arrow.labels) == len(atlas.sides):
+        return ""
+    return "added" if "after" in arrow.labels else "removed"
+
+
+def _worst(box: Box, errors: Errors | None) -> tuple[float, float]:
+    found = (
+        [errors[i.name] for i in box.members if i.id.startswith("node:") and i.name in errors]
+        if errors
+        else []
+    )
+    return max((e.introduced for e in found), default=0), max((e.carried for e in found), default=0)
+
+
+def _arrow(route: Route, label: str, mark: str) -> Iterator[Shape]:
+    colour = mark or ("line" if route.routed else "border")
+    yield Curve(route.curve, colour, (1.4 if mark else 1) if route.routed else 0.5, dashed=mark == "removed")
+    (x, y), (tip_x, tip_y) = route.curve[-1], route.tip
+    across_x, across_y = (tip_y - y) * 0.45, (x - tip_x) * 0.45
+    yield Triangle([route.tip, (x + across_x, y + across_y), (x - across_x, y - across_y)], colour)
+    if route.label and label:
+        yield Text(route.label[0] + 5, route.label[1], label, mark or "faint", LABEL_SIZE)
+
+
+def _box(
+    box: Box, card: Card, centre: Point, muted: bool, introduced: float, carried: float
+) -> Iterator[Shape]:
+    width, height = box.size()
+    left, top = round(centre[0] - width / 2), round(centre[1] - height / 2)
+    pill = box.kind in ("input", "output", "port")
+    header, ink = _header_colours(box, card, muted, carried)
+    body = header if pill or not card.rows else "card"
+    frame = Rect(left, top, width, height, body, radius=min(height / 2, 16) if pill else RADIUS)
+
+    if box.kind == "group":
+        frame = frame._replace(width=width - SHADOW, height=height - SHADOW)
+        yield frame._replace(x=left + SHADOW, y=top + SHADOW, fill="pill", stroke="border")
+    yield frame
+    if not pill and card.rows:
+        yield frame._replace(height=HEADER, fill=header, square_below=True)
+    stroke = "error" if introduced > 1 else box.mark or "border"
+    thickness = 3 if introduced > 1 else 1.6 if box.mark else 1
+    yield frame._replace(
+        fill=None, stroke=stroke, thickness=thickness, dashed=box.mark == "removed" or box.kind == "port"
+    )
+
+    if pill:
+        title_y = top + HEADER / 2 + 2 * bool(card.rows)
+        yield Text(centre[0], title_y, card.title, ink, TITLE_SIZE, bold=box.kind != "port", centred=True)
+        for index, row in enumerate(card.rows):
+            yield Text(centre[0], top + 31 + ROW * index, row.text, row.colour, ROW_SIZE, centred=True)
+    else:
+        yield from _contents(card, frame, ink, muted)
+    yield from _badges(box, frame, introduced, carried)
+
+
+def _header_colours(box: Box, card: Card, muted: bool, carried: float) -> tuple[str, str]:
+    if carried > 1:
+        return f"heat-{1 + (carried > 30) + (carried > 1000)}", "text"
+    if box.kind == "port":
+        return "canvas", "faint"
+    if box.kind != "node":
+        return f"{box.mark}-tint" if box.mark else "pill", "text"
+    if not muted:
+        return card.family, "white"
+    if box.mark == "removed":  # Pale and dashed: it differs from an added box in grey too.
+        return "removed-tint", "removed"
+    return (box.mark, "canvas") if box.mark else (f"{card.family}-tint", "text")
+
+
+def _contents(card: Card, frame: Rect, ink: str, muted: bool) -> Iterator[Shape]:
+    left, right = frame.x + PADDING, frame.x + frame.width - PADDING
+    if card.rows:
+        yield Text(left, frame.y + HEADER / 2, card.title, ink, TITLE_SIZE, bold=True)
+    else:
+        yield Text(
+            (left + right) / 2, frame.y + HEADER / 2, card.title, ink, TITLE_SIZE, bold=True, centred=True
+        )
+    for index, row in enumerate(card.rows):
+        y = frame.y + HEADER + 3 + ROW * (index + 0.5)
+        link = index if row.tensor or row.page else None
+        if row.label:
+            yield Text(left, y, row.label, row.colour, ROW_SIZE, bold=True, row=link)
+        yield Text(left + row.indent, y, row.text, row.colour, ROW_SIZE, row=link)
+    if card.blend:
+        yield Text(right - 2, frame.y + HEADER / 2 - 1, "›", "accent", 18, bold=True, centred=True, row=-1)
+        per_node = (right - left) / sum(count for _, count in card.blend)
+        for family, count in card.blend:
+            yield Rect(left, frame.y + frame.height - 11, count * per_node, 4, family + "-tint" * muted)
+            left += count * per_node
+
+
+def _badges(box: Box, frame: Rect, introduced: float, carried: float) -> Iterator[Shape]:
+    """Marks in signs and words, for readers who cannot tell the colours apart."""
+
+    def badge(left: float, middle: float, text: str, colour: str) -> tuple[Rect, Text]:
+        width = max(15, text_width(text, 10, True) + 9)
+        return (
+            Rect(left, middle - 7.5, width, 15, colour, "canvas", 7.5, 1.5),
+            Text(left + width / 2, middle, text, "canvas", 10, bold=True, centred=True),
+        )
+
+    inside = box.changes_inside()
+    marks = [(SIGNS[box.mark], box.mark)] if box.mark else []
+    marks += [(f"{sign}{inside[mark]:,}", mark) for mark, sign in SIGNS.items() if inside[mark]]
+    left = frame.x - 7
+    for text, colour in marks:
+        pill, sign = badge(left, frame.y - 2, text, colour)
+        yield from (pill, sign)
+        left += pill.width + 1
+    if introduced > 1:
+        times = f"{rounded(introduced)}× tolerance" if math.isfinite(introduced) else "no match"
+        text = f"error starts {'inside' if len(box.members) > 1 else 'here'}: {times}"
+        width = text_width(text, 10, True) + 9
+        yield from badge(
+            max(2, frame.x + frame.width / 2 - width - 4), frame.y + frame.height + 7, text, "error"
+        )

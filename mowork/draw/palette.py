@@ -1,0 +1,72 @@
+"""Every colour, by its role, for the light and the dark theme."""
+
+THEMES = ("light", "dark")
+
+_FAMILIES = {
+    "layer": "Conv ConvTranspose ConvInteger DeformConv QLinearConv Gemm MatMul MatMulInteger QLinearMatMul "
+    "Einsum LSTM GRU RNN Attention",
+    "activation": "Relu LeakyRelu PRelu Elu Selu Celu Gelu Mish Swish Sigmoid HardSigmoid HardSwish Tanh "
+    "Clip Softmax LogSoftmax Softplus Softsign ThresholdedRelu Erf",
+    "normalization": "BatchNormalization InstanceNormalization LayerNormalization GroupNormalization "
+    "RMSNormalization LpNormalization MeanVarianceNormalization LRN Dropout",
+    "pool": "MaxPool AveragePool LpPool GlobalMaxPool GlobalAveragePool GlobalLpPool MaxUnpool RoiAlign "
+    "Resize Upsample ReduceMean ReduceMax ReduceMin ReduceSum ReduceProd ReduceL2",
+    "shape": "Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Gather GatherND GatherElements "
+    "ScatterND ScatterElements Pad Tile Expand Shape Size DepthToSpace SpaceToDepth",
+    "type": "Cast CastLike QuantizeLinear DequantizeLinear DynamicQuantizeLinear "
+    "Constant ConstantOfShape Identity",
+    "control": "If Loop Scan SequenceMap",
+}
+_FAMILY_OF = {operator: family for family, operators in _FAMILIES.items() for operator in operators.split()}
+
+_HEADERS = {
+    "layer": ("#33609c", "#3d6aa8"),
+    "activation": ("#9c4a32", "#a0533b"),
+    "normalization": ("#24756f", "#2a7973"),
+    "pool": ("#4f7434", "#52763a"),
+    "shape": ("#7d6747", "#7b684c"),
+    "type": ("#6b7280", "#5d6470"),
+    "control": ("#62509e", "#6c5ba8"),
+    "other": ("#3b4452", "#4d5868"),
+}
+# The green leans to blue and the red to orange, so that most colour-blind readers tell them apart.
+_MARKS = {
+    "added": ("#00805a", "#3ecf9a"),
+    "removed": ("#c93a1d", "#ff8569"),
+    "changed": ("#9a6700", "#e8b339"),
+    "error": ("#a3169c", "#f07be8"),
+}
+_PLAIN = {
+    "canvas": ("#fafbfc", "#16181c"),
+    "card": ("#ffffff", "#23262c"),
+    "border": ("#b9c0ca", "#4b525d"),
+    "text": ("#1d232b", "#e4e7eb"),
+    "faint": ("#626b78", "#9aa3af"),
+    "line": ("#6d7683", "#848d99"),
+    "pill": ("#e7ebf0", "#333841"),
+    "white": ("#ffffff", "#ffffff"),
+    "accent": ("#1769d6", "#6cb0ff"),
+}
+
+
+def family(op_type: str) -> str:
+    return _FAMILY_OF.get(op_type, "other")
+
+
+def colours(theme: str) -> dict[str, str]:
+    """Each family and mark comes also as a pale `-tint`, and errors as three steps of `heat-`."""
+    which = THEMES.index(theme)
+    strong = {role: pair[which] for role, pair in (_HEADERS | _MARKS).items()}
+    plain = {role: pair[which] for role, pair in _PLAIN.items()}
+    share = 0.32 if which else 0.17
+    tints = {
+        f"{role}-tint": _mix(colour, plain["card"], share / 2 if role in _MARKS else share)
+        for role, colour in strong.items()
+    }
+    heat = {f"heat-{step}": _mix(strong["error"], plain["card"], 0.16 * step) for step in (1, 2, 3)}
+    return plain | strong | tints | heat
+
+
+def _mix(colour: str, ground: str, share: float) -> str:
+    channels = zip(bytes.fromhex(colour[1:]), bytes.fromhex(ground[1:]), strict=True)
+    return "#" + bytes(round(a * share + b * (1 - share)) for a, b in channels).hex()

@@ -1,0 +1,137 @@
+"""One page as boxes and arrows, laid out."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from mowork.draw import operators
+from mowork.draw.atlas import Atlas, Page
+from mowork.draw.cards import Card, group_card, item_card, within
+from mowork.draw.flow import Item, Link
+from mowork.draw.layout import Layout, Wire, lay_out
+from mowork.draw.wording import counted, shorten, text_width
+from mowork.graph.topology import name
+
+LABEL_SIZE = 9
+MOST_PORTS = 9
+"""How many stubs stand for tensors that enter the page, and how many for those that leave."""
+MOST_PARALLEL = 4
+
+
+@dataclass(eq=False)
+class Box:
+    """A node, an input, an output, a group, or a port: a stub for an item on another page."""
+
+    id: str
+    kind: str
+    cards: dict[str, Card]
+    mark: str = ""
+    page: Page | None = None
+    members: list[Item] = field(default_factory=list)
+
+    def size(self) -> tuple[int, int]:
+        widths, heights = zip(*(card.size() for card in self.cards.values()), strict=True)
+        return max(widths), max(heights)
+
+    def changes_inside(self) -> Counter[str]:
+        inside = (item for item in self.members if item.id != self.id and item.kind == "node")
+        return Counter(item.mark for item in inside if item.mark and item.mark != self.mark)
+
+
+@dataclass
+class Arrow:
+    tail: int
+    head: int
+    tensor: str
+    labels: dict[str, str]
+    tooltips: dict[str, str]
+
+
+@dataclass
+class Scene:
+    boxes: list[Box]
+    arrows: list[Arrow]
+    layout: Layout
+
+
+def scene_of(atlas: Atlas, page: Page) -> Scene:
+    if page.scene is None:
+        page.scene = _compose(atlas, page)
+    return page.scene
+
+
+def _compose(atlas: Atlas, page: Page) -> Scene:
+    owner: dict[Item, Box] = {}
+    boxes = [_box(atlas, part) for part in page.parts]
+    for part, box in zip(page.parts, boxes, strict=True):
+        owner |= dict.fromkeys(part.items if isinstance(part, Page) else [part], box)
+    incoming = [link for item in page.items for link in item.incoming]
+    leaving = [link for item in page.items for link in item.outgoing if link.target not in owner]
+    entries = _ports([link for link in incoming if link.source not in owner], entering=True)
+    exits = _ports(leaving, entering=False)
+    boxes = [*dict.fromkeys(entries.values()), *boxes, *dict.fromkeys(exits.values())]
+    position = {box: index for index, box in enumerate(boxes)}
+
+    bundles: dict[tuple[Box, Box], list[Link]] = {}
+    for link in incoming + leaving:
+        tail, head = owner.get(link.source) or entries[link], owner.get(link.target) or exits[link]
+        if tail is not head:
+            bundles.setdefault((tail, head), []).append(link)
+    arrows = []
+    for (tail, head), links in bundles.items():
+        apart = len(links) <= MOST_PARALLEL and not {tail.kind, head.kind} & {"group", "port"}
+        for bundle in [[link] for link in links] if apart else [links]:
+            # An input or an output states its own type.
+            stated = tail.kind == "input" or head.kind == "output"
+            arrows.append(_arrow(atlas, position[tail], position[head], bundle, stated))
+
+    def room(arrow: Arrow) -> int:
+        return round(max(text_width(label, LABEL_SIZE) for label in arrow.labels.values())) + 6
+
+    wires = tuple(Wire(arrow.tail, arrow.head, room(arrow)) for arrow in arrows)
+    return Scene(boxes, arrows, lay_out(tuple(box.size() for box in boxes), wires))
+
+
+def _box(atlas: Atlas, part: Item | Page) -> Box:
+    if isinstance(part, Item):
+        cards = {side: item_card(atlas, part, side) for side in part.sides}
+        return Box(part.id, part.kind, cards, part.mark, members=list(within([part])))
+    sides = [side for side in atlas.sides if any(side in item.sides for item in part.items)]
+    marks = {item.mark for item in part.items}
+    cards = {side: group_card(atlas, part, side) for side in sides}
+    mark = marks.pop() if len(marks) == 1 else ""
+    return Box(f"group:{part.title}", "group", cards, mark, part, list(within(part.items)))
+
+
+def _ports(links: list[Link], entering: bool) -> dict[Link, Box]:
+    tensors: dict[tuple[Item, str], list[Link]] = {}
+    for link in links:
+        tensors.setdefault((link.source, name(link.sides.get("after") or link.sides["before"])), []).append(
+            link
+        )
+    bundles = [(tensor, uses) for (_, tensor), uses in tensors.items()]
+    if len(bundles) > MOST_PORTS:
+        rest = bundles[MOST_PORTS - 1 :]
+        bundles[MOST_PORTS - 1 :] = [
+            (f"{len(rest):,} more tensors", [use for _, uses in rest for use in uses])
+        ]
+    ports: dict[Link, Box] = {}
+    for tensor, uses in bundles:
+        far = uses[0].source if entering else uses[0].target
+        card = Card(f"{'from' if entering else 'to'} {shorten(far.name, 30)}", tensor)
+        if len({use.source for use in uses}) > 1:
+            card.title = tensor
+        sides = dict.fromkeys(side for use in uses for side in use.sides)
+        ports |= dict.fromkeys(uses, Box(far.id, "port", dict.fromkeys(sides, card)))
+    return ports
+
+
+def _arrow(atlas: Atlas, tail: int, head: int, links: list[Link], stated: bool) -> Arrow:
+    arrow = Arrow(tail, head, "", {}, {})
+    for side in atlas.sides:
+        values = list(dict.fromkeys(link.sides[side] for link in links if side in link.sides))
+        if values:
+            text = shorten(operators.type_text(atlas.pairing.models[side], values[0], 12), 44)
+            arrow.labels[side] = counted(len(values), "tensor") if len(values) > 1 else "" if stated else text
+            arrow.tooltips[side] = "\n".join(name(value) for value in values[:12])
+            arrow.tensor = atlas.pairing.tensor_id(side, values[0])
+    return arrow

@@ -1,0 +1,55 @@
+"""Shapes as SVG."""
+
+import re
+from collections.abc import Mapping
+from html import escape
+
+from mowork.draw.layout import Point
+from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle, outline
+
+FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def to_svg(pane: Pane, colours: Mapping[str, str]) -> str:
+    width, height = f"{pane.width:.0f}", f"{pane.height:.0f}"
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        f'viewBox="0 0 {width} {height}" font-family="{FONT}" fill="none" role="img" aria-label="Graph">'
+        f'<rect width="{width}" height="{height}" fill="{colours["canvas"]}"/>\n'
+        + "\n".join(_figure(figure, colours) for figure in pane.figures)
+        + "</svg>"
+    )
+
+
+def _figure(figure: Figure, colours: Mapping[str, str]) -> str:
+    shapes = "".join(_shape(shape, colours) for shape in figure.shapes)
+    title = f"<title>{_literal(figure.tooltip)}</title>"
+    return f'<g class="{figure.classes}" data-index="{figure.index}">{title}{shapes}</g>'
+
+
+def _shape(shape: Shape, colours: Mapping[str, str]) -> str:
+    if isinstance(shape, Text):
+        extra = ' font-weight="bold"' * shape.bold + ' text-anchor="middle"' * shape.centred
+        extra += "" if shape.row is None else f' data-row="{shape.row}"'
+        place = f'x="{shape.x:.0f}" y="{shape.y + 0.35 * shape.size:.1f}" font-size="{shape.size}"'
+        return f'<text {place} fill="{colours[shape.fill]}"{extra}>{_literal(shape.text)}</text>'
+    if isinstance(shape, Triangle):
+        return f'<polygon points="{_points(shape.points)}" fill="{colours[shape.fill]}"/>'
+    paint = f' fill="{colours[shape.fill]}"' if isinstance(shape, Rect) and shape.fill else ""
+    if shape.stroke:
+        paint += f' stroke="{colours[shape.stroke]}"' + ' stroke-dasharray="5 3"' * shape.dashed
+        paint += f' stroke-width="{shape.thickness}"' * (shape.thickness != 1)
+    if isinstance(shape, Curve) or shape.square_below:
+        points = shape.points if isinstance(shape, Curve) else outline(shape)
+        return f'<path d="M{_points(points[:1])}C{_points(points[1:])}"{paint}/>'
+    size = f'width="{shape.width:.4g}" height="{shape.height:.4g}" rx="{shape.radius:g}"'
+    return f'<rect x="{shape.x:.1f}" y="{shape.y:.1f}" {size}{paint}/>'
+
+
+def _points(points: list[Point]) -> str:
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in points).replace(".0", "")
+
+
+def _literal(text: str) -> str:
+    return escape(_NOT_IN_XML.sub("\ufffd", text))

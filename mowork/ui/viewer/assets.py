@@ -1,0 +1,27 @@
+"""The viewer's JavaScript and CSS, each as one text."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from mowork.draw.palette import colours
+
+_HERE = Path(__file__).parent
+VARIABLES = {role: f"var(--mw-{role})" for role in colours("light")}
+"""Colours for pictures that follow the page's theme."""
+
+
+@cache
+def script() -> str:
+    """The files of js/ as one module. They import only each other, and do nothing until called."""
+    files = sorted((_HERE / "js").glob("*.js"))
+    return "\n".join(re.sub(r"(?m)^import .*\n", "", file.read_text("utf-8")) for file in files)
+
+
+@cache
+def stylesheet() -> str:
+    dark = colours("dark")
+    themed = "".join(
+        f"--mw-{role}:light-dark({light},{dark[role]});" for role, light in colours("light").items()
+    )
+    return f".mw-viewer{{{themed}}}\n" + (_HERE / "viewer.css").read_text("utf-8")

@@ -1,0 +1,131 @@
+import { clamp } from "./dom.js";
+
+/** @typedef {{x: number, y: number, width: number, height: number}} Area Placed by its centre. */
+
+const READABLE = 0.8;
+
+/** Which point of the picture lies in the middle of a pane, and how large it is shown. */
+export class Camera {
+  x = 0;
+  y = 0;
+  zoom = 1;
+  picture = { width: 1, height: 1 };
+  /** Whether the user has chosen where to look. */
+  touched = false;
+
+  /**
+   * @param {() => {width: number, height: number, covered: number}} pane Its size, and how much the inspector covers.
+   * @param {(glide: boolean) => void} moved Called after each move.
+   */
+  constructor(pane, moved) {
+    this.pane = pane;
+    this.moved = moved;
+  }
+
+  /**
+   * Move, but never so far that the picture is lost.
+   * @param {number} x The new middle.
+   * @param {number} y The new middle.
+   * @param {boolean} [glide] Whether to animate.
+   */
+  moveTo(x, y, glide = false) {
+    const { width, height } = this.pane();
+    const [slackX, slackY] = [width, height].map((size) => Math.max(0, size / 2 - 80) / this.zoom);
+    this.x = clamp(x, -slackX, this.picture.width + slackX);
+    this.y = clamp(y, -slackY, this.picture.height + slackY);
+    this.moved(glide);
+  }
+
+  /**
+   * @param {number} right Pixels.
+   * @param {number} down Pixels.
+   */
+  pan(right, down) {
+    this.touched = true;
+    this.moveTo(this.x + right / this.zoom, this.y + down / this.zoom);
+  }
+
+  /**
+   * @param {number} down The direction of scrolling.
+   * @returns {boolean} Whether more of the picture lies that way.
+   */
+  canScroll(down) {
+    const reach = this.pane().height / 2 / this.zoom;
+    return down > 0 ? this.y + reach < this.picture.height - 1 : this.y - reach > 1;
+  }
+
+  /**
+   * @param {number} factor Above 1 zooms in.
+   * @param {number} [right] The point that stays still, in pixels from the pane's middle.
+   * @param {number} [down] Likewise.
+   */
+  zoomBy(factor, right = 0, down = 0) {
+    const zoom = clamp(this.zoom * factor, Math.min(0.3, this.#zoomToFit()), 4);
+    const shift = 1 / this.zoom - 1 / zoom;
+    Object.assign(this, { zoom, touched: true });
+    this.moveTo(this.x + right * shift, this.y + down * shift);
+  }
+
+  fit() {
+    Object.assign(this, { zoom: Math.min(1.5, this.#zoomToFit()), touched: true });
+    this.moveTo(this.picture.width / 2 + this.pane().covered / 2 / this.zoom, this.picture.height / 2, true);
+  }
+
+  /**
+   * Start on a new picture: all of it if that can be read, else the part around `area`.
+   * @param {Area} area What to look at.
+   */
+  open(area) {
+    const { width, height } = this.pane();
+    const whole = this.#zoomToFit();
+    const largest = height > 800 ? 1.4 : 1.1;
+    const around = Math.min(width / (area.width + 60), height / (area.height + 120));
+    this.zoom = clamp(whole >= READABLE ? whole : around, READABLE, largest);
+    this.touched = false;
+    this.frame(area, false);
+  }
+
+  /**
+   * Centre on an area, or on its top if it is too tall, and show as little empty canvas as possible.
+   * @param {Area} area What to look at.
+   * @param {boolean} glide Whether to animate.
+   */
+  frame(area, glide) {
+    if (this.zoom < READABLE) this.zoom = 1;
+    const { width, height, covered } = this.pane();
+    const [reachX, reachY] = [width - covered, height].map((size) => size / 2 / this.zoom);
+    const within = (at, reach, size) => (size < 2 * reach ? size / 2 : clamp(at, reach, size - reach));
+    const y = Math.min(area.y, area.y - area.height / 2 + reachY - 40);
+    const x = within(area.x, reachX, this.picture.width) + covered / 2 / this.zoom;
+    this.moveTo(x, within(y, reachY, this.picture.height), glide);
+  }
+
+  /**
+   * @param {Area} area Part of the picture.
+   * @returns {boolean} Whether its middle is in sight.
+   */
+  sees(area) {
+    const { width, height, covered } = this.pane();
+    const [right, down] = [(area.x - this.x) * this.zoom, (area.y - this.y) * this.zoom];
+    return right > -width / 2 && right < width / 2 - covered && Math.abs(down) < height / 2;
+  }
+
+  #zoomToFit() {
+    const { width, height, covered } = this.pane();
+    return Math.max(0.005, Math.min((width - covered) / this.picture.width, height / this.picture.height));
+  }
+}
+
+/**
+ * The smallest area that holds some boxes.
+ * @param {Area[]} boxes At least one.
+ * @returns {Area} Their bounds.
+ */
+export function boundsOf(boxes) {
+  const span = (at, size) => {
+    const low = Math.min(...boxes.map((box) => box[at] - box[size] / 2));
+    const high = Math.max(...boxes.map((box) => box[at] + box[size] / 2));
+    return { [at]: (low + high) / 2, [size]: high - low };
+  };
+  return { ...span("x", "width"), ...span("y", "height") };
+}

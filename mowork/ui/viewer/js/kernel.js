@@ -1,0 +1,71 @@
+import { fromBase64 } from "./dom.js";
+import { GraphViewer } from "./viewer.js";
+
+/**
+ * Answers from the kernel, remembered until it shows another diff.
+ * @param {object} model The widget's model (see widget.py).
+ * @returns {import("./viewer.js").Source & {restart: (opening: object) => void}} The source.
+ */
+function kernelSource(model) {
+  const waiting = new Map();
+  const remembered = new Map();
+  model.on("msg:custom", ({ ticket, answer, error }) => {
+    waiting.get(ticket)?.[error ? "reject" : "resolve"](error ? new Error(error) : answer);
+    waiting.delete(ticket);
+  });
+  const send = (ask, about) =>
+    new Promise((resolve, reject) => {
+      const ticket = Math.random(); // Every view of one widget hears every answer.
+      waiting.set(ticket, { resolve, reject });
+      model.send({ ticket, ask, about });
+    });
+  return {
+    formats: ["svg", "png", "pdf", "dot"],
+    ask(ask, ...about) {
+      if (ask === "file") return send(ask, about).then(fromBase64);
+      const key = JSON.stringify([ask, ...about]);
+      if (!remembered.has(key)) {
+        remembered.set(key, send(ask, about));
+        remembered.get(key).catch(() => remembered.delete(key));
+      }
+      return remembered.get(key);
+    },
+    restart({ view, picture, changes }) {
+      remembered.clear();
+      remembered.set(JSON.stringify(["picture", view, "main"]), Promise.resolve(picture));
+      remembered.set(JSON.stringify(["changes", view]), Promise.resolve(changes));
+    },
+  };
+}
+
+/**
+ * Show the widget.
+ * @param {{model: object, el: HTMLElement}} context From anywidget.
+ */
+function render({ model, el }) {
+  const set = (trait) => (value) => {
+    model.set(trait, value);
+    model.save_changes();
+  };
+  const watch = (traits, react) => {
+    for (const trait of traits)
+      model.on(`change:${trait}`, () => react(...traits.map((each) => model.get(each))));
+    react(...traits.map((each) => model.get(each)));
+  };
+  const source = kernelSource(model);
+  const viewer = new GraphViewer(el, source, { onSelect: set("selected"), onView: set("view") });
+  const opened = () => model.get("_opening").picture;
+
+  watch(["height"], (height) => (viewer.element.style.height = `${height}px`));
+  watch(["busy"], (text) => viewer.showBusy(text));
+  watch(["steps", "step"], (labels, step) => viewer.toolbar.showSteps(labels, step, set("step")));
+  watch(["view"], (view) => (opened() && viewer.picture ? viewer.setView(view) : (viewer.view = view)));
+  watch(["_opening"], (opening) => {
+    source.restart(opening);
+    if (opening.picture) viewer.refresh();
+    else viewer.showError(opening.error ?? "");
+  });
+  watch(["_revealed"], ({ names }) => names && opened() && viewer.reveal(names));
+}
+
+export default { render };

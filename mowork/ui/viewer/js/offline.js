@@ -1,0 +1,69 @@
+import { fromBase64 } from "./dom.js";
+import { GraphViewer } from "./viewer.js";
+
+/**
+ * The answers of answers.py, looked up in one packed state.
+ * @param {unknown[]} store What the states' numbers refer to.
+ * @param {object} state See offline.py.
+ * @param {HTMLElement} themed An element that has the viewer's colours.
+ * @returns {Record<string, (...about: unknown[]) => unknown>} An answer for each question.
+ */
+function packedAnswers(store, state, themed) {
+  const records = new Map(state.records.map((at) => [store[at].id, store[at]]));
+  const picture = (view, key) => {
+    const packed = store[state.pictures[view][key]];
+    return packed && { ...packed, panes: packed.panes.map((at) => store[at]), plan: store[packed.plan] };
+  };
+  return {
+    picture,
+    changes: (view) => store[state.changes[view]],
+    records: (ids) => ids.map((id) => records.get(id)),
+    index: () => state.index.map((at) => store[at]),
+    summary: () => store[state.summary],
+    locate(view, ids) {
+      const wanted = new Set(ids.filter((id) => !id.startsWith("group:")));
+      const found = Object.keys(state.pictures[view]).flatMap((key) =>
+        picture(view, key)
+          .plan.boxes.filter((box) => box.kind !== "port" && wanted.has(box.id))
+          .map((box) => [box.id, key]),
+      );
+      return Object.fromEntries(found);
+    },
+    file(view, key) {
+      const { panes, plan } = picture(view, key);
+      const row = panes.map((svg, column) => `<g transform="translate(${column * plan.width})">${svg}</g>`);
+      const size = `width="${plan.width * panes.length}" height="${plan.height}"`;
+      const light = (name) => getComputedStyle(themed).getPropertyValue(name).match(/#\w+/)[0];
+      return `<svg xmlns="http://www.w3.org/2000/svg" ${size}>${row.join("")}</svg>`.replace(
+        /="var\((--mw-[\w-]+)\)"/g,
+        (_, name) => `="${light(name)}"`,
+      );
+    },
+  };
+}
+
+/**
+ * Build a viewer that needs no kernel, and show the first state.
+ * @param {HTMLElement} host The element to build in.
+ * @param {string} payload From `pack` in offline.py.
+ * @param {{height?: number, state?: number, onSelect?: (selected: object) => void}} [options] All optional.
+ * @returns {Promise<object>} With `show(state)`, `reveal(names)` and `setSteps(labels, onStep)`.
+ */
+export async function mountOffline(host, payload, { height = 560, state = 0, onSelect } = {}) {
+  const stream = new Blob([fromBase64(payload.trim())]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const { store, states } = await new Response(stream).json();
+  let answers;
+  const source = { formats: ["svg"], ask: async (question, ...about) => answers[question](...about) };
+  const viewer = new GraphViewer(host, source, { onSelect });
+  viewer.element.style.height = `${height}px`;
+  const show = (index) => {
+    answers = packedAnswers(store, states[index], viewer.element);
+    return viewer.refresh();
+  };
+  await show(state);
+  return {
+    show,
+    reveal: (names) => viewer.reveal(names),
+    setSteps: (labels, onStep) => viewer.toolbar.showSteps(labels, null, onStep),
+  };
+}

@@ -1,0 +1,93 @@
+import { element, fill, nameOf } from "./dom.js";
+
+const MOST_RESULTS = 60;
+
+/**
+ * The rows in which every word of a query occurs: exact names first, then exact operators.
+ * @param {string[][]} index Each row holds an id, a title and further names.
+ * @param {string} query What the user typed.
+ * @returns {{id: string, title: string, text: string}[]} With the name that matched as `text`.
+ */
+function searchIndex(index, query) {
+  const whole = query.trim().toLowerCase();
+  const words = whole.split(/\s+/);
+  const ranks = [[], [], [], []];
+  for (const [id, title, ...others] of index) {
+    const names = [nameOf(id), title, ...others];
+    const lower = names.map((name) => name.toLowerCase());
+    if (!words.every((word) => lower.some((name) => name.includes(word)))) continue;
+    const exact = lower.indexOf(whole);
+    const at = exact < 0 ? lower.findIndex((name) => name.includes(words[0])) : exact;
+    ranks[exact < 0 ? 3 : Math.min(exact, 2)].push({ id, title, text: names[at > 2 ? at : 0] });
+  }
+  return ranks.flat();
+}
+
+/** The search box, which looks into every group and body. */
+export class Search {
+  #list = element("div.mw-results", {
+    role: "listbox",
+    hidden: "",
+    onmousedown: (event) => event.preventDefault(),
+  });
+  #results = Promise.resolve();
+  input = element("input", {
+    type: "search",
+    placeholder: "Find a node, operator or tensor",
+    "aria-label": "Find a node, operator or tensor (Ctrl+F)",
+    spellcheck: "false",
+    oninput: () => this.#update(),
+    onfocus: () => this.#update(),
+    onblur: () => (this.#list.hidden = true),
+    onkeydown: (event) => this.#press(event),
+  });
+  element = element("div.mw-search", {}, this.input, this.#list);
+
+  /** @param {import("./viewer.js").GraphViewer} viewer Asked for the index, and told where to jump. */
+  constructor(viewer) {
+    this.viewer = viewer;
+  }
+
+  #update() {
+    this.#results = this.viewer.attempt(async () => {
+      const index = await this.viewer.source.ask("index");
+      const query = this.input.value.trim();
+      const found = query ? searchIndex(index, query) : [];
+      const option = ({ id, title, text }, rank) =>
+        element(
+          "div",
+          { role: "option", "aria-selected": rank === 0, title: text, onclick: () => this.#choose(id) },
+          element(id.startsWith("old-") ? "del" : "b", {}, title),
+          element("span", {}, element("bdi", {}, text)),
+        );
+      const more = found.length > MOST_RESULTS ? `; the first ${MOST_RESULTS} are listed` : "";
+      const count = element(
+        "p.mw-faint",
+        {},
+        found.length ? `${found.length} found${more}` : "Nothing has that name",
+      );
+      fill(this.#list, count, found.slice(0, MOST_RESULTS).map(option));
+      this.#list.hidden = !query || !this.input.matches(":focus");
+    });
+  }
+
+  #choose(id) {
+    this.viewer.focus();
+    this.viewer.jump([id]);
+  }
+
+  #press(event) {
+    const current = () => this.#list.querySelector("[aria-selected=true]");
+    const next = { ArrowDown: current()?.nextSibling, ArrowUp: current()?.previousSibling };
+    if (event.key === "Enter") this.#results.then(() => current()?.click());
+    else if (event.key === "Escape") this.viewer.focus();
+    else if (!(event.key in next)) return;
+    if (next[event.key]?.role === "option") {
+      current().ariaSelected = false;
+      next[event.key].ariaSelected = true;
+      next[event.key].scrollIntoView({ block: "nearest" });
+    }
+    event.preventDefault();
+    event.stopPropagation();
+  }
+}

@@ -1,0 +1,177 @@
+import { boundsOf, Camera } from "./camera.js";
+import { element, fill, iconButton } from "./dom.js";
+import { listenForGestures } from "./gestures.js";
+import { Minimap } from "./minimap.js";
+
+/** @typedef {{id?: string, page?: string}} Target Something to select, or a page to open. */
+/** @typedef {import("./camera.js").Area & Target & {kind: string, mark?: string, rows?: Target[]}} Box */
+/** @typedef {{width: number, height: number, boxes: Box[], edges: {id: string, tail: number, head: number}[]}} Plan */
+/** @typedef {{trail: {key: string, title: string}[], panes: string[], plan: Plan}} Picture */
+
+const LEGEND = {
+  added: "+ added",
+  removed: "− removed",
+  changed: "~ changed",
+  faulty: "error starts here",
+  tainted: "error flows through",
+};
+
+/**
+ * Give each edge a wider line to click on, and each box a ring to highlight.
+ * @param {HTMLElement} pane Holds the picture.
+ * @param {Plan} plan Where its boxes are.
+ */
+function addHandles(pane, plan) {
+  for (const line of pane.querySelectorAll("g.edge > path")) {
+    line.insertAdjacentHTML("afterend", `<path class="mw-reach" d="${line.getAttribute("d")}"/>`);
+  }
+  for (const figure of pane.querySelectorAll("g.box")) {
+    const { x, y, width, height, kind } = plan.boxes[figure.dataset.index];
+    const radius = ["node", "group"].includes(kind) ? 9 : 18;
+    const place = `x="${x - width / 2 - 4}" y="${y - height / 2 - 4}" rx="${radius}"`;
+    const size = `width="${width + 8}" height="${height + 8}"`;
+    figure.firstChild.insertAdjacentHTML("afterend", `<rect class="mw-halo" ${place} ${size}/>`);
+  }
+}
+
+/** The picture on screen: its panes, its camera and its highlights. */
+export class Stage {
+  /** @type {Plan} */
+  plan = { width: 1, height: 1, boxes: [], edges: [] };
+  #panes = element("div.mw-panes");
+  #legend = element("div.mw-legend");
+  #start = null;
+
+  /**
+   * @param {HTMLElement} inspector The panel that may cover the right of the picture.
+   * @param {(target: Target | null, event: MouseEvent) => void} clicked Called with what was clicked.
+   */
+  constructor(inspector, clicked) {
+    const pane = () => ({
+      width: this.#panes.clientWidth / (this.#panes.childElementCount || 1),
+      height: this.#panes.clientHeight,
+      covered: this.#panes.childElementCount > 1 ? 0 : inspector.offsetWidth,
+    });
+    this.camera = new Camera(pane, (glide) => this.#follow(glide));
+    this.minimap = new Minimap(this.camera);
+    const zoom = element(
+      "div.mw-zoom",
+      {},
+      iconButton("plus", "Zoom in (+, or Ctrl+wheel)", () => this.camera.zoomBy(1.25)),
+      iconButton("minus", "Zoom out (−)", () => this.camera.zoomBy(0.8)),
+      iconButton("fit", "Show all (0)", () => this.camera.fit()),
+    );
+    const label = "Model graph. Arrow keys follow the edges, and Enter opens a group.";
+    const attributes = { tabindex: 0, role: "application", "aria-label": label };
+    this.element = element("div.mw-stage", attributes, this.#panes, this.minimap.element, zoom, this.#legend);
+    listenForGestures(this.#panes, this.camera, (event) => clicked(this.#targetOf(event), event));
+    // A notebook builds its outputs before it gives them a size.
+    new ResizeObserver(() => {
+      if (this.#start && !this.camera.touched) this.camera.open(this.#start);
+      else this.#follow(false);
+    }).observe(this.#panes);
+  }
+
+  /** @param {Picture} picture What to show, in place of the last one. */
+  draw({ panes, plan }) {
+    this.plan = this.camera.picture = plan;
+    const shown = panes.map((svg, index) => {
+      const pane = element(
+        "div.mw-pane",
+        panes.length > 1 ? { "data-side": ["before", "after"][index] } : {},
+      );
+      pane.innerHTML = svg; // draw/svg.py has escaped all that comes from the model.
+      addHandles(pane, plan);
+      return pane;
+    });
+    fill(this.#panes, shown);
+    const has = (selector) => this.#panes.querySelector(selector);
+    this.minimap.draw(plan.boxes, (index) => has(`g.faulty[data-index="${index}"]`));
+    const used = Object.entries(LEGEND).filter(([mark]) => has(`g.box.${mark}`));
+    fill(
+      this.#legend,
+      used.map(([mark, text]) => element(`span.${mark}`, {}, text)),
+    );
+  }
+
+  /** @param {Box[]} boxes Where to start; if empty, on the first change or else at the top. */
+  open(boxes) {
+    const all = this.plan.boxes;
+    const first = all.find((box) => box.mark) ?? all.find((box) => box.kind === "input");
+    const top = first ?? all.toSorted((a, b) => a.y - b.y)[0] ?? { x: 0, y: 0, width: 0, height: 0 };
+    this.#start = boundsOf(boxes.length ? boxes : [top]);
+    this.camera.open(this.#start);
+  }
+
+  /**
+   * @param {string[]} ids Of boxes, here or on other pages.
+   * @returns {Box[]} Those that are here. A port only points to its box.
+   */
+  boxes(ids) {
+    return ids.flatMap((id) => this.plan.boxes.find((box) => box.id === id && box.kind !== "port") ?? []);
+  }
+
+  /** @returns {Box[]} The boxes in sight, those nearest the middle first. */
+  inSight() {
+    const distance = (box) => Math.hypot(box.x - this.camera.x, box.y - this.camera.y);
+    const boxes = this.plan.boxes
+      .filter((box) => box.kind !== "port")
+      .sort((a, b) => distance(a) - distance(b));
+    return boxes.filter((box, rank) => rank === 0 || this.camera.sees(box));
+  }
+
+  /** @param {string[]} ids The boxes or tensors to mark, with their producers and consumers. */
+  highlight(ids) {
+    const { boxes, edges } = this.plan;
+    const chosen = new Set(this.boxes(ids));
+    const roles = { box: new Map(), edge: new Map() };
+    edges.forEach(({ id, tail, head }, index) => {
+      const [into, outOf, itself] = [chosen.has(boxes[head]), chosen.has(boxes[tail]), ids.includes(id)];
+      if (into || outOf || itself) roles.edge.set(index, itself ? "selected" : "near");
+      if (into || itself) roles.box.set(tail, "producer");
+      if (outOf || itself) roles.box.set(head, "consumer");
+    });
+    boxes.forEach((box, index) => chosen.has(box) && roles.box.set(index, "selected"));
+    for (const figure of this.#panes.querySelectorAll("g[data-index]")) {
+      const role = roles[figure.classList[0]].get(Number(figure.dataset.index));
+      for (const each of ["selected", "near", "producer", "consumer"])
+        figure.classList.toggle(each, each === role);
+    }
+  }
+
+  /**
+   * @param {Box} from Where the selection is.
+   * @param {number} right -1, 0 or 1.
+   * @param {number} down -1, 0 or 1: up goes to a producer, and down to a consumer.
+   * @returns {Box | undefined} The nearest box that way.
+   */
+  neighbour(from, right, down) {
+    const { boxes, edges } = this.plan;
+    const [near, far] = down > 0 ? ["tail", "head"] : ["head", "tail"];
+    const candidates = down
+      ? edges.filter((edge) => boxes[edge[near]] === from).map((edge) => boxes[edge[far]])
+      : boxes.filter((box) => (box.x - from.x) * right > from.width / 2);
+    const cost = (box) => Math.abs(box.x - from.x) + 3 * Math.abs(box.y - from.y);
+    return candidates.sort((a, b) => cost(a) - cost(b))[0];
+  }
+
+  #targetOf({ target }) {
+    const figure = target.closest("g[data-index]");
+    if (!figure) return null;
+    if (figure.classList.contains("edge")) return this.plan.edges[figure.dataset.index];
+    const box = this.plan.boxes[figure.dataset.index];
+    const rows = box[`rows-${target.closest(".mw-pane").dataset.side}`] ?? box.rows;
+    return rows?.[target.dataset.row] ?? box;
+  }
+
+  #follow(glide) {
+    const { x, y, zoom } = this.camera;
+    const { width, height } = this.camera.pane();
+    const [left, top] = [width / 2 - x * zoom, height / 2 - y * zoom].map(Math.round);
+    this.#panes.classList.toggle("mw-glide", glide);
+    for (const pane of this.#panes.children) {
+      pane.firstChild.style.transform = `translate(${left}px, ${top}px) scale(${zoom})`;
+    }
+    this.minimap.follow();
+  }
+}

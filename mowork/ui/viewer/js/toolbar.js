@@ -1,0 +1,121 @@
+import { element, fill, iconButton } from "./dom.js";
+import { Search } from "./search.js";
+
+export const VIEW_LABELS = { diff: "Diff", before: "Before", after: "After", "side-by-side": "Side by side" };
+
+/** The controls above the picture: views, changes, search, export, breadcrumbs and the timeline. */
+export class Toolbar {
+  #views = element("div.mw-choice", { role: "group", "aria-label": "View" });
+  #count = element("span", { "aria-live": "polite" });
+  #trail = element("nav.mw-trail", { "aria-label": "Breadcrumbs" });
+  #timeline = element("div.mw-timeline", { role: "group", "aria-label": "Timeline", hidden: "" });
+  #steps = [];
+  #chooseStep = null;
+
+  /** @param {import("./viewer.js").GraphViewer} viewer What the controls act on. */
+  constructor(viewer) {
+    this.viewer = viewer;
+    this.search = new Search(viewer);
+    const views = Object.entries(VIEW_LABELS).map(([view, label], index) =>
+      element(
+        "button",
+        { value: view, title: `${label} (${index + 1})`, onclick: () => viewer.setView(view) },
+        label,
+      ),
+    );
+    fill(this.#views, views);
+    this.stepper = element(
+      "div.mw-stepper",
+      { hidden: "" },
+      iconButton("previous", "Previous change (P)", () => viewer.stepChange(-1)),
+      iconButton("next", "Next change (N)", () => viewer.stepChange(1)),
+      this.#count,
+    );
+    const controls = element(
+      "div.mw-bar",
+      {},
+      this.#views,
+      this.search.element,
+      element("button", { title: "Summary of the model (S)", onclick: () => viewer.summarise() }, "Summary"),
+      this.#exportMenu(),
+      iconButton("expand", "Full screen (F)", () => viewer.toggleFullScreen()),
+    );
+    const place = element("div.mw-bar.mw-place", {}, this.#trail, this.stepper);
+    this.element = element("div.mw-toolbar", {}, controls, this.#timeline, place);
+  }
+
+  /** @param {string} view The one to show as chosen. */
+  showView(view) {
+    for (const button of this.#views.children) button.ariaPressed = button.value === view;
+  }
+
+  /**
+   * @param {number} count How many places changed.
+   * @param {number} current Which of them the user has stepped to, or -1.
+   */
+  showChanges(count, current) {
+    this.stepper.hidden = !count;
+    this.#count.textContent =
+      current < 0 ? `${count} change${count > 1 ? "s" : ""}` : `${current + 1} of ${count}`;
+  }
+
+  /** @param {{key: string, title: string}[]} trail The pages from the whole model down to this one. */
+  showTrail(trail) {
+    if (this.#trail.contains(document.activeElement)) this.viewer.focus();
+    const crumb = ({ title }, depth) =>
+      depth === trail.length - 1
+        ? element("span", { "aria-current": "page", title }, title)
+        : element("button.mw-link", { onclick: () => this.viewer.goUp(depth), title }, title);
+    fill(this.#trail, trail.map(crumb));
+  }
+
+  /**
+   * @param {string[]} labels The recipe's steps.
+   * @param {number | null} current The step on show, or null for all of them.
+   * @param {(step: number | null) => void} choose Called with the user's choice.
+   */
+  showSteps(labels, current, choose) {
+    const focused = this.#timeline.contains(document.activeElement);
+    this.#steps = labels.length > 1 ? [null, ...labels.keys()] : [];
+    this.#chooseStep = (step) => {
+      this.showSteps(labels, step, choose);
+      choose(step);
+    };
+    this.step = current;
+    const button = (step) =>
+      element(
+        "button",
+        {
+          "aria-pressed": step === current,
+          title: "Step with [ and ]",
+          onclick: () => this.#chooseStep(step),
+        },
+        step === null ? "All steps" : `${step + 1}. ${labels[step]}`,
+      );
+    fill(this.#timeline, this.#steps.map(button));
+    this.#timeline.hidden = !this.#steps.length;
+    if (focused) this.#timeline.querySelector("[aria-pressed=true]")?.focus();
+  }
+
+  /** @param {number} direction 1 for the timeline's next step, -1 for the one before. */
+  moveStep(direction) {
+    const steps = this.#steps;
+    if (steps.length) this.#chooseStep(steps.at((steps.indexOf(this.step) + direction) % steps.length));
+  }
+
+  #exportMenu() {
+    const item = (format) =>
+      element("button", { onclick: () => this.viewer.download(format) }, format.toUpperCase());
+    const items = element(
+      "div",
+      { hidden: "", onclick: () => this.viewer.focus() },
+      this.viewer.source.formats.map(item),
+    );
+    const open = iconButton("download", "Export this picture", () => (items.hidden = !items.hidden));
+    const menu = element("div.mw-menu", {}, open, items);
+    // Safari gives no focus to a clicked button, so leaving is the surer sign.
+    menu.onmouseleave = () => (items.hidden = true);
+    items.addEventListener("click", menu.onmouseleave);
+    return menu;
+  }
+}

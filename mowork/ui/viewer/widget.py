@@ -1,0 +1,95 @@
+"""The viewer in a notebook."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import anywidget
+import traitlets
+
+from mowork.draw import VIEWS, warm_up
+from mowork.draw.atlas import MAIN
+from mowork.draw.paint import Errors
+from mowork.errors import MoworkError
+from mowork.ui.viewer.answers import QUESTIONS, Answers
+from mowork.ui.viewer.assets import script, stylesheet
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from mowork.analysis.diff import Diff
+
+
+class Viewer(anywidget.AnyWidget):
+    """A diff's graph. No method waits for the drawing."""
+
+    _esm = script()
+    _css = stylesheet()
+
+    view = traitlets.Enum(VIEWS, "diff").tag(sync=True)
+    height = traitlets.Int(560).tag(sync=True)
+    busy = traitlets.Unicode().tag(sync=True)
+    """What the owner is working on, shown with a progress strip."""
+    steps = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    step = traitlets.Int(None, allow_none=True).tag(sync=True)
+    """The step that the user chose on the timeline; None for the whole recipe."""
+    selected = traitlets.Dict().tag(sync=True)
+    """Empty, or the `node` that was clicked and its tensor's names `before` and `after`."""
+
+    # Traits, not messages: they reach a viewer that is displayed later, and need no idle kernel.
+    _opening = traitlets.Dict().tag(sync=True)
+    _revealed = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, **traits: Any) -> None:
+        super().__init__(**traits)
+        warm_up()
+        self._wanted: Answers | None = None
+        self._shown: Answers | None = None
+        self._drawing = ThreadPoolExecutor(1, "mowork-draw")
+        self._answering = ThreadPoolExecutor(2, "mowork-answer")
+        self.on_msg(lambda _widget, question, _buffers: self._answering.submit(self._answer, question))
+
+    def show(self, diff: Diff, errors: Errors | None = None) -> None:
+        """Draw `diff`, coloured by `errors` if given. The camera stays on what the user was looking at."""
+        self._wanted = Answers(diff, errors)
+        self._drawing.submit(self._open, self._wanted)
+
+    def reveal(self, node_names: Iterable[str]) -> None:
+        """Open the group that holds these nodes, and highlight them."""
+        names = [node_names] if isinstance(node_names, str) else list(node_names)
+        self._drawing.submit(self._reveal, names)
+
+    def close(self) -> None:
+        self._wanted = self._shown = None
+        super().close()
+
+    def _open(self, answers: Answers) -> None:
+        if answers is not self._wanted:
+            return
+        view = self.view
+        try:
+            opening = {"view": view, "picture": answers.picture(view, MAIN), "changes": answers.changes(view)}
+        except Exception as error:
+            opening = {"error": _plain(error)}
+        if answers is self._wanted:
+            self._shown = answers
+            self._opening = opening | {"serial": self._opening.get("serial", 0) + 1}
+
+    def _reveal(self, names: list[str]) -> None:
+        self._revealed = {"names": names, "serial": self._revealed.get("serial", 0) + 1}
+
+    def _answer(self, question: dict[str, Any]) -> None:
+        if self._shown is None or question.get("ask") not in QUESTIONS:
+            return
+        try:
+            reply = {"answer": getattr(self._shown, question["ask"])(*question["about"])}
+        except Exception as error:
+            reply = {"error": _plain(error)}
+        self.send(reply | {"ticket": question["ticket"]})
+
+
+def _plain(error: Exception) -> str:
+    if isinstance(error, MoworkError):
+        return str(error)
+    return f"The viewer could not show this ({type(error).__name__}: {error}). The model is unharmed."
