@@ -1,4 +1,4 @@
-"""What a graph shows about an input by the way it uses it: which axis is which, and which values are valid."""
+"""What a graph shows about an input by how it uses it: which axis is which, and which values are valid."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -46,7 +46,7 @@ def uses_downstream(
         for node, slot in value.uses():
             yield node, slot
             following += node.outputs if passes(node, slot) else _as_parameter(model, node, slot)
-        if value.is_graph_output() and (body := value.graph) in model.owners:
+        if value.is_graph_output() and (body := value.graph) is not None and body in model.owners:
             from_end = len(body.outputs) - body.outputs.index(value)  # a Loop's body has its condition first
             following += model.owners[body].outputs[::-1][from_end - 1 : from_end]
         values += [other for other in following if other not in seen]

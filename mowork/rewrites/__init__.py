@@ -1,5 +1,8 @@
 """The built-in rewrites, in the order in which they apply."""
 
+from mowork.rewrites.fold_preprocessing import fold_preprocessing
+from mowork.rewrites.input_format import input_format
+from mowork.rewrites.mean_std import mean_std
 from mowork.rewrites.relu1 import relu1
 from mowork.rewrites.remove_preprocessor import remove_preprocessor
 
@@ -10,7 +13,7 @@ BUILT_IN = (
     relu1,
     # clip,
     # fold_batchnorm,
-    # mean_std,
-    # input_format,
-    # fold_preprocessing,
+    mean_std,
+    input_format,
+    fold_preprocessing,
 )

@@ -66,12 +66,14 @@ def _checked(name: str, given: Any, steps: Steps) -> np.ndarray:
         if steps.is_picture:
             cure += f" (the layout is {steps.layout}), or give a picture as the sample"
         raise MoworkError(
-            f"The sample for {name!r} has the shape {list(array.shape)}, but the model takes {wanted}. {cure}."
+            f"The sample for {name!r} has the shape {list(array.shape)}, "
+            f"but the model takes {wanted}. {cure}."
         )
     with np.errstate(invalid="ignore", over="ignore"):
         typed = array.astype(steps.dtype, order="C")
     if typed.dtype.kind in "iub" and not np.array_equal(typed, array):
         raise MoworkError(
-            f"The sample for {name!r} is {array.dtype}, with values that {steps.dtype} cannot hold. Give {wanted}."
+            f"The sample for {name!r} is {array.dtype}, with values that {steps.dtype} cannot hold. "
+            f"Give {wanted}."
         )
     return typed

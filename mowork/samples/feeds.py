@@ -28,7 +28,7 @@ def shaped(name: str, raw: np.ndarray, steps: Steps) -> np.ndarray:
 
 
 def finished(name: str, x: np.ndarray, steps: Steps, batch: int | None) -> dict[str, np.ndarray]:
-    """The feed for `name`, and for its `true_shape` input if it has one, from raw values of the right size."""
+    """The feed for `name`, and for any `true_shape` input of its, from raw values of the right size."""
     feed = {name: with_batch(name, perform(steps.finishing(), x), steps, batch)}
     if steps.true_shape:
         feed[steps.true_shape] = pixels.true_shape(x, batch or len(x))
@@ -48,7 +48,7 @@ def with_batch(name: str, fed: np.ndarray, steps: Steps, batch: int | None) -> n
 
 
 def converted(name: str, feed: dict[str, np.ndarray], old: Steps, new: Steps) -> dict[str, np.ndarray]:
-    """What `new` feeds, given what `old` fed. Steps that both take are not undone, so they cost no rounding."""
+    """What `new` feeds, given what `old` fed. Steps that both take are not undone, to save rounding."""
     fed = feed[name]
     if not (old.layout and new.layout and set(old.layout) - {"N"} == set(new.layout) - {"N"}):
         new = replace(new, layout=old.layout, shape=old.shape)  # no axis is known to have moved

@@ -102,7 +102,7 @@ def _name(entry: Any) -> str:
 
 
 def _from_label_map(text: str) -> dict[int, str]:
-    """TensorFlow's `item { id: 1 name: "person" }`. Nested blocks, such as keypoints, have ids of their own."""
+    """TensorFlow's `item { id: 1 name: "person" }`. Nested blocks, such as keypoints, have their own ids."""
     items: list[dict[str, str]] = []
     depth = 0
     for token in _PBTXT_TOKEN.finditer(text):

@@ -42,7 +42,7 @@ class Sample:
         return f"Sample({self.name!r}, {self.kind})"
 
     def feeds(self, callers: Sequence[Caller]) -> list[Feed]:
-        """A feed for each caller, the original model's first. Equal steps give the very same, read-only array."""
+        """A feed for each caller, the original's first. Equal steps give the same, read-only array."""
         names = dict.fromkeys(name for caller in callers for name in caller)
         chains = {name: [caller[name] for caller in callers if name in caller] for name in names}
         shapes = choose_shapes(chains, self._shapes)

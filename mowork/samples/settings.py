@@ -60,7 +60,7 @@ def read_divisor(value: Any) -> float:
 
 
 def read_mean(mean: Any) -> tuple[float, ...] | np.ndarray:
-    """Mean values, or a mean image: float32 [C, H, W] from an array or a .npy, or a picture's uint8 [H, W, 3]."""
+    """Mean values, or a mean image: float32 [C, H, W] (an array or .npy), or a picture's uint8 [H, W, 3]."""
     if isinstance(mean, os.PathLike) or (isinstance(mean, str) and re.search(r"\.[a-zA-Z]{2,}$", mean)):
         if Path(mean).suffix.lower() not in arrays.SUFFIXES:
             return pictures.read_picture(mean)

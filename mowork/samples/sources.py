@@ -73,7 +73,8 @@ class _Samples(Sequence[Sample]):
             inputs = listed(f"{name} {show_shape(steps.shape)}" for name, steps in caller.items())
             raise MoworkError(
                 f"The sample is a picture, but no input of the model looks like one ({inputs}). Give "
-                '{input name: array} or no sample, or name the axes, as in preprocessing={"input": ..., "layout": "NHW"}.'
+                "{input name: array} or no sample, or name the axes, as in "
+                'preprocessing={"input": ..., "layout": "NHW"}.'
             )
         return Sample(path.name or f"picture{number}", picture, shapes=self._shapes)
 

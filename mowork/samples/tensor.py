@@ -38,10 +38,10 @@ def image_tensor(
 ) -> np.ndarray:
     """Resize, compute (pixel / divisor - mean) / std in float32, and truncate if the type is an integer.
 
-    `picture` is a path, a Pillow image or a uint8 array; a list of them makes a batch. A size of 0 keeps that
-    side. `model_format` ("caffe", "tensorflow" or "tflite") chooses the normalisation, unless a preset or any
-    value is given. `output_type` is "float", "int", "qasymm8", "qasymmu8", "qasymms8" or NumPy's name for one.
-    Channels are RGB unless `reverse_channels` is true or the preset is a BGR model's.
+    `picture` is a path, a Pillow image or a uint8 array; a list of them makes a batch. A size of 0 keeps
+    that side. `model_format` ("caffe", "tensorflow" or "tflite") chooses the normalisation, unless a preset
+    or any value is given. `output_type` is "float", "int", "qasymm8", "qasymmu8", "qasymms8" or NumPy's name
+    for one. Channels are RGB unless `reverse_channels` is true or the preset is a BGR model's.
     """
     dtype = OUTPUT_TYPES[_choice("output type", output_type, tuple(OUTPUT_TYPES))]
     layout = _choice("layout", layout, LAYOUTS)

@@ -52,8 +52,8 @@ def run(args: argparse.Namespace) -> int:
     values = {name: " ".join(v) if isinstance(v := getattr(args, name), list) else v for name in _VALUES}
     if args.model_format is None and not any(values.values()):
         raise MoworkError(
-            f"Say how to normalise: --model-format ({', '.join(MODEL_FORMATS)}), --preset, or --mean, --std and "
-            "--divisor. For plain pixels, give --model-format caffe."
+            f"Say how to normalise: --model-format ({', '.join(MODEL_FORMATS)}), --preset, or --mean, "
+            "--std and --divisor. For plain pixels, give --model-format caffe."
         )
     outfile = Path(args.outfile).expanduser()
     if outfile.exists():

@@ -1,0 +1,128 @@
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from mowork.engine import Change, Edit, Option, Refusal, rewrite
+from mowork.errors import listed
+from mowork.graph import Snapshot
+from mowork.rewrites.mean_std.sites import CannotNormalize, find_sites, own_normalization
+from mowork.rewrites.mean_std.stages import FloatStages
+from mowork.rewrites.mean_std.vpu import VpuStages
+from mowork.samples.caller import Caller
+from mowork.samples.normalization import PRESETS, Normalization
+from mowork.samples.settings import (
+    PARSERS,
+    declare_layout,
+    fitted,
+    is_bgr,
+    read_normalization,
+    settings_by_input,
+)
+from mowork.samples.steps import Steps
+
+EXAMPLE = """
+<ir_version: 8, opset_import: ["": 17]>
+mean_std (float[1, 3, 8, 8] x) => (float[1, 1, 8, 8] y) <float[1, 3, 1, 1] w = {0.5, -1, 0.25}> {
+    y = Conv(x, w)
+}"""
+
+
+def _option(key: str, help: str, example: str = "", choices: tuple[str, ...] = ()) -> Option:
+    return Option(help, PARSERS[key], choices, example)
+
+
+@rewrite(example=EXAMPLE, example_parameters={"preset": "imagenet"})
+def mean_std(
+    model: Snapshot,
+    caller: Caller,
+    *,
+    preset: Annotated[
+        Any, _option("preset", "Usual values; any below replace its own", "", (*PRESETS,))
+    ] = None,
+    mean: Annotated[
+        Any, _option("mean", "One number, one per channel, or a mean image's file", "123.675, 116.28, 103.53")
+    ] = None,
+    std: Annotated[Any, _option("std", "Divides: one number, or one per channel", "58.4, 57.1, 57.4")] = None,
+    multiplier: Annotated[Any, _option("multiplier", "Multiplies, in place of std", "0.017")] = None,
+    divisor: Annotated[Any, _option("divisor", "Divides before the mean is taken off", "255")] = None,
+    input: Annotated[Any, _option("input", "The inputs to normalise; by default, the pictures")] = None,
+    layout: Annotated[
+        Any, _option("layout", "The input's axes, if the graph does not show them", "", ("NCHW", "NHWC"))
+    ] = None,
+    target: Annotated[
+        Literal["onnx", "vpu"], Option("onnx is exact; vpu gives a float16 accelerator's stages")
+    ] = "onnx",
+) -> Iterator[Edit | Refusal]:
+    """y = (x / divisor − mean) / std, or y = (x / divisor − mean) × multiplier
+
+    Moves the normalisation from the caller into the model, which then takes raw pixels. The nodes do the
+    caller's float32 arithmetic in the caller's order, so the result is the same to the last bit.
+    Valid when the values are the ones that the model was trained with, in the model's channel order, and
+    the model does not apply them already. With no values, it takes those that the caller uses.
+    """
+    given = {"preset": preset, "mean": mean, "std": std, "multiplier": multiplier, "divisor": divisor}
+    by_input = settings_by_input(caller, input, layout=layout, **given)
+    if input is None and all(value is None for value in given.values()):
+        by_input = {name: by_input.get(name, {}) for name in caller if caller[name].normalization} or by_input
+    if not by_input:
+        yield Refusal([], f"no input looks like a picture: choose with `input`, from {listed(caller)}")
+    for name, settings in by_input.items():
+        try:
+            yield _normalize(model, name, caller[name], target, **settings)
+        except CannotNormalize as refusal:
+            yield Refusal([], str(refusal), site=name)
+
+
+def _normalize(
+    model: Snapshot, name: str, held: Steps, target: str, layout: Any = None, **terms: Any
+) -> Edit:
+    steps = held if held.resize else declare_layout(name, held, layout)
+    assumed = bool(terms) and steps.could_normalize
+    if assumed and is_bgr(terms.get("preset")):
+        steps = replace(steps, reverse_channels=True)
+    normalization = fitted(read_normalization(**terms), name, steps) if terms else steps.normalization
+    if not normalization:
+        raise CannotNormalize(
+            "these values change nothing"
+            if terms
+            else "the caller does not normalise it: give a preset, or a mean, std, multiplier or divisor"
+        )
+    if steps.dtype == "int8" and not terms:
+        raise CannotNormalize("raw pixels do not fit in int8, so its caller must go on normalising")
+
+    sites = find_sites(model, name, steps.layout)
+    stages = (VpuStages if target == "vpu" else FloatStages)(normalization)
+    moves = (assumed or normalization == steps.normalization) and not steps.is_integer
+    if (assumed or not moves) and all(stages.are_at(model, site) for site in sites):
+        raise CannotNormalize(f"the model already starts with {normalization.formula()}")
+    notes = [stages.describe()]
+    if assumed:
+        steps = replace(steps, normalization=normalization, could_normalize=False)
+        notes.append("This assumes that the original model's caller did the same.")
+    if own := own_normalization(model, name):
+        notes.append(f"The model already normalises this input, in {listed(own)}; now both apply.")
+
+    def expect(feeds: Any) -> dict[str, Any]:
+        return {site.name: stages.expected(site, feeds[name], steps) for site in sites}
+
+    reasons = [*([] if moves else [_why_it_changes(name, steps)]), *stages.losses()]
+    raw = (
+        steps
+        if steps.dtype == "int8"
+        else replace(steps, normalization=Normalization(), could_normalize=False)
+    )
+    return Edit(
+        [],
+        {site.value: stages.build(site) for site in sites},
+        site=name,
+        note=" ".join(notes),
+        caller={name: raw},
+        assumes={} if steps == held else {name: steps},
+        change=Change("; ".join(reasons), stages.slack(), expect) if reasons else None,
+    )
+
+
+def _why_it_changes(name: str, steps: Steps) -> str:
+    if steps.normalization and not steps.is_integer:
+        return f"it normalises {name!r} with other values than the caller's {steps.normalization.formula()}"
+    return f"it normalises {name!r}, which the original model took as it came"

@@ -1,0 +1,87 @@
+"""A normalisation as a row of nodes, each with one constant."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from mowork.engine import Constant, Expression, op
+from mowork.graph import Snapshot
+from mowork.graph.snapshot import is_op
+from mowork.rewrites.mean_std.sites import CannotNormalize, Site
+from mowork.samples import pixels
+from mowork.samples.normalization import Normalization
+from mowork.samples.steps import Steps
+
+_OPERATORS = {"divisor": "Div", "mean": "Sub", "std": "Div", "multiplier": "Mul"}
+_FUNCTIONS = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
+
+
+class Stage(NamedTuple):
+    op_type: str
+    constant: np.ndarray
+    constant_name: str
+    output_name: str
+
+
+@dataclass(frozen=True)
+class FloatStages:
+    """Div, Sub, and Div or Mul, in the model's own type. Merged, they would round unlike the caller."""
+
+    normalization: Normalization
+
+    def stages(self, site: Site) -> Iterator[Stage]:
+        for term, value in self.normalization.terms().items():
+            with np.errstate(over="ignore"):
+                constant = site.laid_out(value).astype(site.dtype.numpy())
+            if not np.isfinite(constant).all() or (term != "mean" and not constant.all()):
+                raise CannotNormalize(f"the {term} is out of the range of {constant.dtype}, the model's type")
+            yield Stage(_OPERATORS[term], constant, f"{site.name}/{term}", f"{site.name}/after_{term}")
+
+    def describe(self) -> str:
+        return f"y = {self.normalization.formula()}."
+
+    def losses(self) -> list[str]:
+        """How the stages differ from the normalisation on purpose."""
+        return []
+
+    def slack(self) -> float:
+        return 0.0
+
+    def build(self, site: Site) -> Expression:
+        return self._chain(site.value, site)
+
+    def _chain(self, x: Expression, site: Site) -> Expression:
+        for stage in self.stages(site):
+            x = op(stage.op_type, x, Constant(stage.constant, stage.constant_name), name=stage.output_name)
+        return x
+
+    def expected(self, site: Site, fed: np.ndarray, steps: Steps) -> np.ndarray:
+        """What the stages give when the input is `fed`, by NumPy."""
+        x = pixels.arrange(fed, steps.layout, site.layout) if steps.layout and site.layout else fed
+        x = x.astype(np.float64 if site.dtype == ir.DataType.DOUBLE else np.float32)
+        for stage in self.stages(site):
+            x = _FUNCTIONS[stage.op_type](x, stage.constant.astype(x.dtype))
+        return x.astype(site.dtype.numpy())
+
+    def are_at(self, model: Snapshot, site: Site) -> bool:
+        """Whether exactly these nodes follow the site already."""
+        value = site.value
+        for stage in self.stages(site):
+            node = _only_reader(value)
+            if node is not None and is_op(node, "Cast"):
+                node = _only_reader(node.outputs[0])
+            if node is None or not is_op(node, stage.op_type):
+                return False
+            constant = model.constant(node.inputs[1])
+            if constant is None or not np.array_equal(constant, stage.constant):
+                return False
+            value = node.outputs[0]
+        return True
+
+
+def _only_reader(value: ir.Value) -> ir.Node | None:
+    readers = value.consumers()
+    return readers[0] if len(readers) == 1 else None
