@@ -41,6 +41,7 @@ def resizer(text):
         PIPELINE.replace("\n", "\r").replace("  ", "\t"),
         "image_resizer:<fixed_shape_resizer:<width:480,height:320;resize_method:BILINEAR>>",
         json.dumps(ENTRIES),
+        '{"height": 320, "width": 480}',
         "\ufeff" + json.dumps(ENTRIES, indent=2).replace('"Prep', '"ObjectDetectionAPIPrep'),
     ],
 )
@@ -72,7 +73,8 @@ def test_defaults():
         (PIPELINE[:170], "no complete image_resizer"),
         (json.dumps(ENTRIES)[:-1], "not valid JSON"),
         (json.dumps(ENTRIES).replace("_width", "_breadth"), "preprocessed_image_width is missing"),
-        ('{"height": 1}', "list of Model Optimizer's entries"),
+        ("// A comment\n" + json.dumps(ENTRIES), "not valid JSON"),
+        ('{"model": 1}', "list of Model Optimizer's entries"),
     ],
 )
 def test_a_faulty_config_names_its_fault(text, message):

@@ -244,6 +244,9 @@ def test_parameters_that_the_model_cannot_follow_are_refused():
     assert "built for a batch of 1" in refusal(detector(loop=False), batch=2)
     baked = detector(edits=[("Cast <to = 1> (sizes)", "Identity(old)")], old=np.float32([[12, 20, 3]]))
     assert "has 12 × 20 as a constant" in refusal(baked, size=16)
+    relative = [("Cast <to = 1> (sizes)", "Cast <to = 1> (sizes) share = Div(seen, canvas)")]
+    padded = detector("B", "padded", edits=relative, canvas=np.int64([1, 28, 28, 1]))
+    assert "has 28 × 28 as a constant" in refusal(padded, size=16)
     anchored = detector(
         edits=[("(nchw, kernel)", "(nchw, kernel) z = Add(features, grid)"), ("] features", "] z")],
         grid=np.ones(20, np.float32),

@@ -56,7 +56,8 @@ def read_config(value: Any) -> dict[str, int]:
         "\n" in value.strip() or re.search(r'[{<]\s*+"|resizer[\s:]*+[{<]', value)
     )
     text = str(value).removeprefix("\ufeff") if is_text else read_text(value, "config")
-    return _from_json(text) if text.lstrip().startswith(("[", "{")) else _from_pipeline(text)
+    is_json = text.lstrip().startswith(("[", "{")) or re.search(r'"id"\s*:', text)
+    return _from_json(text) if is_json else _from_pipeline(text)
 
 
 def _from_json(text: str) -> dict[str, int]:
@@ -64,6 +65,8 @@ def _from_json(text: str) -> dict[str, int]:
         entries = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise MoworkError(f"The config is not valid JSON: {error}. Correct it, or give size.") from error
+    if isinstance(entries, dict) and entries.keys() <= {*FIXED, *KEEP_ASPECT}:
+        return read_config(entries)
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise MoworkError("A JSON config is a list of Model Optimizer's entries, and this is not. Give size.")
     found = []

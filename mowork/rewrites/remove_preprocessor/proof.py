@@ -71,6 +71,13 @@ class Proof:
     true_sizes: dict[Size, Size]
     """For each probe's size, its size after resizing and before padding."""
 
+    @property
+    def steady_sizes(self) -> set[Size]:
+        """The sizes that every picture comes to, and that an exporter may therefore have written down."""
+        true = set(self.true_sizes.values())
+        pads = isinstance(self.resizer, KeepAspect) and self.resizer.pad
+        return (true if len(true) == 1 else set()) | ({(_limits(self.resizer)[1],) * 2} if pads else set())
+
 
 def prove(probe: Probe, block: Block, alongside: Sequence[ir.Value]) -> Proof:
     """`alongside` is computed in the same runs, for later use."""

@@ -14,12 +14,13 @@ from mowork.rewrites.remove_preprocessor.stages import describe
 
 def baked_size(probe: Probe, proof: Proof, removed: set[ir.Node]) -> str:
     """A node that has the old height and width as a constant: it would run on, with the wrong numbers."""
-    model, (old, *others) = probe.model, set(proof.true_sizes.values())
-    for node in () if others else model.nodes():
+    model, steady = probe.model, proof.steady_sizes
+    for node in model.nodes() if steady else ():
         for value in node.inputs if model.outermost(node) not in removed else ():
             tensor = model.tensor(value)
-            if tensor is not None and tensor.size <= 4 * probe.batch and old in pairwise(tensor.numpy().flat):
-                return f"{describe(node)} has {old[0]} × {old[1]} as a constant"
+            if tensor is not None and tensor.size <= 4 * probe.batch:
+                for height, width in steady.intersection(pairwise(tensor.numpy().ravel().tolist())):
+                    return f"{describe(node)} has {height:g} × {width:g} as a constant"
     return ""
 
 

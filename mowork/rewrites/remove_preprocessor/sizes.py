@@ -83,11 +83,11 @@ def _needs_only_sizes(model: Snapshot, block: Block, node: ir.Node) -> bool:
 
 def _meaning(probe: Probe, proof: Proof, value: ir.Value, resized_anew: bool) -> Meaning | None:
     seen = [(probe.run([value], size)[0], true) for size, true in proof.true_sizes.items()]
-    example, true = seen[0]
+    example = seen[0][0]
     if not isinstance(example, np.ndarray):
         return None
     is_steady = all(np.array_equal(found, example) for found, _ in seen)
-    if is_steady and not (resized_anew and np.isin(true, example).any()):
+    if is_steady and not (resized_anew and np.isin(list(proof.steady_sizes), example).any()):
         return Meaning(example)
     spellings = _SPELLINGS[:-2] if is_steady else _SPELLINGS
     if isinstance(proof.resizer, KeepAspect) and proof.resizer.pad:
