@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ _QUOTED = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 _PBTXT_TOKEN = re.compile(rf"#.*|[{{}}]|(\w+)\s*:\s*({_QUOTED}|[-\w]+)|\w+")
 _NUMBERED = re.compile(r"""["']?(\d{1,9})["']?(?:\s*[:,;=\t]|\s)\s*(\S.*)""")
 _SYNSET = re.compile(r"n\d{8}[\s,:;]+(?=\S)")
-_NAME_KEYS = ("display_name", "name", "label")
+_INDEX_KEYS = ("index", "id", "idx", "class_id", "label_id", "number")
+_NAME_KEYS = ("display_name", "name", "class_name", "label", "class")
 _CURE = "Give a list of names, a text file with one name on each line, or JSON: a list or {index: name}."
 
 
@@ -26,7 +28,7 @@ def read_labels(labels: Any) -> dict[int, str]:
         text = read_text(labels, "label file")
         try:
             found = _from_text(text, Path(labels).suffix.lower())
-        except MoworkError as error:
+        except (MoworkError, csv.Error) as error:
             raise MoworkError(f"In the label file {labels}: {error}") from None
     else:
         found = _from_data(labels)
@@ -42,10 +44,10 @@ def _from_text(text: str, suffix: str) -> dict[int, str]:
         return _from_data(_literal(text))
     lines = [line.strip() for line in text.strip().splitlines()]
     filled = [line for line in lines if line]
-    for rows in (filled, filled[1:]):  # with numbers, a first line without one is a heading
-        numbered = [match for row in rows if (match := _NUMBERED.fullmatch(row))]
-        if len(rows) > 1 and len(numbered) == len(rows):
-            return _indexed((match[1], _tidy(match[2])) for match in numbered)
+    if (found := _from_table(filled)) is not None or (found := _from_numbered(filled)) is not None:
+        return found
+    if suffix == ".csv" and filled and _tidy(filled[0]).lower() in _NAME_KEYS:
+        lines, filled = lines[1:], filled[1:]
     if len(filled) == 1:
         return dict(enumerate(map(_tidy, next(csv.reader(filled, skipinitialspace=True)))))
     if "" in lines and any(lines[1::2]):
@@ -56,8 +58,39 @@ def _from_text(text: str, suffix: str) -> dict[int, str]:
     return dict(enumerate(map(_tidy, filled)))
 
 
+def _from_table(lines: list[str]) -> dict[int, str] | None:
+    """A spreadsheet whose headings name a column of numbers and one of names. Lines above them are a title."""
+    for start, separator in product(range(min(len(lines), 10)), ",;\t|"):
+        headings = [_tidy(cell).lower().replace(" ", "_") for cell in lines[start].split(separator)]
+        number, name = (
+            next((key for key in keys if key in headings), None) for keys in (_INDEX_KEYS, _NAME_KEYS)
+        )
+        if number and name:
+            rows = csv.DictReader(
+                lines[start + 1 :], headings, restval="", delimiter=separator, skipinitialspace=True
+            )
+            return _indexed(
+                (row[number], _tidy(row[name])) for row in rows if re.search(r"\w", row[number] + row[name])
+            )
+    return None
+
+
+def _from_numbered(lines: list[str]) -> dict[int, str] | None:
+    """Lines that each start with their class's number. Numbers that start above 1 are names: "30 km/h"."""
+    matches = [_NUMBERED.fullmatch(line) for line in lines]
+    numbered = [match for match in matches if match]
+    if len(numbered) <= max(len(lines) // 2, 1) or min(int(match[1]) for match in numbered) > 1:
+        return None
+    if None in matches[1:]:  # the first may be a heading
+        line = lines[matches.index(None, 1)]
+        raise MoworkError(
+            f"Most lines start with a class's number, but {line!r} does not. Number it, or delete it."
+        )
+    return _indexed((match[1], _tidy(match[2])) for match in numbered)
+
+
 def _tidy(name: str) -> str:
-    name = name.strip().rstrip(",;").strip()
+    name = " ".join(name.split()).rstrip(",;").strip()
     if re.fullmatch(_QUOTED, name):
         name = re.sub(r"\\(.)", r"\1", name[1:-1])
     synset = _SYNSET.match(name)
@@ -119,8 +152,8 @@ def _from_label_map(text: str) -> dict[int, str]:
 def _indexed(pairs: Iterable[tuple[Any, str]]) -> dict[int, str]:
     found: dict[int, str] = {}
     for index, name in pairs:
-        if not re.fullmatch(r"-?\d{1,9}", str(index).strip()):
+        if not (number := re.fullmatch(r"(-?\d{1,9})(\.0+)?", str(index).strip())):
             raise MoworkError(f"{index!r} is not a class's number. {_CURE}")
-        if found.setdefault(int(index), name) != name:
-            raise MoworkError(f"Class {index} is both {found[int(index)]!r} and {name!r}. Keep one.")
+        if (first := found.setdefault(int(number[1]), name)) != name:
+            raise MoworkError(f"Class {index} is both {first!r} and {name!r}. Keep one.")
     return found
