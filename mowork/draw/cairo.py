@@ -6,7 +6,7 @@ import graphviz
 
 from mowork.draw.layout import POINTS_PER_INCH, Point
 from mowork.draw.process import worker
-from mowork.draw.shapes import Curve, Pane, Rect, Text, Triangle, outline
+from mowork.draw.shapes import Curve, Pane, Rect, Text, Triangle
 from mowork.draw.wording import dot_text, text_width
 
 FONT = "Arial,Liberation Sans,Helvetica,sans-serif"
@@ -49,7 +49,7 @@ def to_cairo(pane: Pane, colours: Mapping[str, str], format: str) -> bytes:
         background.append(pen("S", f"setlinewidth({shape.thickness})"))
         background.append(pen("S", "dashed" if shape.dashed else "solid"))
         background.append(
-            path("b" if fill else "B", outline(shape) if isinstance(shape, Rect) else shape.points)
+            path("b" if fill else "B", _outline(shape) if isinstance(shape, Rect) else shape.points)
         )
 
     for name, corner in (("low", "1,1"), ("high", f"{pane.width - 1:.0f},{pane.height - 1:.0f}")):
@@ -62,3 +62,23 @@ def to_cairo(pane: Pane, colours: Mapping[str, str], format: str) -> bytes:
         )
         graph.attr(dpi=f"{zoom * POINTS_PER_INCH:.2f}")
     return worker.run(graph.source, "nop2", format, SECONDS)
+
+
+def _outline(rect: Rect) -> list[Point]:
+    """A rounded rectangle as a closed chain of cubic curves."""
+    left, top, right, bottom = rect.x, rect.y, rect.x + rect.width, rect.y + rect.height
+    upper, lower = rect.radius, 0 if rect.square_below else rect.radius
+    # Each corner, its radius, and the directions in which the outline arrives and leaves.
+    corners = [
+        (left, top, upper, (0, -1), (1, 0)),
+        (right, top, upper, (1, 0), (0, 1)),
+        (right, bottom, lower, (0, 1), (-1, 0)),
+        (left, bottom, lower, (-1, 0), (0, -1)),
+    ]
+    points: list[Point] = [(left, bottom - lower)]
+    for x, y, radius, (ax, ay), (bx, by) in corners:
+        start, handle = (x - ax * radius, y - ay * radius), 0.45 * radius
+        points += [points[-1], start, start]
+        points += [(x - ax * handle, y - ay * handle), (x + bx * handle, y + by * handle)]
+        points.append((x + bx * radius, y + by * radius))
+    return points

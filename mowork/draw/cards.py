@@ -68,7 +68,7 @@ def item_card(atlas: Atlas, item: Item, side: str) -> Card:
         rows[MOST_WEIGHTS - 1 :] = [Row("", f"and {len(rows) - MOST_WEIGHTS + 1:,} more", "faint")]
     if text := operators.glance(part):
         rows.append(Row("", shorten(text, 40), "faint"))
-    if item.mark == "changed":
+    if item.mark == "changed" and side == "after":
         rows += [
             Row("", shorten(text, 48), "changed") for text in atlas.pairing.details.get(item.name, [])[:2]
         ]

@@ -24,6 +24,8 @@ class Wire(NamedTuple):
     tail: int
     head: int
     label_width: int
+    weight: int = 1
+    """Graphviz keeps heavier wires straighter."""
 
 
 class Route(NamedTuple):
@@ -52,7 +54,10 @@ def lay_out(sizes: tuple[tuple[int, int], ...], wires: tuple[Wire, ...]) -> Layo
     for index in shortest_first[:MOST_ROUTED]:
         crossed += spans[index]
         if crossed <= MOST_ROWS_CROSSED:
-            affordable[index] = wires[index]
+            # With straight skip connections, a chain of residual blocks does not drift sideways.
+            affordable[index] = wires[index]._replace(
+                weight=wires[index].weight * (4 if spans[index] > 2 else 1)
+            )
     try:
         return _place(sizes, wires, affordable, SECONDS)
     except GraphvizStopped:
@@ -70,7 +75,7 @@ def _spans(count: int, wires: tuple[Wire, ...]) -> list[int]:
     lowest: dict[int, int] = {}
     for tail, head in reversed(forward):
         lowest[tail] = min(lowest.get(tail, count), lowest.get(head, rows[head]) - 1)
-    return [abs(lowest.get(head, rows[head]) - lowest.get(tail, rows[tail])) for tail, head, _ in wires]
+    return [abs(lowest.get(head, rows[head]) - lowest.get(tail, rows[tail])) for tail, head, *_ in wires]
 
 
 def _source(sizes: tuple[tuple[int, int], ...], wires: dict[int, Wire]) -> str:
@@ -85,9 +90,8 @@ def _source(sizes: tuple[tuple[int, int], ...], wires: dict[int, Wire]) -> str:
         )
     for index, wire in sorted(wires.items()):
         room = f'fixedsize="true" width="{max(wire.label_width, 8)}" height="{LABEL_HEIGHT}" cellpadding="0"'
-        graph.edge(
-            str(wire.tail), str(wire.head), f"<<table {room}><tr><td></td></tr></table>>", id=str(index)
-        )
+        label = f"<<table {room}><tr><td></td></tr></table>>"
+        graph.edge(str(wire.tail), str(wire.head), label, id=str(index), weight=str(wire.weight))
     return graph.source
 
 

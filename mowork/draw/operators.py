@@ -47,7 +47,11 @@ def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | Non
 
 @lru_cache(maxsize=1024)
 def _slot_names(found: onnx.defs.OpSchema | None, outputs: bool) -> list[str]:
-    return [slot.name for slot in (found.outputs if outputs else found.inputs)] if found else []
+    return (
+        [slot.name.removesuffix("_0") for slot in (found.outputs if outputs else found.inputs)]
+        if found
+        else []
+    )
 
 
 def slot(model: Snapshot, node: ir.Node, index: int, outputs: bool = False) -> str:

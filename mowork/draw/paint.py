@@ -1,6 +1,5 @@
 """How boxes and arrows look."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
@@ -10,7 +9,7 @@ from mowork.draw.layout import Point, Route
 from mowork.draw.pairing import SIDES
 from mowork.draw.scene import LABEL_SIZE, Arrow, Box, scene_of
 from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle
-from mowork.draw.wording import rounded, text_width
+from mowork.draw.wording import text_width, times
 
 SIGNS = {"added": "+", "removed": "−", "changed": "~"}
 RADIUS = 6
@@ -30,7 +29,7 @@ Errors = Mapping[str, NodeError]
 
 def panes(atlas: Atlas, page: Page, view: str, errors: Errors | None) -> list[Pane]:
     scene = scene_of(atlas, page)
-    muted = len(atlas.sides) == 2 and bool(atlas.changes)
+    muted = len(atlas.sides) == 2 and any(item.mark or item.holds_changes for item in page.items)
     painted = []
     for title in SIDES if view == "side-by-side" else [view]:
         sides = (title,) if title in atlas.sides else atlas.sides
@@ -167,8 +166,7 @@ def _badges(box: Box, frame: Rect, introduced: float, carried: float) -> Iterato
         yield from (pill, sign)
         left += pill.width + 1
     if introduced > 1:
-        times = f"{rounded(introduced)}× tolerance" if math.isfinite(introduced) else "no match"
-        text = f"error starts {'inside' if len(box.members) > 1 else 'here'}: {times}"
+        text = f"error starts {'inside' if len(box.members) > 1 else 'here'}: {times(introduced)}"
         width = text_width(text, 10, True) + 9
         yield from badge(
             max(2, frame.x + frame.width / 2 - width - 4), frame.y + frame.height + 7, text, "error"

@@ -84,10 +84,12 @@ def _compose(atlas: Atlas, page: Page) -> Scene:
             stated = tail.kind == "input" or head.kind == "output"
             arrows.append(_arrow(atlas, position[tail], position[head], bundle, stated))
 
-    def room(arrow: Arrow) -> int:
-        return round(max(text_width(label, LABEL_SIZE) for label in arrow.labels.values())) + 6
+    def wire(arrow: Arrow) -> Wire:
+        room = round(max(text_width(label, LABEL_SIZE) for label in arrow.labels.values())) + 6
+        # The model after the change runs straight down, and what was removed stands aside.
+        return Wire(arrow.tail, arrow.head, room, 3 if atlas.sides[-1] in arrow.labels else 1)
 
-    wires = tuple(Wire(arrow.tail, arrow.head, room(arrow)) for arrow in arrows)
+    wires = tuple(map(wire, arrows))
     return Scene(boxes, arrows, lay_out(tuple(box.size() for box in boxes), wires))
 
 

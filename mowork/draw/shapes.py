@@ -83,23 +83,3 @@ def _moved(shape: Shape, right: float, down: float) -> Shape:
     if isinstance(shape, Curve | Triangle):
         return shape._replace(points=[(x + right, y + down) for x, y in shape.points])
     return shape._replace(x=shape.x + right, y=shape.y + down)
-
-
-def outline(rect: Rect) -> list[Point]:
-    """A rounded rectangle as a closed chain of cubic curves."""
-    left, top, right, bottom = rect.x, rect.y, rect.x + rect.width, rect.y + rect.height
-    upper, lower = rect.radius, 0 if rect.square_below else rect.radius
-    # Each corner, its radius, and the directions in which the outline arrives and leaves.
-    corners = [
-        (left, top, upper, (0, -1), (1, 0)),
-        (right, top, upper, (1, 0), (0, 1)),
-        (right, bottom, lower, (0, 1), (-1, 0)),
-        (left, bottom, lower, (-1, 0), (0, -1)),
-    ]
-    points: list[Point] = [(left, bottom - lower)]
-    for x, y, radius, (ax, ay), (bx, by) in corners:
-        start, handle = (x - ax * radius, y - ay * radius), 0.45 * radius
-        points += [points[-1], start, start]
-        points += [(x - ax * handle, y - ay * handle), (x + bx * handle, y + by * handle)]
-        points.append((x + bx * radius, y + by * radius))
-    return points

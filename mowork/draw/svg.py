@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from html import escape
 
 from mowork.draw.layout import Point
-from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle, outline
+from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle
 
 FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -40,9 +40,12 @@ def _shape(shape: Shape, colours: Mapping[str, str]) -> str:
     if shape.stroke:
         paint += f' stroke="{colours[shape.stroke]}"' + ' stroke-dasharray="5 3"' * shape.dashed
         paint += f' stroke-width="{shape.thickness}"' * (shape.thickness != 1)
-    if isinstance(shape, Curve) or shape.square_below:
-        points = shape.points if isinstance(shape, Curve) else outline(shape)
-        return f'<path d="M{_points(points[:1])}C{_points(points[1:])}"{paint}/>'
+    if isinstance(shape, Curve):
+        return f'<path d="M{_points(shape.points[:1])}C{_points(shape.points[1:])}"{paint}/>'
+    if shape.square_below:
+        x, y, width, height, r = shape.x, shape.y, shape.width, shape.height, shape.radius
+        top = f"V{y + r:g}a{r},{r} 0 0 1 {r},-{r}h{width - 2 * r:g}a{r},{r} 0 0 1 {r},{r}"
+        return f'<path d="M{x:g},{y + height:g}{top}V{y + height:g}z"{paint}/>'
     size = f'width="{shape.width:.4g}" height="{shape.height:.4g}" rx="{shape.radius:g}"'
     return f'<rect x="{shape.x:.1f}" y="{shape.y:.1f}" {size}{paint}/>'
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from mowork.draw.palette import colours
 
-_HERE = Path(__file__).parent
 VARIABLES = {role: f"var(--mw-{role})" for role in colours("light")}
 """Colours for pictures that follow the page's theme."""
 
@@ -14,8 +13,7 @@ VARIABLES = {role: f"var(--mw-{role})" for role in colours("light")}
 @cache
 def script() -> str:
     """The files of js/ as one module. They import only each other, and do nothing until called."""
-    files = sorted((_HERE / "js").glob("*.js"))
-    return "\n".join(re.sub(r"(?m)^import .*\n", "", file.read_text("utf-8")) for file in files)
+    return re.sub(r"(?m)^import .*\n", "", _joined("js"))
 
 
 @cache
@@ -24,4 +22,9 @@ def stylesheet() -> str:
     themed = "".join(
         f"--mw-{role}:light-dark({light},{dark[role]});" for role, light in colours("light").items()
     )
-    return f".mw-viewer{{{themed}}}\n" + (_HERE / "viewer.css").read_text("utf-8")
+    return f".mw-viewer{{{themed}}}\n" + _joined("css")
+
+
+def _joined(kind: str) -> str:
+    files = sorted((Path(__file__).parent / kind).glob(f"*.{kind}"))
+    return "\n".join(file.read_text("utf-8") for file in files)

@@ -79,7 +79,7 @@ class _Packer:
         def picture(page: Page) -> int:
             content = tuple(looks.get(item.id, item) for item in within(page.items))
             trail = tuple((step.key, step.title) for step in page.trail())
-            identity = (view, atlas.sides, bool(atlas.changes), answers.diff.before, trail, content)
+            identity = (view, atlas.sides, answers.diff.before, trail, content)
             if identity not in self._pictures:
                 drawn = answers.picture(view, page.key)
                 assert drawn is not None

@@ -6,7 +6,6 @@ weight's statistics, and `manual:DOMAIN:OPERATOR:VERSION`.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from inspect import cleandoc
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,7 @@ from mowork.draw.cards import within
 from mowork.draw.flow import weight
 from mowork.draw.paint import Errors
 from mowork.draw.pairing import SIDES
+from mowork.draw.wording import times
 from mowork.graph.provenance import origin
 from mowork.graph.topology import name, reads
 from mowork.ui.viewer.weights import statistics
@@ -58,7 +58,7 @@ class Records:
         return None if found is None else {"id": key} | {field: v for field, v in found.items() if v}
 
     def index(self) -> Iterator[list[str]]:
-        """For each box of the diff: its id, its title, and the other names that find it."""
+        """For each box of the diff: its id, its title, its operator, and the other names that find it."""
         for item in within(self.atlas.main.items):
             if item.kind != "node":
                 yield [item.id, item.kind]
@@ -69,7 +69,7 @@ class Records:
             ]
             names = [node.op_type, *map(name, [*node.outputs, *stored])]
             names += [name(constant) for value in stored if (constant := value.producer()) is not None]
-            yield [item.id, operators.label(node), *filter(None, names)]
+            yield [item.id, operators.label(node), *dict.fromkeys(filter(None, names))]
 
     def value(self, key: str) -> tuple[str, ir.Value | None]:
         kind, _, tensor = key.partition(":")
@@ -118,11 +118,8 @@ class Records:
         if side == "after" and node.name in self.pairing.unsure:
             yield ["Pairing", "a guess: other nodes fit as well"]
         if side == "after" and (error := self.errors.get(name(node))):
-            for label, times in (("Error made here", error.introduced), ("Error in output", error.carried)):
-                yield [
-                    label,
-                    f"{times:.3g}× the tolerance" if math.isfinite(times) else "beyond any tolerance",
-                ]
+            yield ["Error made here", times(error.introduced)]
+            yield ["Error in output", times(error.carried)]
 
     def _tensor(self, side: str, value: ir.Value, kind: str) -> Record:
         model, other = self.models[side], SIDES[side == "before"]

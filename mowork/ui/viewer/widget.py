@@ -39,6 +39,7 @@ class Viewer(anywidget.AnyWidget):
 
     # Traits, not messages: they reach a viewer that is displayed later, and need no idle kernel.
     _opening = traitlets.Dict().tag(sync=True)
+    _pending = traitlets.Bool().tag(sync=True)
     _revealed = traitlets.Dict().tag(sync=True)
 
     def __init__(self, **traits: Any) -> None:
@@ -52,7 +53,7 @@ class Viewer(anywidget.AnyWidget):
 
     def show(self, diff: Diff, errors: Errors | None = None) -> None:
         """Draw `diff`, coloured by `errors` if given. The camera stays on what the user was looking at."""
-        self._wanted = Answers(diff, errors)
+        self._wanted, self._pending = Answers(diff, errors), True
         self._drawing.submit(self._open, self._wanted)
 
     def reveal(self, node_names: Iterable[str]) -> None:
@@ -74,7 +75,9 @@ class Viewer(anywidget.AnyWidget):
             opening = {"error": _plain(error)}
         if answers is self._wanted:
             self._shown = answers
-            self._opening = opening | {"serial": self._opening.get("serial", 0) + 1}
+            serial, subject = self._opening.get("serial", 0) + 1, str(id(answers.diff.before.source))
+            self._opening = opening | {"serial": serial, "subject": subject}
+            self._pending = answers is not self._wanted
 
     def _reveal(self, names: list[str]) -> None:
         self._revealed = {"names": names, "serial": self._revealed.get("serial", 0) + 1}

@@ -94,10 +94,39 @@ export class Camera {
     if (this.zoom < READABLE) this.zoom = 1;
     const { width, height, covered } = this.pane();
     const [reachX, reachY] = [width - covered, height].map((size) => size / 2 / this.zoom);
-    const within = (at, reach, size) => (size < 2 * reach ? size / 2 : clamp(at, reach, size - reach));
-    const y = Math.min(area.y, area.y - area.height / 2 + reachY - 40);
-    const x = within(area.x, reachX, this.picture.width) + covered / 2 / this.zoom;
-    this.moveTo(x, within(y, reachY, this.picture.height), glide);
+    const { picture } = this;
+    const x = clamp(picture.width / 2, area.x - reachX / 5, area.x + reachX / 5);
+    const y = Math.min(area.y, area.y - area.height / 2 + reachY - 100);
+    this.moveTo(
+      (picture.width < 1.2 * reachX || this.#zoomToFit() >= this.zoom ? picture.width / 2 : x) +
+        covered / 2 / this.zoom,
+      picture.height < 2 * reachY ? picture.height / 2 : clamp(y, reachY, picture.height - reachY),
+      glide,
+    );
+  }
+
+  /**
+   * Follow a box to its place in a new picture, so that it does not move on screen.
+   * @param {Area} was In the old picture.
+   * @param {Area} now In the new one.
+   */
+  hold(was, now) {
+    this.x += now.x - was.x;
+    this.y += now.y - was.y;
+    this.touched = true;
+    this.moved(false);
+  }
+
+  /** @param {Area} area Brought into sight by the shortest move. */
+  bringIn(area) {
+    const { width, height, covered } = this.pane();
+    const [right, down] = [
+      width / 2 / this.zoom - area.width / 2 - 16,
+      height / 2 / this.zoom - area.height / 2 - 16,
+    ];
+    const x = clamp(this.x, area.x - right + covered / this.zoom, area.x + right);
+    const y = clamp(this.y, area.y - down, area.y + down);
+    if (x !== this.x || y !== this.y) this.moveTo(x, y, true);
   }
 
   /**

@@ -54,16 +54,19 @@ function render({ model, el }) {
   };
   const source = kernelSource(model);
   const viewer = new GraphViewer(el, source, { onSelect: set("selected"), onView: set("view") });
+  let subject;
   const opened = () => model.get("_opening").picture;
 
   watch(["height"], (height) => (viewer.element.style.height = `${height}px`));
-  watch(["busy"], (text) => viewer.showBusy(text));
+  watch(["busy", "_pending"], (text, pending) => viewer.status.showBusy(text || (pending ? "Drawing…" : "")));
   watch(["steps", "step"], (labels, step) => viewer.toolbar.showSteps(labels, step, set("step")));
-  watch(["view"], (view) => (opened() && viewer.picture ? viewer.setView(view) : (viewer.view = view)));
+  watch(["view"], (view) => (subject ? viewer.setView(view) : (viewer.view = view)));
   watch(["_opening"], (opening) => {
     source.restart(opening);
+    if (opening.subject !== subject) viewer.forget();
+    subject = opening.subject;
     if (opening.picture) viewer.refresh();
-    else viewer.showError(opening.error ?? "");
+    else viewer.status.showError(opening.error ?? "");
   });
   watch(["_revealed"], ({ names }) => names && opened() && viewer.reveal(names));
 }

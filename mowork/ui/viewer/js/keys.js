@@ -7,7 +7,10 @@ import { VIEW_LABELS } from "./toolbar.js";
  */
 export function pressKey(viewer, event) {
   const { stage, toolbar } = viewer;
-  const find = () => toolbar.search.input.select() ?? toolbar.search.input.focus();
+  const find = () => {
+    toolbar.search.input.focus();
+    toolbar.search.input.select();
+  };
   const arrow = (right, down) => () =>
     event.shiftKey ? stage.camera.pan(100 * right, 100 * down) : viewer.walk(right, down);
   const anywhere = {
@@ -23,7 +26,7 @@ export function pressKey(viewer, event) {
     "[": () => toolbar.moveStep(-1),
     "]": () => toolbar.moveStep(1),
     backspace: () => viewer.goUp(viewer.trail.length - 2),
-    escape: viewer.selection.length || !viewer.inspector.element.hidden ? () => viewer.dismiss() : null,
+    escape: viewer.selection.length || viewer.inspector.isOpen ? () => viewer.dismiss() : null,
   };
   Object.keys(VIEW_LABELS).forEach((view, index) => (anywhere[index + 1] = () => viewer.setView(view)));
   const onGraph = {

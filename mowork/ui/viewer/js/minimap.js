@@ -31,7 +31,11 @@ export class Minimap {
       this.#place(element(`i.${faulty(index) ? "faulty" : (box.mark ?? "plain")}`), box),
     );
     const { width, height } = this.camera.picture;
-    this.element.style.aspectRatio = Math.min(1.5, width / height);
+    const shape = Math.min(2.5, width / height);
+    Object.assign(this.element.style, {
+      aspectRatio: shape,
+      width: `${Math.max(40, 84 * Math.sqrt(shape))}px`,
+    });
     fill(this.element, dots, this.#window);
   }
 

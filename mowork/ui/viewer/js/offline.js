@@ -12,7 +12,9 @@ function packedAnswers(store, state, themed) {
   const records = new Map(state.records.map((at) => [store[at].id, store[at]]));
   const picture = (view, key) => {
     const packed = store[state.pictures[view][key]];
-    return packed && { ...packed, panes: packed.panes.map((at) => store[at]), plan: store[packed.plan] };
+    if (!packed) return null;
+    const { trail, panes, plan } = packed;
+    return (packed.whole ??= { trail, panes: panes.map((at) => store[at]), plan: store[plan] });
   };
   return {
     picture,
@@ -21,10 +23,10 @@ function packedAnswers(store, state, themed) {
     index: () => state.index.map((at) => store[at]),
     summary: () => store[state.summary],
     locate(view, ids) {
-      const wanted = new Set(ids.filter((id) => !id.startsWith("group:")));
+      const wanted = new Set(ids);
       const found = Object.keys(state.pictures[view]).flatMap((key) =>
         picture(view, key)
-          .plan.boxes.filter((box) => box.kind !== "port" && wanted.has(box.id))
+          .plan.boxes.filter((box) => !["port", "group"].includes(box.kind) && wanted.has(box.id))
           .map((box) => [box.id, key]),
       );
       return Object.fromEntries(found);

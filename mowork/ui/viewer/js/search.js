@@ -1,24 +1,24 @@
-import { element, fill, nameOf } from "./dom.js";
+import { clamp, element, fill, nameOf } from "./dom.js";
 
 const MOST_RESULTS = 60;
 
 /**
- * The rows in which every word of a query occurs: exact names first, then exact operators.
- * @param {string[][]} index Each row holds an id, a title and further names.
+ * The rows in which every word of a query occurs: whole matches first, and operators before names.
+ * @param {string[][]} index Each row holds an id, a title, an operator and further names.
  * @param {string} query What the user typed.
  * @returns {{id: string, title: string, text: string}[]} With the name that matched as `text`.
  */
 function searchIndex(index, query) {
-  const whole = query.trim().toLowerCase();
+  const whole = query.toLowerCase();
   const words = whole.split(/\s+/);
-  const ranks = [[], [], [], []];
-  for (const [id, title, ...others] of index) {
-    const names = [nameOf(id), title, ...others];
+  const ranks = [[], [], [], [], [], []];
+  for (const [id, title, operator = title, ...others] of index) {
+    const names = [title, operator, nameOf(id), ...others];
     const lower = names.map((name) => name.toLowerCase());
     if (!words.every((word) => lower.some((name) => name.includes(word)))) continue;
     const exact = lower.indexOf(whole);
     const at = exact < 0 ? lower.findIndex((name) => name.includes(words[0])) : exact;
-    ranks[exact < 0 ? 3 : Math.min(exact, 2)].push({ id, title, text: names[at > 2 ? at : 0] });
+    ranks[(exact < 0 ? 3 : 0) + clamp(at - 1, 0, 2)].push({ id, title, text: names[Math.max(at, 2)] });
   }
   return ranks.flat();
 }
@@ -49,8 +49,8 @@ export class Search {
   }
 
   #update() {
-    this.#results = this.viewer.attempt(async () => {
-      const index = await this.viewer.source.ask("index");
+    this.#results = this.viewer.status.run(this, async (ask) => {
+      const index = await ask("index");
       const query = this.input.value.trim();
       const found = query ? searchIndex(index, query) : [];
       const option = ({ id, title, text }, rank) =>

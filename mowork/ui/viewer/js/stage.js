@@ -66,10 +66,11 @@ export class Stage {
     this.element = element("div.mw-stage", attributes, this.#panes, this.minimap.element, zoom, this.#legend);
     listenForGestures(this.#panes, this.camera, (event) => clicked(this.#targetOf(event), event));
     // A notebook builds its outputs before it gives them a size.
-    new ResizeObserver(() => {
+    const resized = new ResizeObserver(() => {
       if (this.#start && !this.camera.touched) this.camera.open(this.#start);
       else this.#follow(false);
-    }).observe(this.#panes);
+    });
+    for (const part of [this.#panes, inspector]) resized.observe(part);
   }
 
   /** @param {Picture} picture What to show, in place of the last one. */
@@ -92,6 +93,7 @@ export class Stage {
       this.#legend,
       used.map(([mark, text]) => element(`span.${mark}`, {}, text)),
     );
+    this.#follow(false);
   }
 
   /** @param {Box[]} boxes Where to start; if empty, on the first change or else at the top. */

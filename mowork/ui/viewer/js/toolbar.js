@@ -103,9 +103,19 @@ export class Toolbar {
     if (steps.length) this.#chooseStep(steps.at((steps.indexOf(this.step) + direction) % steps.length));
   }
 
+  #download(format) {
+    const { view, trail, status } = this.viewer;
+    status.run(format, async (ask) => {
+      const { key, title } = trail.at(-1);
+      const href = URL.createObjectURL(new Blob([await ask("file", view, key, format)]));
+      element("a", { href, download: `${title.replace(/\.onnx$/i, "")}-${view}.${format}` }).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60000);
+    });
+  }
+
   #exportMenu() {
     const item = (format) =>
-      element("button", { onclick: () => this.viewer.download(format) }, format.toUpperCase());
+      element("button", { onclick: () => this.#download(format) }, format.toUpperCase());
     const items = element(
       "div",
       { hidden: "", onclick: () => this.viewer.focus() },

@@ -1,8 +1,10 @@
+import { findAnchor } from "./anchor.js";
 import { boundsOf } from "./camera.js";
-import { element, fill, nameOf } from "./dom.js";
+import { element } from "./dom.js";
 import { Inspector } from "./inspector.js";
 import { pressKey } from "./keys.js";
 import { Stage } from "./stage.js";
+import { Status } from "./status.js";
 import { Toolbar } from "./toolbar.js";
 
 /**
@@ -13,39 +15,28 @@ import { Toolbar } from "./toolbar.js";
 
 /** What is on show and what is selected, and every way to change them. */
 export class GraphViewer {
+  element = element("div.mw-viewer", { "aria-busy": true, onkeydown: (event) => pressKey(this, event) });
   view = "diff";
   trail = [];
   selection = [];
   #changes = [];
   #change = -1;
-  #wanted = null;
-  #journey = 0;
-  #inspection = 0;
-  #waiting = 0;
-  #ownerBusy = false;
-  #status = element("div.mw-status", { role: "status" });
-  #error = element("div.mw-error", { role: "alert" });
+  /** A jump that is under way. A new diff must not cut it short. */
+  #jumping = null;
 
   /**
    * @param {HTMLElement} host The element to build in.
    * @param {Source} source Where answers come from.
    * @param {{onSelect?: (selected: object) => void, onView?: (view: string) => void}} listeners For the owner.
    */
-  constructor(host, source, listeners) {
-    Object.assign(this, { source, listeners });
-    this.inspector = new Inspector(this);
+  constructor(host, source, { onSelect = () => {}, onView = () => {} }) {
+    Object.assign(this, { source, onView });
+    this.status = new Status(this.element, source);
+    this.inspector = new Inspector(this, onSelect);
     this.stage = new Stage(this.inspector.element, (target, event) => this.#click(target, event));
     this.toolbar = new Toolbar(this);
-    const body = element(
-      "div.mw-body",
-      {},
-      this.stage.element,
-      this.inspector.element,
-      this.#status,
-      this.#error,
-    );
-    const attributes = { "aria-busy": true, onkeydown: (event) => pressKey(this, event) };
-    this.element = element("div.mw-viewer", attributes, this.toolbar.element, body);
+    const body = element("div.mw-body", {}, this.stage.element, this.inspector.element, this.status.elements);
+    this.element.append(this.toolbar.element, body);
     host.append(this.element);
   }
 
@@ -54,37 +45,41 @@ export class GraphViewer {
    * @returns {Promise<void>} Done when it is on screen.
    */
   refresh() {
-    const { stage, view } = this;
+    const { stage, view, inspector } = this;
     this.toolbar.showView(view);
-    if (this.#wanted) return this.jump(...this.#wanted);
+    if (this.#jumping) return this.#travel(this.#jumping, true);
     return this.#travel(async (ask) => {
       const known = new Set(this.#changes.flat());
       const main = await ask("picture", view, "main");
       await this.#loadChanges(ask);
-      const anchor = stage.camera.touched || this.trail.length > 1 ? await this.#anchor(ask, main) : null;
+      const anchor = (stage.camera.touched || this.trail.length > 1) && (await findAnchor(this, ask, main));
       if (anchor) {
-        const { x, y } = stage.camera;
-        this.#draw(anchor.page === "main" ? main : await ask("picture", view, anchor.page));
-        const [now] = stage.boxes([anchor.id]);
-        stage.camera.touched = true;
-        stage.camera.moveTo(x + now.x - anchor.box.x, y + now.y - anchor.box.y);
+        this.#draw(await ask("picture", view, anchor.page));
+        stage.camera.hold(anchor.box, stage.boxes([anchor.id])[0]);
+        this.selection = this.selection.map((id) => (id === anchor.box.id ? anchor.id : id));
       } else {
         const unmoved = JSON.stringify(main.plan) === JSON.stringify(stage.plan);
         this.#draw(main);
         const fresh = this.#changes.find((ids) => !known.has(ids[0]) && stage.boxes(ids).length);
-        if (unmoved) stage.camera.moveTo(stage.camera.x, stage.camera.y);
-        else stage.open(stage.boxes(fresh ?? this.#changes[0] ?? []));
+        if (!unmoved) stage.open(stage.boxes(fresh ?? this.#changes[0] ?? []));
       }
-      if (this.selection.length) this.select(this.selection, !this.inspector.element.hidden);
-      else if (!this.inspector.element.hidden) this.#inspect(null);
+      if (this.selection.length) await this.select(this.selection, inspector.isOpen);
+      else if (inspector.isOpen) inspector.showSummary();
+      if (anchor && anchor.id === this.selection[0]) stage.camera.bringIn(stage.boxes([anchor.id])[0]);
     });
+  }
+
+  /** Another model is coming: nothing on screen is worth holding on to. */
+  forget() {
+    this.select([]);
+    this.trail = this.trail.slice(0, 1);
+    this.stage.camera.touched = false;
   }
 
   /** @param {string} view One of the four. */
   setView(view) {
     if (view === this.view) return;
-    this.view = view;
-    this.listeners.onView?.(view);
+    this.onView((this.view = view));
     this.refresh();
   }
 
@@ -93,52 +88,39 @@ export class GraphViewer {
    * @returns {Promise<void>} Done when they are on screen.
    */
   reveal(names) {
-    return this.jump(
-      names.flatMap((name) => [`node:${name}`, `old-node:${name}`]),
-      names.length === 1,
-    );
+    return this.#travel(async (ask) => {
+      const ids = names.flatMap((name) => [`node:${name}`, `old-node:${name}`]);
+      if (await this.#goTo(ask, ids, names.length === 1)) return;
+      // A Constant has no box of its own, but the index knows which boxes show it.
+      const wanted = new Set(names);
+      const rows = (await ask("index")).filter((row) => row.slice(3).some((name) => wanted.has(name)));
+      await this.#goTo(
+        ask,
+        rows.map(([id]) => id),
+        false,
+      );
+    }, true);
   }
 
   /**
    * Go to the page that holds some boxes, and select them.
    * @param {string[]} ids The first that exists decides the page.
    * @param {boolean} [inspect] Whether to open the inspector on it.
-   * @returns {Promise<void>} Done when they are on screen.
    */
   jump(ids, inspect = true) {
-    const journey = this.#travel(async (ask) => {
-      let pages = await ask("locate", this.view, ids);
-      if (!Object.keys(pages).length && this.view !== "diff") {
-        pages = await ask("locate", "diff", ids);
-        this.listeners.onView?.((this.view = "diff"));
-      }
-      const found = ids.filter((id) => id in pages);
-      const picture = await ask("picture", this.view, pages[found[0]] ?? "main");
-      await this.#loadChanges(ask);
-      const stays = picture.trail.at(-1).key === this.trail.at(-1)?.key;
-      if (picture !== this.picture) this.#draw(picture);
-      if (!stays || !found.length) this.stage.open([]);
-      await this.select(found, inspect);
-      const boxes = this.stage.boxes(found);
-      if (boxes.length) this.stage.camera.frame(boundsOf(boxes), stays);
-    });
-    this.#wanted = [ids, inspect];
-    return journey;
+    this.#travel((ask) => this.#goTo(ask, ids, inspect), true);
   }
 
   /**
    * @param {string[]} ids Of boxes or tensors.
    * @param {boolean} [inspect] Whether to open the inspector on the first.
-   * @returns {Promise<void>} Done when the inspector is filled.
    */
   async select(ids, inspect = true) {
     this.selection = ids;
     this.stage.camera.touched ||= ids.length > 0;
     this.stage.highlight(ids);
-    if (inspect && ids.length && !ids[0].startsWith("group:")) return this.#inspect(ids[0]);
-    this.#inspection++;
-    this.inspector.close();
-    this.listeners.onSelect?.({});
+    if (inspect && ids.length && !ids[0].startsWith("group:")) await this.inspector.inspect(ids[0]);
+    else this.inspector.close();
   }
 
   dismiss() {
@@ -148,15 +130,15 @@ export class GraphViewer {
 
   summarise() {
     this.select([]);
-    this.#inspect(null);
+    this.inspector.showSummary();
   }
 
   /** @param {number} direction 1 for the next change, -1 for the one before. */
   stepChange(direction) {
     const count = this.#changes.length;
     if (!count) return;
-    this.#change = this.#change < 0 && direction < 0 ? count - 1 : (this.#change + direction + count) % count;
-    this.jump(this.#changes[this.#change], !this.inspector.element.hidden);
+    this.#change = (Math.max(this.#change + direction, -1) + count) % count;
+    this.jump(this.#changes[this.#change], this.inspector.isOpen);
   }
 
   /**
@@ -167,8 +149,7 @@ export class GraphViewer {
   walk(right, down) {
     const [from] = this.stage.boxes(this.selection);
     const box = from ? this.stage.neighbour(from, right, down) : this.stage.inSight()[0];
-    if (box?.kind === "port") this.jump([box.id]);
-    else if (box) this.#selectInSight(box);
+    if (box) this.#choose(box);
   }
 
   openSelection() {
@@ -183,72 +164,55 @@ export class GraphViewer {
       this.#openPage(this.trail[depth].key, this.trail.slice(0, depth), this.trail[depth + 1].key);
   }
 
-  /** @param {string} format One of the source's. */
-  download(format) {
-    this.attempt(async () => {
-      const { key, title } = this.trail.at(-1);
-      const href = URL.createObjectURL(new Blob([await this.source.ask("file", this.view, key, format)]));
-      element("a", { href, download: `${title.replace(/\.onnx$/i, "")}-${this.view}.${format}` }).click();
-      setTimeout(() => URL.revokeObjectURL(href), 60000);
-    });
-  }
-
   toggleFullScreen() {
     this.focus();
-    this.attempt(() =>
-      document.fullscreenElement ? document.exitFullscreen() : this.element.requestFullscreen(),
-    );
+    const toggle = () =>
+      document.fullscreenElement ? document.exitFullscreen() : this.element.requestFullscreen();
+    this.status.run("screen", toggle);
   }
 
   focus() {
     this.stage.element.focus({ preventScroll: true });
   }
 
-  /** @param {string} text What the owner is working on, or "" when it is done. */
-  showBusy(text) {
-    this.#ownerBusy = Boolean(text);
-    this.#status.textContent = text;
-    this.element.ariaBusy =
-      this.#ownerBusy || this.#waiting > 0 || !(this.picture || this.#error.textContent);
+  async #travel(work, isJump = false) {
+    const journey = (ask) => work(ask);
+    this.#jumping = isJump ? journey : null;
+    this.status.showError("");
+    await this.status.run("picture", journey);
+    if (this.#jumping === journey) this.#jumping = null;
   }
 
-  /** @param {string} text What went wrong, or "" to clear it. */
-  showError(text) {
-    fill(this.#error, text);
-    this.showBusy(this.#status.textContent);
+  async #goTo(ask, ids, inspect) {
+    let [view, pages] = [this.view, await ask("locate", this.view, ids)];
+    if (!Object.keys(pages).length) [view, pages] = ["diff", await ask("locate", "diff", ids)];
+    const found = ids.filter((id) => id in pages);
+    if (found.length && view !== this.view) this.onView((this.view = view));
+    const here = this.trail.at(-1)?.key;
+    const picture =
+      (await ask("picture", this.view, pages[found[0]] ?? here ?? "main")) ??
+      (await ask("picture", this.view, "main"));
+    await this.#loadChanges(ask);
+    const stays = picture.trail.at(-1).key === here;
+    if (picture !== this.picture) this.#draw(picture);
+    if (!stays) this.stage.open([]);
+    await this.select(found, inspect);
+    const boxes = this.stage.boxes(found);
+    if (boxes.length) this.stage.camera.frame(boundsOf(boxes), stays);
+    return found.length > 0;
   }
 
-  /**
-   * Run some work with the progress strip on, and put its failure into words.
-   * @param {() => Promise<unknown>} work What to do.
-   */
-  async attempt(work) {
-    this.#waiting++;
-    this.showBusy(this.#status.textContent);
-    try {
-      await work();
-    } catch (error) {
-      if (error !== this) this.showError(error.message);
-    }
-    this.#waiting--;
-    this.showBusy(this.#status.textContent);
-  }
-
-  /**
-   * Work that changes the picture. A newer journey ends an older one at its next question.
-   * @param {(ask: Source["ask"]) => Promise<void>} work What to do.
-   */
-  async #travel(work) {
-    const journey = ++this.#journey;
-    this.#wanted = null;
-    const ask = async (...question) => {
-      const answer = await this.source.ask(...question);
-      if (journey !== this.#journey) throw this;
-      return answer;
-    };
-    this.showError("");
-    await this.attempt(() => work(ask));
-    if (journey === this.#journey) this.#wanted = null;
+  #openPage(key, above, cameFrom) {
+    this.#travel(async (ask) => {
+      const picture = await ask("picture", this.view, key);
+      if (!picture) return;
+      // A function has one page for all its callers, so the way back is the way that the user came.
+      this.#draw(picture, [...above, picture.trail.at(-1)]);
+      const leadsThere = (box) => [box, ...(box.rows ?? [])].some((part) => part?.page === cameFrom);
+      const door = cameFrom && this.stage.plan.boxes.find(leadsThere);
+      this.select(door ? [door.id] : [], false);
+      this.stage.open(door ? [door] : []);
+    });
   }
 
   async #loadChanges(ask) {
@@ -258,33 +222,6 @@ export class GraphViewer {
     this.toolbar.showChanges(changes.length, this.#change);
   }
 
-  /**
-   * The box to hold still: the selected one, else one in sight, and if possible one on the main page.
-   * @param {Source["ask"]} ask For the new diff.
-   * @param {import("./stage.js").Picture} main The new diff's main page.
-   * @returns {Promise<object | undefined>} The old box, with its new id and page.
-   */
-  async #anchor(ask, main) {
-    const inSight = this.stage.inSight();
-    const selected = inSight.filter((box) => box.id === this.selection[0]);
-    const forms = (box) => [box.id, box.id.replace(/^old-|^(?=node:)/, (old) => (old ? "" : "old-"))];
-    const candidates = [...selected, ...inSight].flatMap((box) => forms(box).map((id) => ({ box, id })));
-    const onMain = ({ id }) => main.plan.boxes.some((box) => box.id === id);
-    const near = (selected.length || this.trail.length > 1 ? candidates.slice(0, 2) : candidates).find(
-      onMain,
-    );
-    const pages = near
-      ? { [near.id]: "main" }
-      : await ask(
-          "locate",
-          this.view,
-          candidates.map(({ id }) => id),
-        );
-    const anchor = candidates.find((candidate) => candidate.id in pages || onMain(candidate));
-    if (anchor && anchor.box === selected[0]) this.selection = [anchor.id, ...this.selection.slice(1)];
-    return anchor && { ...anchor, page: pages[anchor.id] ?? "main" };
-  }
-
   #draw(picture, trail = picture.trail) {
     Object.assign(this, { picture, trail });
     this.stage.draw(picture);
@@ -292,63 +229,17 @@ export class GraphViewer {
     this.toolbar.showTrail(trail);
   }
 
-  #openPage(key, above, cameFrom) {
-    this.#travel(async (ask) => {
-      const picture = await ask("picture", this.view, key);
-      if (!picture) return;
-      // A function has one page for all its callers, so the way back is the way that the user came.
-      this.#draw(picture, [...above, picture.trail.at(-1)]);
-      const leadsThere = (box) =>
-        cameFrom && [box, ...(box.rows ?? [])].some((part) => part?.page === cameFrom);
-      const boxes = this.stage.plan.boxes.filter(leadsThere).slice(0, 1);
-      this.select(
-        boxes.map((box) => box.id),
-        false,
-      );
-      this.stage.open(boxes);
-    });
-  }
-
   #click(target, event) {
     this.focus();
     if (event.detail > 1) this.openSelection();
-    else if (!target) this.select([]);
-    else if (target.page) this.#openPage(target.page, this.trail);
-    else if (target.kind === "port") this.jump([target.id]);
-    else if (target.kind) this.#selectInSight(target);
-    else this.select([target.id]);
+    else if (target?.page) this.#openPage(target.page, this.trail);
+    else if (target?.kind) this.#choose(target);
+    else this.select(target ? [target.id] : []);
   }
 
-  async #selectInSight(box) {
+  async #choose(box) {
+    if (box.kind === "port") return this.jump([box.id]);
     await this.select([box.id]);
-    if (this.selection[0] === box.id && !this.stage.camera.sees(box)) this.stage.camera.frame(box, true);
-  }
-
-  /**
-   * @param {string | null} id What to inspect; null for the summary.
-   * @returns {Promise<void>} Done when the inspector is filled.
-   */
-  #inspect(id) {
-    const inspection = ++this.#inspection;
-    const ask = async (...question) => {
-      const answer = await this.source.ask(...question);
-      if (inspection !== this.#inspection) throw this;
-      return answer;
-    };
-    return this.attempt(async () => {
-      if (id === null) return this.inspector.showSummary(await ask("summary"));
-      const [record] = await ask("records", [id]);
-      if (!record) return this.select([]);
-      if (record.names) {
-        this.inspector.showTensor(record);
-        return this.listeners.onSelect?.({ node: null, ...record.names });
-      }
-      const { inputs = [], outputs = [] } = record;
-      const ids = [...outputs, ...inputs].map(([, tensor]) => tensor).concat(record.manual ?? []);
-      const related = await ask("records", ids);
-      this.inspector.showNode(record, new Map(ids.map((each, index) => [each, related[index]])));
-      const names = outputs.length ? related[0].names : { before: null, after: null };
-      this.listeners.onSelect?.({ node: nameOf(id), ...names });
-    });
+    if (this.selection[0] === box.id) this.stage.camera.bringIn(box);
   }
 }
