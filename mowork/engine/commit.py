@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
+from mowork.engine.annotations import refresh_shapes
 from mowork.engine.builder import Builder
-from mowork.engine.edit import Edit, op
+from mowork.engine.edit import Edit
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot, topology
 from mowork.graph.names import Names
+from mowork.graph.protos import declared_shape
 from mowork.graph.provenance import Origin
 from mowork.graph.snapshot import building
 from mowork.graph.topology import name
@@ -56,17 +58,17 @@ def commit(before: Snapshot, caller: Caller, rewrite: str, edits: Mapping[str, E
         draft = _Draft(before)
         works = [draft.build(Origin(rewrite, site, edit.label), edit) for site, edit in edits.items()]
         old_names = {old: name(old) for work in works for old in work.swaps}
-        for step in (draft.declare_inputs, draft.rewire, draft.sweep, draft.hand_over_names):
+        for phase in (draft.declare_inputs, draft.rewire, draft.sweep, draft.hand_over_names):
             for work in works:
-                step(work)
-        after = draft.finish()
-    applied = []
-    for work in works:
-        pairs = [(old_names[old], draft.current(old)) for old, new in work.swaps.items() if new is not None]
-        promises = tuple((old, name(new)) for old, new in pairs if after.values.get(name(new)) is new)
-        added = tuple(name(node) for node in work.builder.nodes if node.graph is not None)
-        removed = tuple(name(node) for node in reversed(work.removed) if name(node) in before.by_name)
-        applied.append(Applied(work.site, work.edit, removed, added, promises))
+                phase(work)
+        after = draft.finish(works)
+        applied = []
+        for work in works:
+            pairs = [(old_names[old], draft.current(old)) for old, new in work.swaps.items() if new]
+            promises = tuple((old, name(new)) for old, new in pairs if after.values.get(name(new)) is new)
+            added = tuple(name(node) for node in work.builder.nodes if after.by_name.get(name(node)) is node)
+            removed = tuple(name(node) for node in reversed(work.removed) if name(node) in before.by_name)
+            applied.append(Applied(work.site, work.edit, removed, added, promises))
     return Commit(rewrite, before, after, _next_caller(caller, edits.values(), after), tuple(applied))
 
 
@@ -88,7 +90,12 @@ class _Draft:
         self.index = Snapshot(self.model, before.source)
         self.names = Names([*self.index.by_name, *self.index.values, *before.retired])
         self.moved: dict[ir.Value, ir.Value] = {}
-        self.output_names: dict[ir.Value, str] = {}
+        self.outputs: dict[ir.Value, ir.Value] = {}
+        """For each tensor that became an output, the output whose place and name it takes."""
+        self.reshaped: list[ir.Value] = []
+        self.readers: dict[ir.Value, int] = {}
+        """Counted once: asking a much-shared constant for its uses takes as long as it has them."""
+        self.dropped: set[ir.Value] = set()
 
     def current(self, value: ir.Value) -> ir.Value:
         """What readers of `value` read now."""
@@ -121,10 +128,8 @@ class _Draft:
             for reader, slot in old.uses():
                 if old not in work.swaps or reader in work.builder.nodes:
                     reader.replace_input_with(slot, new)
-        if work.builder.inputs and work.edit.change and work.edit.change.expect:
-            for value in self.index.values.values():  # Sizes may be different all the way down.
-                if value.producer() is not None and not value.is_graph_output():
-                    value.shape = None
+            if declared_shape(new) != declared_shape(old):
+                self.reshaped.append(new)
 
     def rewire(self, work: _Work) -> None:
         own = set(work.builder.nodes)
@@ -137,67 +142,79 @@ class _Draft:
             for reader, slot in old.uses():
                 if reader not in own:
                     reader.replace_input_with(slot, new)
-            if old.is_graph_output():
-                new = self._replace_output(work, old, new)
-            self.moved[old] = new
+            self.moved[old] = self._replace_output(work, old, new) if old.is_graph_output() else new
 
     def _replace_output(self, work: _Work, old: ir.Value, new: ir.Value) -> ir.Value:
         graph = old.graph
         assert graph is not None
-        output_name = self.output_names.pop(old, name(old))
-        if old.producer() is None and old.is_graph_input() and not old.is_initializer():
+        if graph is self.model.graph and old.is_graph_input() and not old.is_initializer():
             raise MoworkError(f"{old.name!r} is both an input and an output, which cannot part")
         if new.producer() is None or new.graph is not graph or new.is_graph_output():
             # An output needs a name of its own, given by a node of its own graph.
-            placeholder = self.before.value(output_name)
-            copy = work.builder.replacement(placeholder, op("Identity", placeholder))
-            work.builder.nodes[-1].replace_input_with(0, new)
-            new = copy
+            new = work.builder.identity(new, beside=old)
         new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
         new.metadata_props.update(old.metadata_props)
         for slot, output in enumerate(graph.outputs):
             if output is old:
                 graph.outputs[slot] = new
-        self.output_names[new] = output_name
+        self.outputs[new] = self.outputs.pop(old, old)
         return new
 
     def sweep(self, work: _Work) -> None:
         """Remove what the edit left unused, and nothing that was unused already."""
+        self._drop_functions(work)
         matched = [self.index.node(name(node)) for node in work.edit.matched]
         waiting = [*(value for node in matched for value in node.outputs), *work.swaps]
         while waiting:
             value = waiting.pop()
             node, graph = value.producer(), value.graph
-            if graph is None or _in_use(node.outputs if node else [value]):
+            if graph is None or any(map(self._in_use, node.outputs if node else [value])):
                 continue
             if node is not None:
                 waiting += topology.reads(node)
-                for member in topology.walk([node]):
-                    for slot in range(len(member.inputs)):
-                        member.replace_input_with(slot, None)
+                self._disconnect(node)
                 graph.remove(node)
                 work.removed.append(node)
-            elif value.is_initializer() and (value in work.swaps or not self.index.is_overridable(value)):
-                if value.is_graph_input():
-                    graph.inputs.remove(value)
+            elif value.is_initializer() and self._may_drop(value, work):
                 del graph.initializers[name(value)]
+                self.dropped.add(value)
+
+    def _may_drop(self, initializer: ir.Value, work: _Work) -> bool:
+        if initializer.is_graph_input() and initializer.graph is not self.model.graph:
+            return False  # A body's inputs go by position.
+        return initializer in work.swaps or not self.index.is_overridable(initializer)
+
+    def _drop_functions(self, work: _Work) -> None:
+        for old, new in work.swaps.items():
+            node = old.producer() if new is None and old.is_graph_output() else None
+            if node is not None and (function := self.index.function_of(node)) is not None:
+                if any(other.op_identifier() == function.identifier() for other in self.index.nodes()):
+                    raise MoworkError(f"it removes the function {function.name!r}, which is still called")
+                function.outputs.clear()
+                del self.model.functions[function.identifier()]
+
+    def _in_use(self, value: ir.Value) -> bool:
+        if value not in self.readers:
+            self.readers[value] = len(value.uses())
+        return value.is_graph_output() or self.readers[value] > 0
+
+    def _disconnect(self, node: ir.Node) -> None:
+        for member in topology.walk([node]):
+            for slot, value in enumerate(member.inputs):
+                if value in self.readers:
+                    self.readers[value] -= 1
+                member.replace_input_with(slot, None)
 
     def hand_over_names(self, work: _Work) -> None:
+        new_inputs = {value.name for value in work.builder.inputs}
         for old, new in work.swaps.items():
-            if (
-                new in work.builder.unnamed
-                and new is not None
-                and old.graph is None
-                and new not in self.output_names
-            ):
+            is_free = (old.graph is None or old in self.dropped) and old.name not in new_inputs
+            was_output = name(old) in self.before.values and self.before.value(name(old)).is_graph_output()
+            if new and new in work.builder.unnamed and is_free and not was_output and new not in self.outputs:
                 work.builder.unnamed.remove(new)
-                if (
-                    not any(value.name == old.name for value in work.builder.inputs)
-                    and old.name not in self.output_names.values()
-                ):
-                    new.name = old.name
+                new.name = old.name
         # A new node of a matched node's kind is that node, changed: a Conv that absorbed a BatchNorm.
-        matched = {name(node) for node in work.edit.matched}
+        matched = {name(node) for node in work.edit.matched} if work.builder.nodes else ()
         vacant = [node for node in work.removed if name(node) in matched]
         for node in reversed(work.builder.nodes):
             predecessor = next((old for old in vacant if old.op_identifier() == node.op_identifier()), None)
@@ -206,16 +223,20 @@ class _Draft:
                 node.name, node.doc_string = predecessor.name, predecessor.doc_string
                 node.metadata_props.update(predecessor.metadata_props)
 
-    def finish(self) -> Snapshot:
-        for output_name in self.output_names.values():
-            if (former := self.index.value(output_name)).graph is not None:
-                former.name = self.names.fresh(output_name)
-        for value, output_name in self.output_names.items():
-            value.name = output_name
+    def finish(self, works: list[_Work]) -> Snapshot:
+        inputs = self.model.graph.inputs
+        if not self.dropped.isdisjoint(inputs):
+            inputs[:] = [value for value in inputs if value not in self.dropped]
+        names = {new: name(old) for new, old in self.outputs.items()}
+        for old in self.outputs.values():
+            if old.graph is not None:
+                old.name = self.names.fresh(name(old))
+        for new, output_name in names.items():
+            new.name = output_name
         for graph in (self.model.graph, *(function.graph for function in self.model.functions.values())):
             topology.sort(graph)
-        return Snapshot(self.model, self.before.source, frozenset(self.names.taken))
-
-
-def _in_use(values: Iterable[ir.Value]) -> bool:
-    return any(value.is_graph_output() or value.uses() for value in values)
+        after = Snapshot(self.model, self.before.source, frozenset(self.names.taken))
+        if self.reshaped:
+            held = [work for work in works if not (work.edit.change and work.edit.change.expect)]
+            refresh_shapes(after, self.reshaped, {self.current(old) for work in held for old in work.swaps})
+        return after

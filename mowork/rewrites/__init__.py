@@ -1,5 +1,9 @@
 """The built-in rewrites, in the order in which they apply."""
 
+from mowork.rewrites.cleanup import cleanup
+from mowork.rewrites.clip import clip
+from mowork.rewrites.fold_batchnorm import fold_batchnorm
+from mowork.rewrites.fold_constants import fold_constants
 from mowork.rewrites.fold_preprocessing import fold_preprocessing
 from mowork.rewrites.input_format import input_format
 from mowork.rewrites.mean_std import mean_std
@@ -7,12 +11,12 @@ from mowork.rewrites.relu1 import relu1
 from mowork.rewrites.remove_preprocessor import remove_preprocessor
 
 BUILT_IN = (
-    # cleanup,
+    cleanup,
     remove_preprocessor,
-    # fold_constants,
+    fold_constants,
     relu1,
-    # clip,
-    # fold_batchnorm,
+    clip,
+    fold_batchnorm,
     mean_std,
     input_format,
     fold_preprocessing,

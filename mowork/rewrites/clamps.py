@@ -6,37 +6,135 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from mowork.engine import Operation, Refusal, op
+from mowork.engine import Expression, Operation, Refusal, op
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
+from mowork.rewrites.reasons import condensed, read_elsewhere, why_variable
+
+NO_PAIR = "no Min feeds a Max in this model, and no Max feeds a Min"
+
+_BOUND = {"Min": "the upper bound", "Max": "the lower bound"}
+_CLIP_SINCE = {"float32": 0, "float16": 0, "float64": 12} | {
+    f"{sign}int{bits}": 12 for sign in ("", "u") for bits in (8, 32, 64)
+}
+"""The first opset in which ONNX Runtime has a Clip for each type."""
 
 
 @dataclass(frozen=True)
 class Clamp:
     nodes: list[ir.Node]
-    x: ir.Value
     lower: np.generic
     upper: np.generic
+    clip: Operation
+    """What the last node's output equals, written with one Clip."""
+    note: str
 
-    def clip(self) -> Operation:
-        return op("Clip", self.x, self.lower, self.upper)
+
+@dataclass(frozen=True)
+class _Half:
+    """A Min or a Max, with its inputs sorted into constant bounds and the rest."""
+
+    node: ir.Node
+    bounds: list[np.ndarray]
+    operands: list[ir.Value]
+
+    @property
+    def bound(self) -> np.generic:
+        return (min if self.node.op_type == "Min" else max)(array.flat[0] for array in self.bounds)
 
 
 def find_clamps(model: Snapshot) -> Iterator[Clamp | Refusal]:
+    refusals = []
     for second in model.nodes("Min", "Max"):
-        for inner in second.inputs:
-            first = inner and inner.producer()
-            if not is_op(first, {"Min": "Max", "Max": "Min"}[second.op_type]):
-                continue
-            bounds = {
-                n.op_type: [c for v in n.inputs if (c := model.constant(v)) is not None]
-                for n in (first, second)
-            }
-            free = [v for v in first.inputs if model.constant(v) is None]
-            if any(
-                len(n.inputs) != 2 or len(bounds[n.op_type]) != 1 or bounds[n.op_type][0].ndim
-                for n in (first, second)
-            ):
-                yield Refusal([first, second], "a bound is not a constant number")
-            else:
-                yield Clamp([first, second], free[0], bounds["Max"][0][()], bounds["Min"][0][()])
+        for link in dict.fromkeys(filter(None, second.inputs)):
+            found = _examine(model, link, second)
+            if isinstance(found, Clamp):
+                yield found
+            elif found is not None:
+                refusals.append(found)
+    yield from condensed(refusals)
+
+
+def _examine(model: Snapshot, link: ir.Value, last: ir.Node) -> Clamp | Refusal | None:
+    nodes = [last]
+    node = link.producer()
+    while node is not None and is_op(node, "Transpose", "Min", "Max"):
+        nodes.insert(0, node)
+        node = node.inputs[0].producer() if node.op_type == "Transpose" and node.inputs[0] else None
+    if nodes[0] is last or nodes[0].op_type == "Transpose":
+        return None
+    first, second = _split(model, nodes[0]), _split(model, last)
+    if first.node.op_type == last.op_type:
+        both = first.bounds and second.bounds
+        return Refusal(nodes, f"both nodes are a {last.op_type}, so one side stays open") if both else None
+    if not first.bounds or not second.bounds:
+        return Refusal(nodes, _why_unbounded(model, second if first.bounds else first, link))
+    if not first.operands:
+        return Refusal(nodes, "it clamps a constant, which is work for fold-constants")
+    lower, upper = (first.bound, second.bound) if last.op_type == "Min" else (second.bound, first.bound)
+    if lower > upper:  # type: ignore[operator]
+        return Refusal(nodes, f"the lower bound, {show(lower)}, is above the upper bound, {show(upper)}")
+    since = _CLIP_SINCE.get(lower.dtype.name)
+    if since is None or since > model.opset(last):
+        before = f" before opset {since}" if since else ""
+        return Refusal(nodes, f"ONNX Runtime has no Clip for {lower.dtype.name}{before}")
+    others = [value for value in second.operands if value is not link]
+    clip = op("Clip", _clipped(model, first, nodes[1:-1], second, link), lower, upper)
+    kept = read_elsewhere(first.node.outputs[0], nodes[1]) and first.node.graph is last.graph
+    note = f"the {first.node.op_type} stays, because its result is needed elsewhere too" if kept else ""
+    return Clamp(nodes, lower, upper, op(last.op_type, clip, *others) if others else clip, note)
+
+
+def show(bound: np.generic) -> str:
+    """The shortest text that tells the bound from its neighbours: 6, or 1.0000001."""
+    return str(bound).removesuffix(".0")
+
+
+def _split(model: Snapshot, node: ir.Node) -> _Half:
+    half = _Half(node, [], [])
+    for value in filter(None, node.inputs):
+        array = model.constant(value)
+        # The first few entries tell a weight from a bound, so that the rest of it is never read.
+        if (
+            array is not None
+            and array.size
+            and all((a == array.flat[0]).all() for a in (array.flat[:64], array))
+        ):
+            half.bounds.append(array)
+        else:
+            half.operands.append(value)
+    return half
+
+
+def _why_unbounded(model: Snapshot, half: _Half, link: ir.Value) -> str:
+    # The likeliest bound is a constant, else a default, else the last input.
+    candidates = [value for value in reversed(half.operands) if value is not link] or [link]
+    value = max(candidates, key=lambda value: (model.tensor(value) is not None, value.is_initializer()))
+    why = why_variable(model, value) if model.tensor(value) is None else "not the same number everywhere"
+    return f"{_BOUND[half.node.op_type]} is {why}"
+
+
+def _clipped(
+    model: Snapshot, first: _Half, transposes: list[ir.Node], second: _Half, link: ir.Value
+) -> Expression:
+    """What goes into the Clip: everything that the pair does but the clamping."""
+    x: Expression
+    readers = [*transposes, second.node][1:]
+    if any(read_elsewhere(node.outputs[0], reader) for node, reader in zip(transposes, readers, strict=True)):
+        x = link  # The Transpose stays, and clamping one side twice is cheaper than a second one.
+    else:
+        x = op(first.node.op_type, *first.operands) if len(first.operands) > 1 else first.operands[0]
+        x = _broadcast(model, x, first.operands[0], first)
+        for node in transposes:
+            x = op("Transpose", x, **node.attributes)  # type: ignore[arg-type]
+    return _broadcast(model, x, link, second)
+
+
+def _broadcast(model: Snapshot, x: Expression, like: ir.Value, half: _Half) -> Expression:
+    """Clip's bounds are single numbers, so an Expand takes over where a bound could enlarge `x`."""
+    sizes = np.broadcast_shapes(*(array.shape for array in half.bounds))
+    if not sizes or model.opset(half.node) < 8:  # Until then, Min and Max could not broadcast.
+        return x
+    shape = model.shape(like) or ()
+    fits = all(size in (1, known) for size, known in zip(reversed(sizes), reversed(shape), strict=False))
+    return x if fits and len(shape) >= len(sizes) else op("Expand", x, np.array(sizes, np.int64))

@@ -1,0 +1,120 @@
+"""An edit is written as the newest opset writes it. This gives an operation the form of the model's opset."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from mowork.engine.edit import Constant, Operation
+from mowork.errors import MoworkError
+from mowork.graph import Snapshot
+from mowork.graph.topology import name
+from mowork.graph.weights import frozen
+
+LITERAL = (int, float, list, tuple)
+
+_KIND = ir.AttributeType
+_CASTS: dict[ir.AttributeType, Any] = {
+    _KIND.FLOAT: float,
+    _KIND.INT: int,
+    _KIND.FLOATS: lambda values: [float(value) for value in values],
+    _KIND.INTS: lambda values: [int(value) for value in values],
+    _KIND.TENSOR: lambda tensor: frozen(tensor) if isinstance(tensor, np.ndarray) else tensor,
+}
+
+
+@dataclass(frozen=True)
+class _Form:
+    counts: range
+    """How many inputs the operator takes."""
+    types: list[str]
+    attributes: dict[str, ir.AttributeType]
+    newest_inputs: list[str]
+
+
+@cache
+def _form(op_type: str, opset: int) -> _Form:
+    if not onnx.defs.has(op_type, opset):
+        raise MoworkError(f"opset {opset} has no operator {op_type!r}")
+    schema = onnx.defs.get_schema(op_type, opset)
+    return _Form(
+        range(schema.min_input, schema.max_input + 1),
+        [formal.type_str for formal in schema.inputs],
+        {key: ir.AttributeType(formal.type.value) for key, formal in schema.attributes.items()},  # type: ignore[attr-defined]
+        [formal.name for formal in onnx.defs.get_schema(op_type).inputs],
+    )
+
+
+def adapt(
+    operation: Operation, opset: int, model: Snapshot, replaced: ir.Value
+) -> tuple[list[tuple[str, Any]], list[ir.Attr]]:
+    """The inputs with their roles, and the attributes. Plain numbers get their types here."""
+    inputs, attributes = list(operation.inputs), dict(operation.attributes)
+    if operation.domain:
+        return [("input", item) for item in inputs], list(ir.convenience.convert_attributes(attributes))
+    form = _form(operation.op_type, opset)
+    roles = _padded(form.newest_inputs, len(inputs))
+    while len(inputs) > form.counts[-1] and (inputs[-1] is None or roles[-1] in form.attributes):
+        role, last = roles.pop(), inputs.pop()
+        if last is not None:
+            flat = _numbers(model, last, opset)
+            attributes[role] = flat if form.attributes[role].name.endswith("S") else flat[0]
+    if len(inputs) not in form.counts:
+        raise MoworkError(f"{operation.op_type} cannot take {len(inputs)} inputs in opset {opset}")
+    if strays := attributes.keys() - form.attributes.keys():
+        raise MoworkError(f"{operation.op_type} has no attribute {min(strays)!r} in opset {opset}")
+    types = _padded(form.types, len(inputs))
+    for slot, item in enumerate(inputs):
+        if isinstance(item, LITERAL):
+            peers = [peer for peer, kind in zip(inputs, types, strict=True) if kind == types[slot]]
+            inputs[slot] = _typed(item, types[slot], peers, model, replaced)
+    given = {key: value for key, value in attributes.items() if value is not None}
+    return [*zip(roles, inputs, strict=True)], [
+        _attribute(k, v, form.attributes[k]) for k, v in given.items()
+    ]
+
+
+def numpy_type(model: Snapshot, expressions: Iterable[Any]) -> np.dtype | None:
+    """The type of the first expression that tells its own."""
+    for item in expressions:
+        item = item.value if isinstance(item, Constant) else item
+        dtype = model.dtype(item) if isinstance(item, ir.Value) else getattr(item, "dtype", None)
+        if isinstance(item, Operation):
+            is_cast = item.op_type == "Cast" and "to" in item.attributes
+            to = item.attributes["to"] if is_cast else None
+            dtype = ir.DataType(getattr(to, "value", to)) if to else None
+        if dtype is not None:
+            return dtype.numpy() if isinstance(dtype, ir.DataType) else np.dtype(dtype)
+    return None
+
+
+def _typed(numbers: Any, kind: str, peers: list[Any], model: Snapshot, replaced: ir.Value) -> np.ndarray:
+    if kind.startswith("tensor("):  # The operator fixes the type.
+        return np.array(numbers, ir.DataType[kind[7:-1].upper()].numpy())
+    if all(peer is None or isinstance(peer, LITERAL) for peer in peers):
+        array = np.array(numbers)
+        return array.astype(np.float32) if array.dtype.kind == "f" else array
+    return np.array(numbers, numpy_type(model, [*peers, replaced]) or np.float32)
+
+
+def _numbers(model: Snapshot, expression: Any, opset: int) -> list[Any]:
+    value: Any = expression.value if isinstance(expression, Constant) else expression
+    value = model.constant(model.value(name(value))) if isinstance(value, ir.Value) else value
+    if not isinstance(value, LITERAL) and not hasattr(value, "__array__"):
+        raise MoworkError(f"opset {opset} needs a constant where the edit gives a computed tensor")
+    return np.ravel(value).tolist()
+
+
+def _attribute(key: str, value: Any, kind: ir.AttributeType) -> ir.Attr:
+    if isinstance(value, ir.Attr):
+        return ir.Attr(key, value.type, value.value, value.ref_attr_name)
+    return ir.Attr(key, kind, _CASTS[kind](value) if kind in _CASTS else value)
+
+
+def _padded(formal: list[str], count: int) -> list[str]:
+    """The last formal input may repeat."""
+    return (formal + (formal[-1:] or ["input"]) * count)[:count]

@@ -1,0 +1,68 @@
+from collections.abc import Iterator
+from typing import Annotated
+
+import onnx_ir as ir
+
+from mowork.engine import Constant, Edit, Option, Refusal, rewrite
+from mowork.errors import MoworkError
+from mowork.graph import Snapshot
+from mowork.rewrites.fold_constants.plan import Plan
+from mowork.rewrites.reasons import condensed
+
+EXAMPLE = """
+<ir_version: 8, opset_import: ["": 17]>
+fold_constants (float[N, 3] x) => (float[N, 2] y) <float[2, 3] W = {1, 2, 3, 4, 5, 6}, float half = {0.5}> {
+    columns = Transpose(W)
+    halved = Mul(columns, half)
+    y = MatMul(x, halved)
+}"""
+
+_GROWTH = Option("How many bytes one folded node may add to the file")
+
+
+@rewrite(nothing="no node in this model reads only constants", example=EXAMPLE, repeat=True)
+def fold_constants(model: Snapshot, max_growth: Annotated[int, _GROWTH] = 1024) -> Iterator[Edit | Refusal]:
+    """f(constants) = a constant, computed once and stored
+
+    Valid when f gives the same result on every run, which random operators do not. The sizes of a tensor
+    are constants where they follow from the fixed sizes of the inputs. Nothing is folded that would undo
+    quantisation or make the file larger.
+    """
+    if max_growth < 0:
+        raise MoworkError(f"max_growth is a number of bytes, 0 or more, not {max_growth}.")
+    plan = Plan(model, max_growth)
+    # A site ends where a result leaves the folded nodes. All that lies before it goes with it.
+    ends = {node: needed for node in plan.folded if (needed := _needed(node, plan))}
+    unclaimed = plan.folded.keys() - ends.keys()
+    for last in filter(ends.__contains__, model.nodes()):
+        nodes = [last]
+        for node in nodes:
+            for source in (value.producer() for value in node.inputs if value is not None):
+                if source in unclaimed:
+                    unclaimed.remove(source)
+                    nodes.append(source)
+        yield Edit(nodes[::-1], {value: Constant(plan.tensor(value)) for value in ends[last]})
+    yield from _constant_nodes(model, plan)
+    yield from condensed(plan.refusals)
+
+
+def _needed(node: ir.Node, plan: Plan) -> list[ir.Value]:
+    return [
+        value
+        for value in node.outputs
+        if value.is_graph_output() or any(use.node not in plan.folded for use in value.uses())
+    ]
+
+
+def _constant_nodes(model: Snapshot, plan: Plan) -> Iterator[Edit]:
+    """Constant nodes become initializers, except where that needs a new input or is not allowed."""
+    moved = {
+        node: {value: Constant(tensor)}
+        for node in (model.nodes("Constant") if model.model.ir_version >= 4 else ())
+        for value in _needed(node, plan)
+        if not value.is_graph_output() and model.function_of(node) is None
+        if (tensor := model.tensor(value)) is not None
+    }
+    if moved:
+        replace = {value: constant for entry in moved.values() for value, constant in entry.items()}
+        yield Edit(list(moved), replace, site="Constant nodes", note="their values become initializers")

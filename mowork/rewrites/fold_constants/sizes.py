@@ -1,0 +1,83 @@
+"""Sizes that follow from the fixed sizes of the model's inputs, and can therefore be folded."""
+
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+import onnx_ir as ir
+
+from mowork.graph import Snapshot
+from mowork.graph.snapshot import is_op
+from mowork.rewrites.reasons import has_references, setting
+
+_FREE = -1
+_INDEX_TYPES = {ir.DataType.INT64: np.int64, ir.DataType.INT32: np.int32}
+
+
+def fixed_sizes(model: Snapshot) -> Iterator[tuple[ir.Node, np.ndarray | None]]:
+    """Each Shape and Size, and each pick from a Shape, with its result; None if a free size is in it."""
+    measures = [node for node in model.nodes("Shape", "Size") if model.function_of(node) is None]
+    doubtful = _doubtful(model) if measures else set()
+    for node in measures:
+        x = node.inputs[0] if node.inputs else None
+        shape = None if x is None or x in doubtful else model.shape(x)
+        sizes = np.array([size if isinstance(size, int) else _FREE for size in shape or ()], np.int64)
+        if shape is None or (node.op_type == "Size" and _FREE in sizes):
+            yield node, None
+        elif node.op_type == "Size":
+            yield node, np.array(prod(sizes), np.int64)
+        else:
+            yield from _fixed_parts(model, node, sizes[setting(node, "start") : setting(node, "end")])
+
+
+def _fixed_parts(
+    model: Snapshot, node: ir.Node, sizes: np.ndarray
+) -> Iterator[tuple[ir.Node, np.ndarray | None]]:
+    if _FREE not in sizes:
+        yield node, sizes
+        return
+    if node.op_type == "Shape":
+        yield node, None
+    for reader, slot in node.outputs[0].uses():
+        if slot == 0 and sizes.ndim == 1 and (part := _pick(model, reader, sizes)) is not None:
+            yield from _fixed_parts(model, reader, part)
+
+
+def _pick(model: Snapshot, node: ir.Node, sizes: np.ndarray) -> np.ndarray | None:
+    if not is_op(node, "Cast", "Gather", "Slice") or has_references(node):
+        return None
+    if node.op_type == "Cast":
+        return sizes.astype(_INDEX_TYPES[to]) if (to := setting(node, "to")) in _INDEX_TYPES else None
+    given = [model.constant(value) for value in node.inputs[1:] if value is not None]
+    known = [array for array in given if array is not None]
+    if len(known) < len(given):
+        return None
+    if node.op_type == "Gather":
+        valid = known and ((-len(sizes) <= known[0]) & (known[0] < len(sizes))).all()
+        return np.asarray(sizes[known[0]]) if valid else None
+    starts, ends = known[:2] or (setting(node, "starts"), setting(node, "ends"))
+    in_steps = len(node.inputs) > 4 and node.inputs[4] is not None and known[-1].tolist() != [1]
+    return None if in_steps or np.size(starts) != 1 else sizes[np.ravel(starts)[0] : np.ravel(ends)[0]]
+
+
+def _doubtful(model: Snapshot) -> set[ir.Value]:
+    """Tensors whose inferred shape rests on a body's annotations, or on a rule that runtimes bend."""
+    doubtful = {value for body in model.owners if body for value in body.inputs}
+    for node in model.nodes():
+        inside = model.inside(node) if node.op_type == "If" or node.domain else [node]
+        if any(_is_unsure(model, member) or not doubtful.isdisjoint(member.inputs) for member in inside):
+            doubtful.update(node.outputs)
+    return doubtful
+
+
+def _is_unsure(model: Snapshot, node: ir.Node) -> bool:
+    if is_op(node, "MaxPool", "AveragePool", "LpPool"):
+        padded_apart = setting(node, "auto_pad", "NOTSET") != "NOTSET" and "dilations" in node.attributes
+        return padded_apart or setting(node, "ceil_mode", 0) != 0
+    if is_op(node, "ConvTranspose"):
+        return setting(node, "auto_pad", "NOTSET") not in ("NOTSET", "VALID")
+    if is_op(node, "Resize", "Upsample", "Range"):  # Sizes from floats depend on how they are rounded.
+        numbers = [setting(node, "scales"), *map(model.constant, node.inputs)]
+        fractions = any(n is not None and np.any(np.mod(n, 0.5)) for n in numbers)
+        return fractions or "keep_aspect_ratio_policy" in node.attributes
+    return is_op(node, "Loop", "Scan", "SequenceMap")

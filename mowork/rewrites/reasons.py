@@ -1,0 +1,60 @@
+"""Questions that several rewrites ask before they refuse, and the words for the answers."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import onnx_ir as ir
+
+from mowork.engine import Refusal
+from mowork.graph import Snapshot
+from mowork.graph.snapshot import is_op
+
+OVERRIDABLE = (
+    "also a model input, so callers may override it. cleanup(freeze_inputs=True) makes it a constant"
+)
+_MOST_ALIKE = 5
+
+
+def why_variable(model: Snapshot, value: ir.Value) -> str:
+    """Why `value` is no constant, to follow "the bound is"."""
+    node = value.producer()
+    if model.is_overridable(value):
+        return OVERRIDABLE
+    if node is None:
+        return "an input, not a constant"
+    if is_op(node, "Constant") and has_references(node):
+        return "set by an attribute of the function, which each call can choose"
+    if is_op(node, "DequantizeLinear"):
+        return "quantised"
+    if node.inputs and all(model.tensor(source) is not None for source in node.inputs if source is not None):
+        return f"computed from constants by {node.op_type}. Switch on fold-constants, or see why it refuses"
+    return "computed while the model runs, not a constant"
+
+
+def has_references(node: ir.Node) -> bool:
+    """Whether one of the node's attributes comes from the call of the function that it lies in."""
+    return any(attribute.is_ref() for attribute in node.attributes.values())
+
+
+def setting(node: ir.Node, key: str, default: Any = None) -> Any:
+    """The value of an attribute; None if the function's caller chooses it."""
+    return node.attributes[key].value if key in node.attributes else default
+
+
+def read_elsewhere(value: ir.Value, reader: ir.Node) -> bool:
+    """Whether `value` is needed by more than `reader`, or reaches it from outside its body."""
+    others = any(use.node is not reader for use in value.uses())
+    return others or value.is_graph_output() or value.graph is not reader.graph
+
+
+def condensed(refusals: Iterable[Refusal]) -> Iterator[Refusal]:
+    """Many refusals for one reason become one, so that the rare ones can still be seen."""
+    by_reason: dict[str, list[Refusal]] = {}
+    for refusal in refusals:
+        by_reason.setdefault(refusal.reason, []).append(refusal)
+    for reason, alike in by_reason.items():
+        if len(alike) <= _MOST_ALIKE:
+            yield from alike
+        else:
+            nodes = list(dict.fromkeys(node for refusal in alike for node in refusal.matched))
+            yield Refusal(nodes, reason, site=f"{len(alike)} places")
