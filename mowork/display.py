@@ -1,9 +1,21 @@
 """The one door from results to `ui`, which is imported only when something is shown."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
+"""On the widget's threads, it takes the warnings: no cell is there to show them."""
+
+
+def warn(message: str, stacklevel: int) -> None:
+    if tell := listener.get():
+        tell(message)
+    else:
+        warnings.warn(message, stacklevel=stacklevel + 1)
 
 
 class Displayed:
@@ -13,6 +25,12 @@ class Displayed:
         from mowork.ui.display import bundle
 
         return bundle(self)
+
+
+def show_widget(bench: Any) -> None:
+    from mowork.ui.display import show
+
+    show(bench)
 
 
 @contextmanager

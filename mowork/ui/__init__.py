@@ -1,0 +1,1 @@
+"""What users see. One set of panels serves the widget, the rich displays and the report."""

@@ -1,0 +1,62 @@
+import { answerClick } from "./clicks.js";
+
+/**
+ * Carry clicks and uploads from one view of the workbench to the kernel (see bridge.py).
+ * @param {{model: object, el: HTMLElement}} context From anywidget.
+ * @returns {() => void} Undoes it.
+ */
+function render({ model, el }) {
+  // On the document, because `el` may not be in its place yet.
+  const listening = new AbortController();
+  const listen = (type, react) =>
+    document.addEventListener(
+      type,
+      (event) => {
+        const root = el.closest(".mw-bench");
+        if (root?.contains(event.target)) react(event, root);
+      },
+      { signal: listening.signal },
+    );
+
+  // A panel is replaced whole, which would drop a keyboard user's place.
+  let used;
+  const keeper = new MutationObserver(() => {
+    if (used.target.isConnected || document.activeElement !== document.body) return;
+    const controls = [...used.panel.querySelectorAll("[data-do]")];
+    const same = controls.find((control) => control.dataset.do === used.target.dataset.do);
+    const alike = controls.find((control) => control.textContent === used.target.textContent);
+    (same ?? alike ?? controls[0])?.focus({ preventScroll: true });
+  });
+  listen("focusin", ({ target }) => {
+    keeper.disconnect();
+    used = { target, panel: target.closest(".widget-html") };
+    if (used.panel) keeper.observe(used.panel, { childList: true, subtree: true });
+  });
+
+  listen("click", (event, root) =>
+    answerClick(event, (action, about) => {
+      model.send({ action, about });
+      if (action === "reveal") root.querySelector(".mw-viewer").scrollIntoView({ block: "nearest" });
+      if (action === "explain") root.querySelector(".mw-tabs").scrollIntoView({ block: "center" });
+    }),
+  );
+
+  listen("change", async ({ target }) => {
+    const [file] = target.dataset.upload ? target.files : [];
+    if (!file) return;
+    const buffers = file.size <= model.get("most_bytes") ? [await file.arrayBuffer()] : [];
+    model.send(
+      { action: "upload", about: [target.dataset.upload, file.name, file.size] },
+      undefined,
+      buffers,
+    );
+    target.value = "";
+  });
+
+  return () => {
+    listening.abort();
+    keeper.disconnect();
+  };
+}
+
+export default { render };

@@ -1,0 +1,66 @@
+import { answerClick } from "./clicks.js";
+import { fromBase64 } from "../viewer/js/dom.js";
+import { mountOffline } from "../viewer/js/offline.js";
+
+const packed = new Blob([fromBase64(document.getElementById("contents").textContent)]);
+const unpacked = new Response(packed.stream().pipeThrough(new DecompressionStream("gzip")));
+const { keys, steps, states, pieces } = await unpacked.json();
+const switches = [...document.querySelectorAll(".mw-switch input")];
+const host = document.getElementById("viewer");
+const panel = (name) => document.querySelector(`[data-panel="${name}"]`);
+const joined = (indices) => indices.map((index) => pieces[index]).join("");
+let current = 0;
+let tensor = null;
+
+document.body.classList.add("mw-scripted");
+const viewer = await mountOffline(host, document.getElementById("graphs").textContent, {
+  height: 520,
+  onSelect: ({ after, before }) => showTensor(after ?? before),
+});
+showTimeline();
+
+/** @param {string | null | undefined} name Of a tensor; with none, the panel stays as it is. */
+function showTensor(name) {
+  if (!name) return;
+  tensor = name;
+  const kept = new Map(states[current].tensors).get(name);
+  if (kept) panel("tensor").innerHTML = joined(kept);
+  else panel("tensor").textContent = `This report does not hold the values of ${name}.`;
+}
+
+/** Only the whole recipe has one. Its steps' graphs follow those of the states. */
+function showTimeline() {
+  viewer.setSteps(current ? [] : steps, (step) => viewer.show(step === null ? 0 : keys.length + step));
+}
+
+/** @param {number} flipped The index of the switch that the reader flipped. */
+function follow(flipped) {
+  const key = () => switches.map((box) => Number(box.checked)).join("");
+  if (!keys.includes(key())) {
+    const count = flipped + Number(switches[flipped].checked);
+    switches.forEach((box, index) => (box.checked = index < count));
+  }
+  current = keys.indexOf(key());
+  for (const [name, indices] of states[current].panels) panel(name).innerHTML = joined(indices);
+  if (new Map(states[current].tensors).has(tensor)) showTensor(tensor);
+  document.querySelector(".mw-variation").hidden = !current;
+  showTimeline();
+  viewer.show(current);
+}
+
+switches.forEach((box, index) => box.addEventListener("change", () => follow(index)));
+
+document.addEventListener("click", (event) =>
+  answerClick(event, (action, [subject]) => {
+    if (action === "tensor") showTensor(subject);
+    else viewer.reveal([subject].flat());
+    (action === "tensor" ? panel("tensor") : host).scrollIntoView({ block: "nearest" });
+  }),
+);
+
+// Paper shows the author's recipe, as its picture does, and all that is folded away.
+addEventListener("beforeprint", () => {
+  for (const box of switches) box.checked = true;
+  if (current) follow(0);
+  for (const details of document.querySelectorAll("main details:not(.mw-viewer *)")) details.open = true;
+});

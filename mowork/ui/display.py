@@ -1,0 +1,96 @@
+"""How a workbench and each of its results shows in a notebook."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from IPython import get_ipython
+from IPython.display import display
+from markupsafe import Markup
+
+from mowork import draw
+from mowork.analysis.comparison import Comparison, Divergence
+from mowork.analysis.diff import Diff
+from mowork.analysis.tensors import TensorPair
+from mowork.engine import Rewrite
+from mowork.engine.matches import Match, Matches
+from mowork.engine.recipe import Recipe
+from mowork.samples.caller import Caller
+from mowork.ui import panels
+from mowork.ui.markup import render
+from mowork.ui.outputs import outputs
+from mowork.ui.stills import still, styled
+from mowork.ui.tensor import tensor
+from mowork.ui.widget import WorkbenchWidget, widget_of
+from mowork.workbench import Workbench
+
+PATIENCE = 120
+"""Seconds that a notebook which nobody watches waits for a verdict."""
+
+
+def bundle(shown: Any) -> dict[str, Any]:
+    """The mime bundle of a workbench or a result."""
+    shell = get_ipython()
+    if shell and "text/html" not in shell.display_formatter.active_types:  # A terminal.
+        return {"text/plain": repr(shown)}
+    if isinstance(shown, Workbench):
+        widget = widget_of(shown)
+        return _live(widget, shown) | _finished_still(widget)
+    return {"text/plain": repr(shown), "text/html": styled(*_parts(shown))}
+
+
+def show(bench: Workbench) -> None:
+    """Display the widget, and after it the still that a saved notebook shows in its place."""
+    widget = widget_of(bench)
+    display(_live(widget, bench), raw=True)
+    if _is_watched():
+        widget.still.display(repr(bench))
+    else:
+        display(_finished_still(widget), raw=True)
+
+
+def _live(widget: WorkbenchWidget, bench: Workbench) -> dict[str, Any]:
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.root.model_id}
+    # A front end without widgets picks the HTML, and so shows only the still.
+    return {
+        "application/vnd.jupyter.widget-view+json": view,
+        "text/html": "<span></span>",
+        "text/plain": repr(bench),
+    }
+
+
+def _finished_still(widget: WorkbenchWidget) -> dict[str, str]:
+    widget.settle(PATIENCE)
+    subject = widget.tabs.subject
+    return still(subject.state, subject.numbers if isinstance(subject.numbers, Comparison) else None)
+
+
+def _is_watched() -> bool:
+    """nbclient, and so nbconvert and papermill, tell the kernel that nobody can type. Voilà does so too."""
+    kernel = getattr(get_ipython(), "kernel", None)
+    can_type = kernel and kernel.get_parent().get("content", {}).get("allow_stdin")
+    return bool(can_type) or "VOILA_REQUEST_URL" in os.environ
+
+
+def _parts(shown: Any) -> list[Markup]:
+    match shown:
+        case Diff():
+            return [panels.changes(shown), panels.graph_image(draw.render(shown))]
+        case Comparison():
+            return [panels.verdict(shown), outputs(shown, shown.labels)]
+        case Divergence():
+            return [render("divergence", divergence=shown)]
+        case Matches():
+            return [panels.matches(shown)]
+        case Match():
+            return [panels.matches([shown])]
+        case Recipe():
+            return [panels.recipe(shown)]
+        case TensorPair():
+            return [tensor(shown)]
+        case Caller():
+            return [panels.caller(shown)]
+        case Rewrite():
+            return [panels.explanation(shown)]
+    raise TypeError(f"A {type(shown).__name__} has no rich display.")

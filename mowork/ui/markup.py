@@ -1,0 +1,96 @@
+"""The templates and their assets. All that goes into a template is escaped, unless it is Markup."""
+
+import json
+import math
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from mowork.draw.palette import colours
+from mowork.engine.matches import operators
+
+_HERE = Path(__file__).parent
+
+
+def render(template: str, actions: Collection[str] = (), **values: Any) -> Markup:
+    """`actions` are the clicks that the host answers. Links to any other are plain text."""
+    return Markup(_environment().get_template(f"{template}.html").render(actions=actions, **values).strip())
+
+
+def panel(*parts: Markup, kind: str = "") -> Markup:
+    """The frame that panels.css styles. The last two classes keep MathJax off names that hold dollar signs."""
+    frame = Markup('<div class="mw-panel {} mathjax_ignore tex2jax_ignore">{}</div>')
+    return frame.format(kind, Markup().join(parts))
+
+
+@cache
+def asset(name: str) -> str:
+    return (_HERE / "assets" / name).read_text("utf-8")
+
+
+@cache
+def stylesheet() -> str:
+    dark = colours("dark")
+    themed = "".join(
+        f"--mw-{role}:light-dark({light},{dark[role]});" for role, light in colours("light").items()
+    )
+    return f".mw-themed{{{themed}}}\n" + asset("panels.css")
+
+
+def figure(value: Any, digits: int = 4) -> str:
+    """A number as people read it. Whole numbers stay exact."""
+    if isinstance(value, str | bytes | bool | int | np.bool_ | np.integer | np.complexfloating):
+        return str(value)[:60]
+    number = float(value)
+    return "NaN" if math.isnan(number) else f"{number:.{digits}g}".replace("inf", "∞")
+
+
+def signature(values: Any) -> str:
+    if isinstance(values, np.ndarray):
+        return f"{'string' if values.dtype.kind in 'OUS' else values.dtype.name} {list(values.shape)}"
+    if isinstance(values, list | dict):
+        return f"{'sequence' if isinstance(values, list) else 'map'} of {len(values)}"
+    return "missing"
+
+
+def sentence(text: str) -> str:
+    """A reason, which is written to follow a colon, made to stand alone. A name or a formula keeps its case."""
+    first = text.partition(" ")[0]
+    return (text[:1].upper() + text[1:] if first.isalpha() and first not in "xy" else text).rstrip(".") + "."
+
+
+@jinja2.pass_context
+def _link(context: Any, text: str, action: str, *arguments: Any) -> Markup:
+    if action not in context["actions"]:
+        return Markup("<span>{}</span>").format(text)
+    return Markup('<button class="mw-go" {}>{}</button>').format(_do(action, *arguments), text)
+
+
+def _do(action: str, *arguments: Any) -> Markup:
+    """The attribute that clicks.js reads."""
+    return Markup('data-do="{}"').format(json.dumps([action, *arguments]))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {
+        "figure": figure,
+        "signature": signature,
+        "sentence": sentence,
+        "operators": operators,
+    }
+    environment.globals |= {"link": _link, "do": _do, "infinity": math.inf}
+    return environment

@@ -1,0 +1,216 @@
+"""The report: one HTML file that needs no kernel and no network, and whose switches still work."""
+
+from __future__ import annotations
+
+import base64
+import gzip
+import hashlib
+import json
+import platform
+import re
+from dataclasses import replace
+from importlib.metadata import version
+from itertools import product
+from typing import Any
+
+from markupsafe import Markup
+
+import mowork
+from mowork.analysis.comparison import Comparison
+from mowork.errors import MoworkError
+from mowork.files import reading
+from mowork.graph import Snapshot, saving
+from mowork.graph.topology import name
+from mowork.runtime import session
+from mowork.state import Inputs, State
+from mowork.ui import panels, viewer
+from mowork.ui.markup import asset, render, stylesheet
+from mowork.ui.outputs import outputs
+from mowork.ui.tensor import tensor
+
+MOST_COMBINED = 4
+"""Up to this many rewrites, every combination is worked out. Beyond, they go on in the recipe's order."""
+_SMALL_NODES, _FEW_TENSORS, _TENSOR_CHARACTERS = 80, 6, 1_500_000
+_ACTIONS = {"reveal", "divergence", "tensor", "copy"}
+
+
+def render_report(
+    state: State, title: str | None = None, notes: str | None = None, picture: bool = True
+) -> str:
+    """With `picture=False`, the sample shows nowhere, and neither do its feature maps."""
+    comparison = state.compare()
+    variations = _variations(state, comparison)
+    steps = [step.rewrite.name for step in state.history.steps if step.commits]
+    steps = steps if len(steps) > 1 else []
+    graphs = [(each.diff(), each.compare().node_errors()) for each in variations.values()]
+    contents = _Contents(picture)
+    shown = [contents.add(each) for each in variations.values()]
+    data = {
+        "keys": list(variations),
+        "steps": steps,
+        "states": contents.states,
+        "pieces": list(contents.pieces),
+    }
+    script = "\n".join([viewer.script(), "{", _script(), "}"])
+    callers = state.history.callers
+    return str(
+        render(
+            "report",
+            title=str(title or _title(state)),
+            notes=str(notes or ""),
+            state=state,
+            comparison=comparison,
+            panels=shown[0],
+            summary={
+                "verdict": panels.verdict(comparison),
+                "changes": panels.changes(state.diff(), _ACTIONS),
+            },
+            new_caller=callers[0].describe() != callers[-1].describe()
+            and panels.caller(callers[-1], code=False),
+            in_order=len(state.recipe) > MOST_COMBINED,
+            graph=panels.graph(*graphs[0]),
+            rewrites=[
+                (
+                    step,
+                    panels.explanation(step.rewrite),
+                    panels.matches(step.matches, step, _ACTIONS, size=500),
+                )
+                for step in state.history.steps
+            ],
+            recipe=panels.recipe(state.recipe, _ACTIONS),
+            hashes=_hashes(state),
+            versions=_versions(),
+            style=Markup(
+                "\n".join([viewer.stylesheet(), stylesheet(), asset("switches.css"), asset("report.css")])
+            ),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            graphs=viewer.pack([*graphs, *((state.diff(step), None) for step in steps)]),
+            contents=base64.b64encode(gzip.compress(json.dumps(data).encode(), 6, mtime=0)).decode(),
+        )
+    )
+
+
+def _variations(state: State, comparison: Comparison) -> dict[str, State]:
+    """By a digit for each switch, as in "101". The whole recipe is first; the others run on its worst sample."""
+    entries = state.recipe.entries
+    count = len(entries)
+    keys = (
+        ["".join(digits) for digits in product("10", repeat=count)]
+        if count <= MOST_COMBINED
+        else [("1" * on).ljust(count, "0") for on in range(count, -1, -1)]
+    )
+    base = (
+        replace(state, inputs=Inputs(None, None, [comparison.sample]))
+        if len(comparison.samples) > 1
+        else state
+    )
+    return {keys[0]: state} | {
+        key: base.with_entries([entry for entry, digit in zip(entries, key, strict=True) if digit == "1"])
+        for key in keys[1:]
+    }
+
+
+class _Contents:
+    """Each state's panels, cut into pieces, so that a picture or a panel that recurs is stored once."""
+
+    def __init__(self, picture: bool) -> None:
+        self._picture = picture
+        self._room = _TENSOR_CHARACTERS
+        self.pieces: dict[str, int] = {}
+        self.states: list[dict[str, Any]] = []
+
+    def add(self, state: State) -> dict[str, Markup]:
+        comparison = state.compare()
+        tensors = self._tensors(state, comparison)
+        divergence = comparison.first_divergence
+        made = {
+            "verdict": panels.verdict(comparison, _ACTIONS),
+            "changes": panels.changes(state.diff(), _ACTIONS),
+            "outputs": outputs(comparison, state.labels, _ACTIONS, self._picture),
+            "tensor": tensors.get(divergence.tensor, Markup()) if divergence else Markup(),
+            "caller": panels.callers(state, _ACTIONS, self._picture),
+        }
+        self.states.append({"panels": self._keep(made), "tensors": self._keep(tensors)})
+        return made
+
+    def _tensors(self, state: State, comparison: Comparison) -> dict[str, Markup]:
+        """The first divergence; then, while there is room, all of a small model, or else the first changes."""
+        diff, divergence = state.diff(), comparison.first_divergence
+        if len(diff.after.by_name) <= _SMALL_NODES:
+            values = [node.outputs[0] for node in diff.after.graph if node.outputs]
+        elif not self.states:
+            values = [node.outputs[0] for node in (*diff.added, *diff.changed) if node.outputs][:_FEW_TENSORS]
+        else:
+            values = []
+        values = [*diff.after.graph.outputs[:_FEW_TENSORS], *values]
+        made = {}
+        for key in dict.fromkeys([*([divergence.tensor] if divergence else []), *map(name, values)]):
+            is_weight = key in diff.after.values and diff.after.tensor(diff.after.value(key)) is not None
+            if self._room > 0 or (divergence and key == divergence.tensor):
+                try:
+                    made[key] = tensor(state.tensor(key), picture=self._picture and not is_weight)
+                except MoworkError:
+                    continue
+                self._room -= sum(len(piece) for piece in _cut(made[key]) if piece not in self.pieces)
+                self._keep({key: made[key]})
+        return made
+
+    def _keep(self, made: dict[str, Markup]) -> list[tuple[str, list[int]]]:
+        return [
+            (key, [self.pieces.setdefault(piece, len(self.pieces)) for piece in _cut(html)])
+            for key, html in made.items()
+        ]
+
+
+def _cut(html: str) -> list[str]:
+    return re.split(r'(data:image/[^"]{2000,})', str(html))
+
+
+def _script() -> str:
+    return re.sub(r"(?m)^import .*\n|^export ", "", asset("clicks.js") + asset("report.js"))
+
+
+def _title(state: State) -> str:
+    against = f" against {state.against.source.title}" if state.against else ""
+    return state.original.source.title + against
+
+
+def _hashes(state: State) -> list[tuple[str, str, str]]:
+    """For each model: what it is, the SHA-256 of its file if it has one, and that of its graph and weights."""
+    models = [("Original", state.original)] + ([("Compared with", state.against)] if state.against else [])
+    rows = [
+        (f"{role}: {model.source.title}", _file_hash(model), saving.digest(model)) for role, model in models
+    ]
+    if (current := state.history.current) is not models[-1][1]:
+        rows.append(("Rewritten", _saved_hash(current), saving.digest(current)))
+    return rows
+
+
+def _file_hash(model: Snapshot) -> str:
+    path = model.source.path
+    if not (path and path.is_file()):
+        return ""
+    with reading(path, "model") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+
+
+def _saved_hash(model: Snapshot) -> str:
+    """Of the file that `save` writes. One with a side file holds that file's name, which is not known yet."""
+    try:
+        return (
+            ""
+            if model.source.side_files
+            else hashlib.sha256(saving.to_proto(model).SerializeToString()).hexdigest()
+        )
+    except MoworkError:
+        return ""
+
+
+def _versions() -> dict[str, str]:
+    found = {
+        "mowork": mowork.__version__,
+        "Python": platform.python_version(),
+        "onnxruntime": session.VERSION,
+    }
+    return found | {package: version(package) for package in ("onnx", "onnx-ir", "numpy")}

@@ -1,0 +1,29 @@
+"""Notebook outputs that need neither a kernel nor JavaScript."""
+
+from markupsafe import Markup
+
+from mowork import draw
+from mowork.analysis.comparison import Comparison
+from mowork.state import State
+from mowork.ui import panels
+from mowork.ui.markup import panel, render, stylesheet
+from mowork.ui.outputs import outputs
+
+
+def styled(*parts: Markup, kind: str = "") -> str:
+    return f"<style>{stylesheet()}</style>{panel(*parts, kind=f'mw-themed mw-sheet {kind}')}"
+
+
+def still(state: State, comparison: Comparison | None) -> dict[str, str]:
+    """A workbench's verdict, changes, graph and outputs, as a mime bundle."""
+    diff = state.diff()
+    svg = draw.render(diff, errors=comparison.node_errors() if comparison else None)
+    waiting = "The run had not ended."
+    verdict = panels.verdict(comparison) if comparison else render("pending", word="not run", text=waiting)
+    parts = [verdict, panels.changes(diff), panels.graph_image(svg)]
+    parts += [outputs(comparison, state.labels)] if comparison else []
+    return {
+        "text/plain": f"{diff!r}\n{comparison or f'not run: {waiting}'}",
+        "text/html": styled(*(Markup("<div>{}</div>").format(part) for part in parts), kind="mw-still"),
+        "image/svg+xml": svg.decode(),
+    }

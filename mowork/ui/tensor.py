@@ -1,0 +1,132 @@
+"""One tensor, before and after: figures, a histogram, feature maps, and a map of the difference."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from mowork.analysis import inside
+from mowork.analysis.tensors import TensorPair
+from mowork.samples.pictures import data_uri
+from mowork.ui.markup import render
+from mowork.ui.outputs import values
+
+CHANNELS_A_PAGE = 8
+# Both get steadily lighter, so they read without colour too.
+_VALUES = [(16, 24, 52), (38, 92, 150), (84, 176, 176), (250, 246, 214)]
+_DIFFERENCES = [(20, 16, 28), (140, 28, 140), (240, 110, 130), (255, 240, 200)]
+_NOT_FINITE = (60, 255, 60)
+
+
+def tensor(
+    pair: TensorPair,
+    actions: Collection[str] = (),
+    picture: bool = True,
+    first: int | None = None,
+    channels_last: bool | None = None,
+) -> Markup:
+    """The maps start at the channel `first`; by default, on the page that has the largest difference."""
+    error = pair.error
+    where = error.where if error else None
+    sides = {"before": pair.before} if pair.name_before else {}
+    sides |= {"after": pair.after} if pair.name_after else {}
+    numbers = {name: found for name, side in sides.items() if (found := inside.as_numbers(side)) is not None}
+    statistics = {name: inside.Statistics.of(side) for name, side in numbers.items()}
+    if error and error.identical and numbers:
+        del numbers["before"]
+    return render(
+        "tensor",
+        actions,
+        pair=pair,
+        error=error,
+        sides=sides,
+        statistics=statistics,
+        figures=list(dict.fromkeys(name for side in statistics.values() for name in side.figures)),
+        sampled=any(side.size >= inside.MOST_VALUES for side in numbers.values()),
+        histogram=_histogram(statistics),
+        values=values(pair.before, pair.after, where, 6),
+        maps=_maps(numbers, where, first, channels_last) if picture and numbers else None,
+    )
+
+
+def _histogram(statistics: dict[str, inside.Statistics]) -> dict[str, Any] | None:
+    sides = {name: side for name, side in statistics.items() if side.finite.size}
+    if not sides:
+        return None
+    low = min(float(side.figures["min"]) for side in sides.values())
+    high = max(float(side.figures["max"]) for side in sides.values())
+    counts = {name: side.histogram(low, high) / side.finite.size for name, side in sides.items()}
+    tallest = max(side.max() for side in counts.values())
+    # Square roots, or a spike at zero would flatten all else.
+    tops = {name: 100 - np.ceil(98 * np.sqrt(side / tallest)) for name, side in counts.items()}
+    paths = {
+        name: "M0 100" + "".join(f"V{top:.0f}h1" for top in side) + "V100" for name, side in tops.items()
+    }
+    return {"low": low, "high": high, "bins": inside.BINS, "paths": paths}
+
+
+def _maps(
+    sides: dict[str, np.ndarray], where: tuple[int, ...] | None, first: int | None, channels_last: bool | None
+) -> dict[str, Any] | None:
+    shape = list(sides.values())[-1].shape
+    last = inside.looks_channels_last(shape) if channels_last is None else channels_last
+    stacks = {}
+    for name, side in sides.items():
+        own = last if side.shape == shape else inside.looks_channels_last(side.shape)
+        if (stack := inside.planes(side, own, where)) is not None:
+            stacks[name] = stack
+    if not stacks:
+        return None
+    count = max(map(len, stacks.values()))
+    if first is None:
+        worst = where[-1 if last else -3] if where and len(where) > 2 else 0
+        first = worst - worst % CHANNELS_A_PAGE
+    channels = range(count)[first : first + CHANNELS_A_PAGE]
+    rows: dict[str, list[str]] = {name: [] for name in stacks}
+    for channel in channels:
+        planes = {
+            name: _thinned(stack[channel], 96) for name, stack in stacks.items() if channel < len(stack)
+        }
+        finite = np.concatenate([plane[np.isfinite(plane)].astype(float) for plane in planes.values()])
+        low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
+        for name, plane in planes.items():
+            rows[name].append(_image(plane, low, high, _VALUES))
+    maps = {
+        "rows": rows,
+        "channels": channels,
+        "count": count,
+        "last": last,
+        "rank": len(shape),
+        "overall": None,
+    }
+    if len(stacks) == 2 and sides["before"].shape == shape:
+        before, after = stacks.values()
+        overall = inside.largest_difference(before, after)
+        largest = float(np.nan_to_num(overall).max())
+        gaps = [_pooled(inside.difference(before[c], after[c]), 96) for c in channels] if count > 1 else []
+        rows |= {"difference": [_image(gap, 0, largest, _DIFFERENCES) for gap in gaps]} if gaps else {}
+        maps |= {"overall": _image(_pooled(overall, 192), 0, largest, _DIFFERENCES), "largest": largest}
+    height, width = list(stacks.values())[-1].shape[1:]
+    return maps | {"aspect": min(max(width / height, 0.5), 4), "size": CHANNELS_A_PAGE}
+
+
+def _thinned(plane: np.ndarray, most: int) -> np.ndarray:
+    return plane[:: -(-plane.shape[0] // most), :: -(-plane.shape[1] // most)]
+
+
+def _pooled(plane: np.ndarray, most: int) -> np.ndarray:
+    """Shrunk by taking each block's largest, so that a thin ring or a single wrong value still shows."""
+    for axis, length in enumerate(plane.shape):
+        plane = np.maximum.reduceat(plane, np.arange(0, length, -(-length // most)), axis)
+    return plane
+
+
+def _image(plane: np.ndarray, low: float, high: float, ramp: list[tuple[int, int, int]]) -> str:
+    levels = np.round(np.nan_to_num(inside.shares(plane, low, high)).clip(0, 1) * 63) / 63
+    stops = np.linspace(0, 1, len(ramp))
+    pixels = np.stack([np.interp(levels, stops, channel) for channel in zip(*ramp, strict=True)], axis=-1)
+    pixels[~np.isfinite(plane)] = _NOT_FINITE
+    return data_uri(pixels.astype(np.uint8))

@@ -1,0 +1,143 @@
+"""Small helpers over ipywidgets, and the form that is built from declared parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import ipywidgets as w
+import numpy as np
+from markupsafe import Markup
+
+from mowork.engine.parameters import Parameter
+from mowork.ui.markup import panel
+
+_from_code = ContextVar("from_code", default=False)
+
+
+class Panel(w.HTML):
+    """Holds what a template gave. Its clicks reach the kernel over the bridge."""
+
+    def show(self, *parts: str) -> None:
+        self.value = str(panel(*map(Markup.escape, parts))) if any(parts) else ""
+
+
+def box(kind: str, *children: w.Widget, across: bool = False) -> w.Box:
+    return (w.HBox if across else w.VBox)(children, _dom_classes=[f"mw-{kind}"])
+
+
+def line(*children: w.Widget) -> w.Box:
+    return box("line", *children, across=True)
+
+
+def button(label: str, action: Callable[[], object], **traits: Any) -> w.Button:
+    made = w.Button(description=label, **traits)
+    made.on_click(lambda _: action())
+    return made
+
+
+def text(label: str, placeholder: str = "", **traits: Any) -> w.Text:
+    """It takes effect on Enter, or on leaving it."""
+    return w.Text(description=label, placeholder=placeholder, continuous_update=False, **traits)
+
+
+def watched(control: w.Widget, react: Callable[[Any], object]) -> Any:
+    """Have `react` told of the user's changes to `control`, but not of those made by `put`."""
+    control.observe(lambda change: _from_code.get() or react(change.new), "value")
+    return control
+
+
+def put(control: w.Widget, value: Any) -> None:
+    token = _from_code.set(True)
+    try:
+        control.value = value
+    finally:
+        _from_code.reset(token)
+
+
+def mark(widget: w.Widget, kind: str, on: bool) -> None:
+    (widget.add_class if on else widget.remove_class)(f"mw-{kind}")
+
+
+def close(widget: w.Widget) -> None:
+    """With all that it holds. ipywidgets keeps every widget until it is closed."""
+    held = [*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)]
+    widget.close()
+    for part in filter(None, held):
+        close(part)
+
+
+def typed_path(typed: str) -> str:
+    """Without the spaces and the quotes that come along with a copied path."""
+    return typed.strip().strip("\"'")
+
+
+class Form:
+    """A control for each parameter. It keeps the values, since not every one can be written as text."""
+
+    def __init__(self, parameters: Iterable[Parameter], changed: Callable[[], object]) -> None:
+        self._parameters = {parameter.name: parameter for parameter in parameters}
+        self._changed = changed
+        self._adopted: Mapping[str, Any] | None = None
+        self.values: dict[str, Any] = {}
+        self.controls: dict[str, w.Widget] = {}
+
+    def build(self) -> w.Box:
+        self.controls = {
+            name: watched(_control(parameter), lambda value, name=name: self._edit(name, value))  # type: ignore[misc]
+            for name, parameter in self._parameters.items()
+        }
+        self._show()
+        return box("form", *self.controls.values())
+
+    def adopt(self, values: Mapping[str, Any]) -> None:
+        """Unless they are the same as last time: what the user typed since then stays, to be corrected."""
+        if values is not self._adopted:
+            self._adopted, self.values = values, dict(values)
+            self._show()
+
+    def _show(self) -> None:
+        for name, control in self.controls.items():
+            parameter, value = self._parameters[name], self.values.get(name)
+            if parameter.kind == "flag":
+                put(control, bool(parameter.default if value is None else value))
+            elif parameter.kind == "choice":
+                put(control, value if value in parameter.choices else _or_blank(parameter.default))
+            else:
+                put(control, _as_text(value))
+
+    def _edit(self, name: str, value: Any) -> None:
+        self.values = {key: old for key, old in (self.values | {name: value}).items() if not _is_blank(old)}
+        self._changed()
+
+
+def _control(parameter: Parameter) -> w.Widget:
+    labelled = {"description": parameter.name, "tooltip": parameter.help}
+    if parameter.kind == "flag":
+        return w.Checkbox(indent=False, **labelled)
+    if parameter.kind == "choice":
+        options = [(str(choice), choice) for choice in parameter.choices]
+        return w.Dropdown(
+            options=[("–", "")] * (parameter.default not in parameter.choices) + options, **labelled
+        )
+    hint = _as_text(parameter.default) or (parameter.example and f"e.g. {parameter.example}")
+    return text(parameter.name, hint, tooltip=parameter.help)
+
+
+def _is_blank(value: Any) -> bool:
+    return isinstance(value, str) and not value.strip()
+
+
+def _or_blank(value: Any) -> Any:
+    return "" if value is None else value
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"an array {list(value.shape)}"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}[{_as_text(own)}]" for key, own in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_as_text, value))
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(_or_blank(value))

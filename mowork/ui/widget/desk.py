@@ -1,0 +1,91 @@
+"""What the parts of the widget share: the workbench, the threads, the message and the clicks."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from threading import RLock
+from typing import TYPE_CHECKING
+
+from mowork.display import listener
+from mowork.errors import MoworkError
+from mowork.runtime import Stop
+from mowork.ui.markup import render
+from mowork.ui.widget.controls import Panel
+from mowork.ui.widget.lane import Lane
+
+if TYPE_CHECKING:
+    from mowork.workbench import Workbench
+
+
+class Desk:
+    def __init__(self, bench: Workbench, show_busy: Callable[[str], None]) -> None:
+        self.bench: Workbench = weakref.proxy(bench)
+        self.message = Panel()
+        self.clicks: dict[str, Callable[..., object]] = {"accept": self._accept, "dismiss": self.say}
+        """What to do for each action that a panel offers."""
+        # Apart, so that an endless run holds up neither a switch nor a tab.
+        self.changes, self.numbers, self.details, self.files = (Lane(self.fail) for _ in range(4))
+        self.lanes = [self.changes, self.numbers, self.details, self.files]
+        self._show_busy = show_busy
+        self._doing: dict[object, str] = {}
+        self.lock = RLock()
+        self._offered: Callable[[], object] | None = None
+
+    def act(self, key: Hashable, doing: str, action: Callable[[], object], lane: Lane | None = None) -> None:
+        """Do what the user asked for, off the kernel's thread. Its errors and warnings become the message."""
+
+        def job(_: Stop) -> None:
+            listener.set(lambda text: self.say(text, "warning"))
+            with self.busy(doing):
+                action()
+
+        self.say()
+        (lane or self.changes).submit(key, job)
+
+    @contextmanager
+    def busy(self, doing: str) -> Iterator[Callable[[str], None]]:
+        """Say what is going on. Gives a function with which to say more."""
+        task = object()
+
+        def tell(text: str) -> None:
+            with self.lock:
+                self._doing = {key: old for key, old in (self._doing | {task: text}).items() if old}
+                self._show_busy(next(reversed(self._doing.values()), ""))
+
+        tell(doing)
+        try:
+            yield tell
+        finally:
+            tell("")
+
+    def say(self, text: str = "", kind: str = "done") -> None:
+        self._offered = None
+        self.message.show(text and render("message", text=text, kind=kind, offer=""))
+
+    def ask(self, text: str, offer: str, action: Callable[[], object]) -> None:
+        """Do `action` only if the user now presses the button that says `offer`."""
+        self._offered = action
+        self.message.show(render("message", text=text, kind="warning", offer=offer))
+
+    def withdraw_offer(self) -> None:
+        if self._offered:
+            self.say()
+
+    def fail(self, error: Exception) -> None:
+        self.say(plain(error), "error")
+
+    def _accept(self) -> None:
+        action = self._offered
+        self.say()
+        if action:
+            action()
+
+
+def plain(error: Exception) -> str:
+    if isinstance(error, MoworkError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "There was not enough memory for that. Try a smaller sample, or close other notebooks."
+    return f"That did not work ({type(error).__name__}: {error}). The model and the recipe are unharmed."

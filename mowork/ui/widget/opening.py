@@ -1,0 +1,174 @@
+"""The drawer in which the model, the sample and all that goes with them are chosen."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import ipywidgets as w
+
+from mowork import graph
+from mowork.engine.parameters import Parameter
+from mowork.errors import MoworkError
+from mowork.examples import EXAMPLES
+from mowork.graph.snapshot import Snapshot, Source
+from mowork.samples import arrays
+from mowork.samples.normalization import PRESETS
+from mowork.state import EXAMPLE_PREFIX, State
+from mowork.ui.markup import render
+from mowork.ui.widget.bridge import MOST_UPLOAD_BYTES
+from mowork.ui.widget.controls import Form, Panel, box, line, put, text, typed_path, watched
+from mowork.ui.widget.desk import Desk
+
+_PREPROCESSING = [
+    Parameter("preset", "choice", None, "What the original model's caller does", tuple(PRESETS)),
+    Parameter("divisor", "text", None, "(x / divisor − mean) / std", example="255"),
+    Parameter("mean", "text", None, "One number, one per channel, or a mean image's path", example="0.5"),
+    Parameter("std", "text", None, "One number, or one per channel", example="0.5"),
+    Parameter("multiplier", "text", None, "In place of std"),
+    Parameter("layout", "text", None, "If the graph does not show it", example="NCHW"),
+    Parameter("input", "text", None, "By default, those that take a picture"),
+    Parameter("reverse_channels", "flag", False, "The model takes BGR"),
+]
+
+
+class Opening:
+    def __init__(self, desk: Desk) -> None:
+        self._desk, bench = desk, desk.bench
+        self._state: State | None = None
+        examples = [(f"{name}: {example.title}", name) for name, example in EXAMPLES.items()]
+        self.example = watched(
+            w.Dropdown(description="Example", options=[("–", ""), *examples]),
+            lambda name: desk.act("Model", "Opening…", lambda: name and bench.open(EXAMPLE_PREFIX + name)),
+        )
+        self.model = self._field("Model", ".onnx, .pb, .tflite or a SavedModel's folder", self._open)
+        self.against = self._field(
+            "Compare with", "a second model, such as another tool's output", self._compare
+        )
+        self.sample = self._field("Sample", "a picture, an .npz file, or a folder of them", self._set_sample)
+        self.labels = self._field(
+            "Labels", "a text or JSON file", lambda path: setattr(bench, "labels", path)
+        )
+        self.shapes = self._field(
+            "Shapes",
+            "for free dimensions: image[1, 3, 224, 224]",
+            lambda shapes: bench.set_sample(bench.state.inputs.source, shapes),
+        )
+        self.preprocessing = Form(_PREPROCESSING, self._set_preprocessing)
+        form = self.preprocessing.build()
+        self.preprocessing.controls["preset"].description = "Preprocessing"
+        self.box = box(
+            "drawer",
+            line(self.example),
+            line(self.model, _upload("model")),
+            line(self.against, _upload("second model")),
+            line(self.sample, _upload("sample")),
+            line(self.labels, self.shapes),
+            form,
+        )
+        desk.clicks["upload"] = self._upload
+
+    def follow(self, state: State) -> None:
+        last, self._state = self._state, state
+        if last is None or last.original is not state.original:
+            put(self.example, next((name for name, one in EXAMPLES.items() if one is state.example), ""))
+            put(self.model, _shown_path(state.original.source.path))
+        if last is None or last.against is not state.against:
+            put(self.against, _shown_path(state.against and state.against.source.path))
+        if last is None or last.inputs is not state.inputs:
+            put(self.sample, _shown_path(state.inputs.source))
+            shapes = state.inputs.shapes
+            by_input = shapes.items() if isinstance(shapes, dict) else ()
+            put(
+                self.shapes,
+                ", ".join(f"{name}{list(shape)}" for name, shape in by_input) or str(shapes or ""),
+            )
+        if last is None or last.start is not state.start:
+            self.preprocessing.adopt(state.recipe.preprocessing or {})
+        if not state.labels:
+            put(self.labels, "")
+
+    def _field(self, label: str, hint: str, action: Callable[[Any], object]) -> w.Text:
+        def entered(typed: str) -> None:
+            self._desk.act(label, "Opening…", lambda: action(typed_path(typed) or None))
+
+        return watched(text(label, hint), entered)
+
+    def _open(self, model: Any) -> None:
+        if model is None:
+            return
+        bench, last = self._desk.bench, self._desk.bench.state
+        with self._desk.busy("Opening…") as progress:
+            bench.open(model, progress=progress)
+        is_own = isinstance(last.inputs.source, str | os.PathLike | bytes)
+        with suppress(
+            MoworkError
+        ):  # The user's sample comes along if it fits. The heading names the one in use.
+            if is_own:
+                bench.set_sample(last.inputs.source)
+
+    def _compare(self, model: Any) -> None:
+        state = self._desk.bench.state
+        with self._desk.busy("Opening…") as progress:
+            self._desk.bench.open(
+                state.original,
+                state.inputs.source,
+                preprocessing=state.recipe.preprocessing,
+                labels=state.labels,
+                shapes=state.inputs.shapes,
+                against=model,
+                progress=progress,
+            )
+
+    def _set_sample(self, sample: Any) -> None:
+        state = self._desk.bench.state
+        sample = state.example.picture() if sample is None and state.example else sample
+        self._desk.bench.set_sample(sample, state.inputs.shapes)
+
+    def _set_preprocessing(self) -> None:
+        values = self.preprocessing.values
+        self._desk.act(
+            "Preprocessing", "Applying…", lambda: setattr(self._desk.bench, "preprocessing", values)
+        )
+
+    def _upload(self, what: str, name: str, size: int, content: memoryview | None = None) -> None:
+        def receive() -> None:
+            if size > MOST_UPLOAD_BYTES:
+                raise MoworkError(
+                    f"{name} is {size / 10**6:.1f} MB, and Jupyter carries at most {MOST_UPLOAD_BYTES // 10**6} MB "
+                    "to a widget. Drag it into JupyterLab's file browser, which takes any size, and type its name "
+                    "in the field."
+                )
+            with TemporaryDirectory(prefix="mowork-") as folder:
+                path = Path(folder, Path(name).name)
+                path.write_bytes(content or b"")
+                if what == "sample":
+                    is_arrays = path.suffix.lower() in arrays.SUFFIXES
+                    return self._set_sample(
+                        arrays.load_arrays(path, what) if is_arrays else path.read_bytes()
+                    )
+                with self._desk.busy("Opening…") as progress:
+                    # Through a proto, so that no weight is mapped from a file that is about to go.
+                    loaded = graph.load(graph.saving.to_proto(graph.load(path, progress)))
+            return (self._open if what == "model" else self._compare)(
+                Snapshot(loaded.model, Source(path.name))
+            )
+
+        self._desk.act(what, f"Opening {name}…", receive)
+
+
+def _upload(what: str) -> Panel:
+    made = Panel()
+    made.show(render("upload", what=what))
+    return made
+
+
+def _shown_path(source: Any) -> str:
+    if not isinstance(source, str | os.PathLike):
+        return ""
+    path = Path(source)
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,99 @@
+"""The drawer that writes files. A click never replaces one, nor saves a broken model, without asking."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import ipywidgets as w
+
+from mowork.analysis.comparison import Verdict
+from mowork.errors import MoworkError
+from mowork.state import State
+from mowork.ui.widget.controls import box, button, line, typed_path
+from mowork.ui.widget.desk import Desk
+
+
+class Saving:
+    def __init__(self, desk: Desk) -> None:
+        self._desk, bench = desk, desk.bench
+        self._model: object = None
+        self.model, self.recipe, self.report = (
+            w.Text(description=label) for label in ("Model file", "Recipe file", "Report file")
+        )
+        self.title = w.Text(description="Report title", placeholder="optional")
+        self.notes = w.Text(description="Notes", placeholder="optional")
+        self.picture = w.Checkbox(True, description="With the sample picture", indent=False)
+        self.box = box(
+            "drawer",
+            line(self.model, button("Save model", lambda: self._write(self.model, self._save_model))),
+            line(
+                self.recipe,
+                button("Save recipe", lambda: self._write(self.recipe, self._save_recipe)),
+                button(
+                    "Load recipe",
+                    lambda: desk.act(
+                        "recipe", "Loading…", lambda: setattr(bench, "recipe", typed_path(self.recipe.value))
+                    ),
+                ),
+            ),
+            line(self.report, button("Export report", lambda: self._write(self.report, self._export))),
+            line(self.title, self.notes, self.picture),
+        )
+
+    def follow(self, state: State) -> None:
+        if state.original is not self._model:
+            self._model = state.original
+            stem = (
+                re.sub(r"[^\w.-]+", "-", Path(state.original.source.title).stem).strip(".-")[:80] or "model"
+            )
+            self.model.value, self.recipe.value = f"{stem}-rewritten.onnx", f"{stem}-recipe.json"
+            self.report.value = f"{stem}-report.html"
+
+    def _write(self, field: w.Text, write: Callable[[Path], None]) -> None:
+        desk, typed = self._desk, typed_path(field.value)
+
+        def begin() -> None:
+            if not typed:
+                raise MoworkError("Give a name for the file.")
+            desk.changes.idle.wait()  # A switch that was flipped before the click counts.
+            path = desk.bench.writable(typed)
+            written = [path, Path(f"{path}.data")] if field is self.model else [path]
+            if taken := [file.name for file in written if file.is_file()]:
+                desk.ask(f"{taken[0]} already exists.", "Replace it", lambda: self._run(lambda: write(path)))
+            else:
+                write(path)
+
+        self._run(begin)
+
+    def _run(self, action: Callable[[], object]) -> None:
+        self._desk.act(action, "Writing…", action, self._desk.files)
+
+    def _save_model(self, path: Path, force: bool = False) -> None:
+        state = self._desk.bench.state
+        verdict = state.compare().verdict if state.history.commits and not force else None
+        failed = [step.rewrite.name for step in state.history.steps if step.error]
+        if not force and (failed or verdict is Verdict.DIVERGED):
+            why = f"{failed[0]} failed, and is left out" if failed else "the verdict is diverged"
+            again = lambda: self._run(lambda: self._save_model(path, force=True))  # noqa: E731
+            return self._desk.ask(f"Nothing was saved: {why}.", "Save it anyway", again)
+        self._desk.bench.save(path, force=force)
+        if verdict is Verdict.NOT_RUN:
+            return self._desk.say(
+                f"Saved {path.absolute()}, unchecked: the model could not be run.", "warning"
+            )
+        return self._done(path)
+
+    def _save_recipe(self, path: Path) -> None:
+        self._desk.bench.recipe.save(path)
+        self._done(path)
+
+    def _export(self, path: Path) -> None:
+        self._desk.bench.report(
+            path, title=self.title.value, notes=self.notes.value, picture=self.picture.value
+        )
+        self._done(path)
+
+    def _done(self, path: Path) -> None:
+        self._desk.say(f"Saved {path.absolute()}")

@@ -1,0 +1,147 @@
+"""One switch per rewrite, built from nothing but its declaration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import ipywidgets as w
+
+from mowork.engine import Rewrite
+from mowork.engine.matches import Matches
+from mowork.engine.step import Step
+from mowork.errors import MoworkError
+from mowork.runtime import Stop
+from mowork.state import State
+from mowork.ui import panels
+from mowork.ui.markup import render
+from mowork.ui.widget.controls import Form, Panel, box, close, put, watched
+from mowork.ui.widget.desk import Desk
+
+
+class Switch:
+    def __init__(self, desk: Desk, rewrite: Rewrite, touched: Callable[[Switch], None]) -> None:
+        self._desk, self.rewrite, self._touched = desk, rewrite, touched
+        self.checkbox = watched(w.Checkbox(description=rewrite.name, indent=False), lambda _: self._apply())
+        self.tally = Panel()
+        self.box = box("switch", self.checkbox, self.tally)
+        self.form = Form(rewrite.parameters.values(), self._edited)
+        self.details: Panel | None = None
+        """There while the switch is expanded."""
+        self._found: Matches | None = None
+        self._step: Step | None = None
+        self._start = 0
+
+    def reset(self, suggested: Mapping[str, Any]) -> None:
+        self._found = self._step = None
+        self.form.adopt(dict(suggested))
+
+    def follow(self, state: State) -> None:
+        self._step = next((step for step in state.history.steps if step.rewrite is self.rewrite), None)
+        if not self._desk.changes.is_waiting(self):
+            put(self.checkbox, self._step is not None)
+            if entry := state.recipe.get(self.rewrite.name):
+                self.form.adopt(entry.parameters)
+        self._found = self._step.matches if self._step else self._found
+        self._show()
+
+    def preview(self, state: State) -> None:
+        """What it would find if it were switched on now."""
+        if self.rewrite.name in state.recipe:
+            return
+        parameters = {}
+        with suppress(MoworkError):  # Switching on will say what is wrong with them.
+            parameters = self.rewrite.read(self.form.values)
+        found = state.matches(self.rewrite.name, parameters)
+        if self._step is None:
+            self._found = found
+            self._show()
+
+    def expand(self) -> None:
+        extras = self.box.children[2:]
+        self.details = None if extras else Panel()
+        opened = [self.form.build(), self.details] if self.details else []
+        self._show()
+        self.box.children = [self.checkbox, self.tally, *opened]
+        for extra in extras:
+            close(extra)
+        self._touched(self)
+
+    def turn_page(self, start: int) -> None:
+        self._start = start
+        self._show()
+
+    def _edited(self) -> None:
+        if self.checkbox.value:
+            self._apply()
+        else:
+            self._desk.numbers.submit(self, lambda _: self.preview(self._desk.bench.state))
+
+    def _apply(self) -> None:
+        bench, name, on, values = self._desk.bench, self.rewrite.name, self.checkbox.value, self.form.values
+
+        def apply() -> None:
+            try:
+                bench.enable(name, **values) if on else bench.disable(name)
+            finally:
+                self.follow(bench.state)
+            if self._step and not self._step.commits and self.rewrite.parameters and not self.details:
+                self.expand()  # Its parameters may be what it lacks.
+
+        self._desk.act(self, f"{'Applying' if on else 'Taking out'} {name}…", apply)
+        self._touched(self)
+
+    def _show(self) -> None:
+        name, found, step, details = self.rewrite.name, self._found, self._step, self.details
+        self.tally.show(
+            render("tally", name=name, found=found, on=step is not None, open=details is not None)
+        )
+        if details:
+            actions = {"reveal", "page", "explain"} | ({"match"} if step else set())
+            listed = panels.matches(found or [], step, actions, self._start)
+            details.show(render("details", actions, name=name, matches=listed))
+
+
+class Switches:
+    def __init__(self, desk: Desk, touched: Callable[[Switch], None]) -> None:
+        self._desk, self._touched = desk, touched
+        self.box = box("switches")
+        self.by_name: dict[str, Switch] = {}
+        self._model: object = None
+        desk.clicks |= {
+            "expand": lambda name: self.by_name[name].expand(),
+            "page": lambda name, start: self.by_name[name].turn_page(start),
+            "match": self._switch_match,
+        }
+
+    def follow(self, state: State) -> None:
+        suggestions = state.example.suggestions if state.example else {}
+        switches = {}
+        for name, rewrite in state.rewrites.items():
+            known = self.by_name.get(name)
+            switch = (
+                known if known and known.rewrite is rewrite else Switch(self._desk, rewrite, self._touched)
+            )
+            if switch is not known or state.original is not self._model:
+                switch.reset(suggestions.get(name, {}))
+            switch.follow(state)
+            switches[name] = switch
+        replaced = [switch for name, switch in self.by_name.items() if switches.get(name) is not switch]
+        self.by_name, self._model = switches, state.original
+        self.box.children = [switch.box for switch in switches.values()]
+        for switch in replaced:
+            close(switch.box)
+
+    def preview(self, state: State, stop: Stop) -> None:
+        for switch in self.by_name.values():
+            stop.check()
+            switch.preview(state)
+
+    def _switch_match(self, name: str, site: str, on: bool) -> None:
+        bench = self._desk.bench
+        self._desk.act(
+            (name, site),
+            f"Applying {name}…",
+            lambda: (bench.enable_match if on else bench.disable_match)(name, site),
+        )
