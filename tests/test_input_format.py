@@ -78,7 +78,9 @@ def test_refusals():
     ambiguous = parse("m (float[1, 3, 3, 3] x) => (float[1, 3, 3, 3] y) { y = Neg(x) }")
     assert "which axis" in reason(Workbench(ambiguous), layout="NHWC")
     whole = parse("m (uint8[1, 4, 5, 3] x) => (float[1, 4, 5, 3] y) { y = Cast<to = 1>(x) }")
-    assert "would not survive" in reason(Workbench(whole), dtype="float32")
+    assert "would survive" in reason(Workbench(whole), dtype="float32")
+    tokens = parse("m (int64[1, 7] x) => (int64[1, 7] y) { y = Neg(x) }")
+    assert "would survive" in reason(Workbench(tokens), dtype="uint8", input="x")
     echo = parse("m (float[1, 3, 4, 5] x) => (float[1, 3, 4, 5] x, float[1, 3, 4, 5] y) { y = Neg(x) }")
     assert "also an output" in reason(Workbench(echo), dtype="uint8")
 
@@ -94,3 +96,11 @@ def test_real_models_take_camera_frames(corpus, name):
     for key, output in run(bench.proto(), bench.feeds()).items():
         np.testing.assert_allclose(output, expected[key], atol=1e-4)
     assert bench.compare().verdict in ("identical", "close")
+
+
+def test_another_input_by_name():
+    model = parse("m (float[N, 7] x) => (float[N, 7] y) { y = Neg(x) }")
+    assert "`input`" in reason(Workbench(model), dtype="uint8")
+    bench = Workbench(model).enable("input-format", dtype="uint8", input="x")
+    assert bench.feeds()["x"].dtype == np.uint8
+    assert bench.compare().verdict == "identical"

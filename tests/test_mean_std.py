@@ -209,6 +209,7 @@ def test_refusals():
     quantised = "m (uint8[1, 3, 2, 2] x) => (float[1, 3, 2, 2] y) { y = DequantizeLinear(x, s) }"
     assert "before any Cast" in refusal(parse(quantised, s=np.float32(0.5)), mean=1)
     assert "range of float16" in refusal(identity(kind="float16"), std=1e6)
+    assert "bfloat16" in refusal(identity(kind="bfloat16"), mean=1)
     assert "one scale" in refusal(identity(), std="1, 2, 3", target="vpu")
 
 
@@ -248,3 +249,8 @@ def test_vpu_scale_without_a_mean():
     bench = injected(identity(), multiplier=0.5, target="vpu")
     assert operators(bench) == ["Cast", "Mul", "Cast", "Identity"]
     assert bench.proto().graph.node[1].output == ["x@after-std-scale"]
+
+
+def test_a_scalar_input():
+    model = parse("m (float x) => (float y) { y = Neg(x) }")
+    assert injected(model, mean=3, input="x").compare().verdict == "identical"

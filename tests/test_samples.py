@@ -218,3 +218,9 @@ def test_never_unpickles(tmp_path):
 def test_bad_preprocessing(preprocessing, message):
     with pytest.raises(MoworkError, match=message):
         caller_of("float[1, 3, 4, 5] x", preprocessing=preprocessing)
+
+
+@pytest.mark.parametrize("preset", ["imagenet", "unit", "vgg"])
+def test_an_integer_input_cannot_have_been_normalised_so(preset):
+    with pytest.raises(MoworkError, match="uint8, which cannot hold"):
+        caller_of("uint8[1, 4, 5, 3] x", preprocessing=preset)

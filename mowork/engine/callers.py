@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from mowork.engine.parameters import Parameter
@@ -11,7 +12,7 @@ from mowork.errors import MoworkError, listed, unknown
 from mowork.graph import Snapshot
 from mowork.graph.inputs import Axes, find_axes, valid_range
 from mowork.graph.topology import name
-from mowork.samples import settings
+from mowork.samples import pixels, settings
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import PRESETS, Normalization
 from mowork.samples.steps import Steps
@@ -90,4 +91,17 @@ def _declared(
     if not terms:
         return steps
     normalization = settings.fitted(settings.read_normalization(**terms), key, steps)
+    if steps.is_picture and steps.is_integer and not _holds_pixels(steps.dtype, normalization):
+        raise MoworkError(
+            f"{key!r} is {steps.dtype}, which cannot hold {normalization.formula()}, so its caller cannot be doing "
+            "that. Leave `preprocessing` out; to add this to the model, give the values to mean-std."
+        )
     return replace(steps, normalization=normalization, could_normalize=False)
+
+
+def _holds_pixels(dtype: str, normalization: Normalization) -> bool:
+    """Whether black and white stay apart, and about within the range of an integer type."""
+    black, white = (normalization.apply(np.array([pixel])) for pixel in (0, 255))
+    span = np.abs(white - black)
+    lost = sum(np.abs(pixels.cast(end, dtype) - end) for end in (black, white))
+    return bool(np.all((span >= 16) & (lost < span / 4)))

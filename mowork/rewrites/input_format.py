@@ -68,13 +68,15 @@ def _obstacle(model: Snapshot, name: str, old: Steps, dtype: str, layout: str | 
     if value.is_graph_output():
         return "it is also an output of the model, under the same name"
     if dtype != old.dtype:
+        if old_type.bitwidth < 16 and old.dtype not in ("int8", "uint8"):
+            return f"the model takes {old.dtype}, which is too narrow for a Cast to keep the values"
         if dtype == "uint8" and old.normalization:
             return (
                 f"its caller still normalises it, as {old.normalization.formula()}, and uint8 cannot hold "
                 f"the result{'' if old.is_integer else ': switch on mean-std first'}"
             )
-        if old.is_integer and (dtype != "uint8" or old.dtype == "int8"):
-            return f"the model takes {old.dtype}, so {dtype} values would not survive the Cast to it"
+        if old.is_integer and not (dtype == "uint8" and old.is_picture and old.dtype != "int8"):
+            return f"the model takes {old.dtype}, and not every value would survive a Cast from or to {dtype}"
         if model.opset() < 6:
             return f"Cast has another form in opset {model.opset()}: convert the model to opset 7 or later"
     if (layout != old.layout or reverse) and (old.layout is None or old.layout_is_guess):

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from mowork.display import Displayed
 from mowork.samples import pixels
 from mowork.samples.steps import Action, Steps, show_shape
 
 
 @dataclass(frozen=True)
-class Caller(Mapping[str, Steps]):
+class Caller(Mapping[str, Steps], Displayed):
     """{input name: Steps}. A padded picture's `true_shape` input belongs to that picture's steps."""
 
     steps: Mapping[str, Steps]

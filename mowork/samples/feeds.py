@@ -29,7 +29,7 @@ def shaped(name: str, raw: np.ndarray, steps: Steps) -> np.ndarray:
 
 def finished(name: str, x: np.ndarray, steps: Steps, batch: int | None) -> dict[str, np.ndarray]:
     """The feed for `name`, and for any `true_shape` input of its, from raw values of the right size."""
-    feed = {name: with_batch(name, perform(steps.finishing(), x), steps, batch)}
+    feed = {name: with_batch(name, np.asarray(perform(steps.finishing(), x)), steps, batch)}
     if steps.true_shape:
         feed[steps.true_shape] = pixels.true_shape(x, batch or len(x))
     return feed

@@ -75,7 +75,9 @@ class Normalization:
         x = (y.astype(np.float64) / self.multiplier * self.std + self.terms().get("mean", 0)) * self.divisor
         # Where a whole pixel gives exactly this value, it is the answer, free of rounding error.
         whole = np.rint(x)
-        return np.where(self.apply(whole, dtype).astype(y.dtype) == y, whole, x).astype(dtype)
+        return (
+            np.where(self.apply(whole, dtype).astype(y.dtype) == y, whole, x).astype(dtype).reshape(y.shape)
+        )
 
     def reversed(self) -> "Normalization":
         """The same, for channels in the opposite order."""

@@ -68,7 +68,11 @@ def _decode(source: BinaryIO | Image.Image, name: str) -> np.ndarray:
                 raise Image.DecompressionBombError
             if not image.width * image.height:
                 raise MoworkError(f"{name} has no pixels. Give another picture.")
-            return _rgb(ImageOps.exif_transpose(image), name)
+            if image is source:  # the user's own, which must not be turned
+                image = ImageOps.exif_transpose(image)
+            else:
+                ImageOps.exif_transpose(image, in_place=True)
+            return _rgb(image, name)
     except Image.DecompressionBombError:
         raise MoworkError(
             f"{name} has more than {MAX_PIXELS // 10**6} million pixels, which is the limit. Scale it down."
@@ -89,7 +93,7 @@ def _open(file: BinaryIO) -> Image.Image:
 
 def _rgb(image: Image.Image, name: str) -> np.ndarray:
     if image.mode[0] not in "IF":
-        return np.asarray(image.convert("RGB"))
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     # Pillow would clip 16-bit grey to 255 rather than keep its high byte.
     levels = np.asarray(image)
     if image.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:

@@ -65,7 +65,10 @@ class Sample:
                 (name, batch), lambda: {name: with_batch(name, self._arrays[name], first, batch)}
             )
             return self._derive(name, (name, batch), given, chain)
-        wants_pixels = any(s.normalization or s.resize or (s.is_picture and s.is_integer) for s in chain)
+        wants_pixels = any(
+            s.normalization or s.resize or (s.is_integer and (s.is_picture or not first.is_integer))
+            for s in chain
+        )
         if all(steps.is_picture for steps in chain) and (wants_pixels or self.picture is not None):
             return self._from_picture(name, chain, shapes[name])
         key = (name, shapes[name], wants_pixels, first.dtype)

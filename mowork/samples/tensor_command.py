@@ -82,6 +82,7 @@ def _write_text(file: BinaryIO, values: "np.ndarray") -> None:
     pattern = b"%g " if values.dtype.kind == "f" else b"%d "
     for start in range(0, values.size, _CHUNK):
         # Pictures repeat their values, so each is formatted once.
-        distinct, places = np.unique(values[start : start + _CHUNK], return_inverse=True)
-        words = np.array([pattern % value for value in distinct.tolist()], object)
-        file.write(b"".join(words[places].tolist()))
+        bits = values[start : start + _CHUNK].view(f"u{values.itemsize}")
+        distinct = np.unique(bits)
+        words = np.array([pattern % value for value in distinct.view(values.dtype).tolist()])
+        file.write(words[np.searchsorted(distinct, bits)].tobytes().translate(None, b"\0"))

@@ -4,11 +4,11 @@ from math import ceil
 
 import numpy as np
 import onnx_ir as ir
-from ml_dtypes import finfo
 
 from mowork.engine import Expression, Operation
 from mowork.graph import Snapshot
 from mowork.graph.topology import name
+from mowork.rewrites.reasons import why_variable
 
 # The most error, in normalised units, that subtracting a mean inside the sum rather than before it may add.
 _CANCELLATION = 2.0**-13
@@ -22,9 +22,7 @@ def kernel_shape(model: Snapshot, conv: ir.Node) -> tuple[int, ...] | None:
 
 
 def not_constant(model: Snapshot, value: ir.Value) -> str:
-    if model.is_overridable(value):
-        return f"{name(value)!r} is an input that callers may override: use cleanup with freeze_inputs=True"
-    return f"{name(value)!r} is computed or quantised, not a constant; fold-constants may make it one"
+    return f"{name(value)!r} is {why_variable(model, value)}"
 
 
 def unfoldable(model: Snapshot, conv: ir.Node) -> str:
@@ -39,6 +37,7 @@ class Convolution:
         self._groups = node.attributes.get_int("group", 1)
         self._is_transposed = node.op_type == "ConvTranspose"
         self.dtype, self.rank = self._weights.dtype, self._weights.ndim
+        self._epsilon = float(ir.DataType.from_numpy(self.dtype).eps)
         self.channels = (
             self._weights.shape[0] if self._is_transposed else self._weights.shape[1] * self._groups
         )
@@ -58,7 +57,7 @@ class Convolution:
             return "the Conv pads with zeros, so in its bias the mean would change the border"
         if offset.size != offset.shape[1]:
             return "a bias cannot hold a mean image"
-        if np.abs(offset).max() * float(finfo(self.dtype).eps) > _CANCELLATION:
+        if np.abs(offset).max() * self._epsilon > _CANCELLATION:
             return f"in a bias, {self.dtype} would lose too much of the picture beside it"
         return ""
 
@@ -88,7 +87,7 @@ class Convolution:
             rounded = scaled.astype(self.dtype)
         # Small float16 weights fall into subnormals, which have few digits.
         lost = np.abs(rounded.astype(np.float64) - scaled).max(axis=(1, 2))
-        if not (lost <= np.abs(scaled).max(axis=(1, 2)) * float(finfo(self.dtype).eps)).all():
+        if not (lost <= np.abs(scaled).max(axis=(1, 2)) * self._epsilon).all():
             return None
         weights = self._from_channels(rounded[np.argsort(order)])
         bias: object = self.node.inputs[2] if len(self.node.inputs) > 2 else None

@@ -11,6 +11,8 @@ from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name
 from mowork.samples import pixels
 
+_FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+
 
 class CannotNormalize(Exception):
     """Says why an input is refused."""
@@ -52,6 +54,10 @@ def find_sites(model: Snapshot, input_name: str, layout: str | None) -> list[Sit
     sites = list(_casts(model, site)) if dtype.is_integer() else [site] * bool(value.uses())
     if not sites:
         raise CannotNormalize("the model never reads its values")
+    if unusual := [site.dtype.name.lower() for site in sites if site.dtype not in _FLOATS]:
+        raise CannotNormalize(
+            f"it is {unusual[0]}, and ONNX Runtime computes only in float16, float32 and float64"
+        )
     return sites
 
 
