@@ -66,7 +66,7 @@ class State:
     @classmethod
     def open(
         cls,
-        model: Model | None,
+        model: Model | Snapshot | None,
         rewrites: Mapping[str, Rewrite],
         sample: Any = None,
         preprocessing: Any = None,
@@ -122,8 +122,8 @@ class State:
     def history(self) -> History:
         return self.memory.replayer.replay(self.start, self.recipe.entries, self.rewrites)
 
-    def matches(self, name: str) -> Matches:
-        """For a rewrite that is off, the sites that it would find at its place in the order."""
+    def matches(self, name: str, parameters: Mapping[str, Any] | None = None) -> Matches:
+        """For a rewrite that is off, the sites that it would find at its place in the order, with `parameters`."""
         rewrite = self.rewrite(name)
         earlier = list(self.rewrites)[: list(self.rewrites).index(rewrite.name)]
         history = replace(
@@ -131,7 +131,7 @@ class State:
         )
         entry = self.recipe.get(rewrite.name)
         return self.memory.replayer.step(
-            history, rewrite, entry or Entry(rewrite.name), preview=entry is None
+            history, rewrite, entry or Entry(rewrite.name, parameters or {}), preview=entry is None
         ).matches
 
     def diff(self, step: str | None = None) -> Diff:
@@ -149,7 +149,7 @@ class State:
         found = self.memory.comparisons.get(
             key, lambda: compare(self.memory.examiner, history, self.inputs.samples, progress)
         )
-        return found.with_tolerance(self.tolerance)
+        return found.read_with(self.tolerance, self.labels)
 
     def tensor(self, name: str | None, before: str | None = None, step: str | None = None) -> TensorPair:
         return pair_tensor(self.compare(), name, before, *self._span(step))
@@ -168,7 +168,9 @@ class State:
         raise MoworkError(f"{step} is not switched on. Enable it first.")
 
 
-def _load(model: Model, progress: Callable[[str], None]) -> tuple[Snapshot, Example | None]:
+def _load(model: Model | Snapshot, progress: Callable[[str], None]) -> tuple[Snapshot, Example | None]:
+    if isinstance(model, Snapshot):
+        return model, None
     if not (isinstance(model, str) and model.lower().startswith(EXAMPLE_PREFIX)):
         return graph.load(model, progress), None
     name = plain_name(model[len(EXAMPLE_PREFIX) :])

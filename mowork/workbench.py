@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import sys
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from mowork import catalogue, draw, graph
 from mowork.analysis.comparison import Comparison, Verdict, check_tolerance
 from mowork.analysis.diff import Diff
 from mowork.analysis.tensors import TensorPair
-from mowork.display import Displayed, progress_bar
+from mowork.display import Displayed, progress_bar, show_widget, warn
 from mowork.engine import Rewrite
 from mowork.engine.matches import Match, Matches
 from mowork.engine.recipe import Entry, Recipe
@@ -74,6 +73,9 @@ class Workbench(Displayed):
         on = ", ".join(entry.name for entry in state.recipe) or "no rewrites"
         return f"<Workbench: {state.original.source.title}{against}; {on}>"
 
+    def _ipython_display_(self) -> None:
+        show_widget(self)
+
     # Changing things
 
     def enable(self, rewrite: str | Callable[..., Any], /, **parameters: Any) -> Self:
@@ -111,7 +113,7 @@ class Workbench(Displayed):
     def enable_match(self, rewrite: str | Rewrite, match: str | int | Match) -> Self:
         return self._switch(rewrite, match, on=True)
 
-    def open(self, model: Model | None = None, sample: Any = None, **settings: Any) -> Self:
+    def open(self, model: Model | graph.Snapshot | None = None, sample: Any = None, **settings: Any) -> Self:
         """Start afresh on another model. Takes the constructor's arguments, but for `recipe`."""
         with self._lock:
             self._adopt(State.open(model, self.state.rewrites, sample, **{"progress": _say, **settings}))
@@ -142,7 +144,7 @@ class Workbench(Displayed):
             state = _checked(state.with_entries(entries), {entry.name for entry in recipe})
             for step in state.history.steps:
                 if lost := step.entry.off - {match.site for match in step.matches}:
-                    warnings.warn(
+                    warn(
                         f"The recipe switches {step.rewrite.name} off at {min(lost)}, which is no match here.",
                         stacklevel=2,
                     )
@@ -247,13 +249,13 @@ class Workbench(Displayed):
         alone. errors: True to colour by error. theme: "light" or "dark".
         """
         picture = self._render(draw.format_of(path), view, **options)
-        with atomic_write(self._target(path)) as file:
+        with atomic_write(self.writable(path)) as file:
             file.write(picture)
         return Path(path)
 
     def save(self, path: PathLike, *, force: bool = False, external_data: bool | None = None) -> Path:
         """Write the rewritten model, after checking it. A diverged one is written only with `force`."""
-        state, target = self.state, self._target(path)
+        state, target = self.state, self.writable(path)
         if not force:
             failed = [
                 f"{step.rewrite.name} could not be applied. {step.error}"
@@ -268,14 +270,14 @@ class Workbench(Displayed):
                     f"Nothing was saved: {failed[0].rstrip('.')}. Switch that off, or save with force=True."
                 )
             if comparison and comparison.verdict is Verdict.NOT_RUN:
-                warnings.warn(f"Saving a model that could not be checked. {comparison.reason}", stacklevel=2)
+                warn(f"Saving a model that could not be checked. {comparison.reason}", stacklevel=2)
         return graph.save(state.history.current, target, external_data)
 
     def report(self, path: PathLike, **options: Any) -> Path:
         """Write one HTML file that works offline. Options: title, notes, picture (False leaves the sample out)."""
         from mowork.ui.report import render_report
 
-        write_text(self._target(path), render_report(self.state, **options))
+        write_text(self.writable(path), render_report(self.state, **options))
         return Path(path)
 
     def _render(
@@ -284,7 +286,8 @@ class Workbench(Displayed):
         colours = self.compare().node_errors() if errors else None
         return draw.render(self.diff(step), view=view, format=kind, errors=colours, **options)
 
-    def _target(self, path: PathLike) -> Path:
+    def writable(self, path: PathLike) -> Path:
+        """`path`, unless it belongs to a source model."""
         target = Path(path).expanduser()
         for model in filter(None, (self.state.original, self.state.against)):
             saving.check_not_source(model, target)
@@ -325,7 +328,7 @@ def _checked(state: State, names: set[str]) -> State:
         if step.error and step.rewrite.name in names:
             if step.bad_parameters:
                 raise MoworkError(step.error)
-            warnings.warn(step.error, stacklevel=3)
+            warn(step.error, stacklevel=3)
     return state
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mowork.analysis.error import Error, failure, is_float, measure
+from mowork.analysis.error import Error, failure, measure
 from mowork.analysis.link import Link, Promise, carried, forced, link_commit, precision
 from mowork.analysis.node_changes import describe_changes
 from mowork.analysis.pairing import pair_interface, pair_nodes
@@ -72,18 +72,18 @@ def _check_edits(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Che
     floors = precision(commit.before, set(link.partners.values())), precision(commit.after, link.partners)
     inexact = set()
     for promise, old, new in _forced_or_failing(link, before, result.after):
+        edit = promise.edits[0].edit if len(promise.edits) == 1 else None
+        change, leeway = edit and edit.change, edit.rounding(before.feeds) if edit and edit.rounding else 0.0
         if isinstance(new, RunError):
             error, result.runs = failure(f"cannot be computed: {new}"), False
         else:
-            error = measure(old, new)
+            error = measure(old, new, leeway)
         if not error.identical:
             inexact.add(promise.after)
-        change = promise.edits[0].edit.change if len(promise.edits) == 1 else None
         if change and result.runs:
             result.changes += [change.reason] if error.needed > _NOTICEABLE else []
             expected = change.expect(feeds).get(promise.before, old) if change.expect else old
-            is_float_tensor = isinstance(new, np.ndarray) and is_float(new.dtype)
-            error = measure(np.asarray(expected), new, change.slack if is_float_tensor else 0.0)
+            error = measure(np.asarray(expected), new, leeway + change.slack)
         if not change or not change.slack:
             error = error.at_least(max(floors[0](promise.before), floors[1](promise.after)))
         if not error.identical:

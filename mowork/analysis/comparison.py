@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -86,11 +86,13 @@ class Comparison(Displayed):
     weaknesses: tuple[str, ...] = ()
     tolerance: float | None = None
     """For every float type; None for each type's default."""
+    labels: Mapping[int, str] | None = None
     _shared: dict[str, Any] = field(default_factory=dict)
 
-    def with_tolerance(self, tolerance: float | None) -> Comparison:
+    def read_with(self, tolerance: float | None, labels: Mapping[int, str] | None) -> Comparison:
         """The same evidence, read anew. Nothing runs."""
-        return self if tolerance == self.tolerance else replace(self, tolerance=check_tolerance(tolerance))
+        same = tolerance == self.tolerance and labels is self.labels
+        return self if same else replace(self, tolerance=tolerance, labels=labels)
 
     @cached_property
     def verdict(self) -> Verdict:

@@ -15,6 +15,9 @@ import onnx_ir as ir
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 _NARROWER = 0.25
 _BLOCK = 1 << 16
+_HUGE = 1e30
+"""Past this, sums and differences could overflow float32."""
+_LARGEST = 1e300
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def is_float(dtype: np.dtype) -> bool:
 
 
 def measure(before: Any, after: Any, slack: float = 0.0) -> Error:
-    """Compare two results of a model: arrays, or sequences and maps of them. `slack` forgives that much."""
+    """Compare two results of a model: arrays, or sequences and maps of them. Floats are forgiven `slack`."""
     if before is after:
         return Error()
     if not (isinstance(before, np.ndarray) and isinstance(after, np.ndarray)):
@@ -94,8 +97,10 @@ def _measure_floats(old: np.ndarray, new: np.ndarray, slack: float) -> Error:
     def block(start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         a, b = (array[start : start + _BLOCK].astype(wide, copy=False) for array in (old, new))
         gap, size = np.abs(b - a), np.abs(a)
-        if np.isfinite(gap.max()):
+        if gap.max() < _HUGE and size.max() < _HUGE:
             return gap, size, np.empty(0, int)
+        a, b = (array.astype(np.result_type(wide, np.float64)) for array in (a, b))
+        gap, size = (np.minimum(np.abs(array), _LARGEST) for array in (b - a, a))
         special = ~(np.isfinite(a) & np.isfinite(b))
         unlike = special & (a != b) & ~(np.isnan(a) & np.isnan(b))
         return np.where(special, 0, gap), np.where(special, 0, size), start + np.flatnonzero(unlike)
@@ -107,7 +112,7 @@ def _measure_floats(old: np.ndarray, new: np.ndarray, slack: float) -> Error:
         gap, size, special = block(start)
         moved = gap > 0
         differing += int(np.count_nonzero(moved))
-        total += float((size * moved).sum(dtype=np.float64 if size.max() > 1e30 else None))
+        total += float((size * moved).sum())
         absolute = max(absolute, float(gap.max()))
         relative = max(relative, float((gap / np.where(size > 0, size, np.inf)).max()))
         unlike.append(special)
@@ -122,7 +127,7 @@ def _measure_floats(old: np.ndarray, new: np.ndarray, slack: float) -> Error:
     needed, index = 0.0, 0
     for start in starts:
         gap, size, _ = block(start)
-        ratios = (gap - slack if slack else gap) / (size + magnitude)
+        ratios = (gap - slack if slack else gap) / (size + (magnitude if magnitude < _HUGE else np.float64(magnitude)))
         worst = int(ratios.argmax())
         if ratios[worst] > needed:
             needed, index = float(ratios[worst]), start + worst
@@ -154,12 +159,11 @@ def _measure_containers(before: Any, after: Any) -> Error:
         if before.keys() != after.keys():
             return failure("has other keys")
         floats = all(isinstance(value, float) for value in before.values())
-        return measure(
-            *(
-                np.array([side[key] for key in before], np.float32 if floats else None)
-                for side in (before, after)
-            )
+        old, new = (
+            np.array([side[key] for key in before], np.float32 if floats else None)
+            for side in (before, after)
         )
+        return measure(old, new)
     if isinstance(before, list) and isinstance(after, list):
         if len(before) != len(after):
             return failure(f"has {len(after)} elements instead of {len(before)}")

@@ -49,9 +49,9 @@ def link_commit(commit: Commit, refed: Container[str]) -> Link:
     link = Link()
     promised: dict[str, list[Promise]] = {}
     for edit in commit.edits:
-        for old, new in edit.promises:
-            if before.value(old).graph is before.graph:
-                promised.setdefault(new, []).append(Promise(old, new, (edit,)))
+        for was, now in edit.promises:
+            if before.value(was).graph is before.graph:
+                promised.setdefault(now, []).append(Promise(was, now, (edit,)))
     added = {key for edit in commit.edits for key in edit.added}
     inner = _inner_edits(commit)
     equal: set[tuple[str | None, str | None]] = set()
@@ -107,7 +107,7 @@ def link_commit(commit: Commit, refed: Container[str]) -> Link:
 
 def _inner_edits(commit: Commit) -> dict[str, Applied]:
     """For the nodes in bodies and functions that an edit touched, that edit."""
-    found = {}
+    found: dict[str, Applied] = {}
     for edit in commit.edits:
         values = [commit.before.value(old) for old, _ in edit.promises]
         inside = [value for value in values if value.graph is not commit.before.graph]

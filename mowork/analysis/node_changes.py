@@ -31,9 +31,8 @@ def describe_changes(before: Snapshot, old: ir.Node, after: Snapshot, new: ir.No
         if a is None or b is None:
             if a is not b:
                 changes.append(f"{_input_name(after, new, slot)}: {'added' if a is None else 'removed'}")
-        elif a.const_value is not b.const_value or a.producer() or b.producer():
-            if words := _compare(stored(before, a), stored(after, b)):
-                changes.append(f"{_input_name(after, new, slot)}: {words}")
+        elif words := _compare(stored(before, a), stored(after, b)):
+            changes.append(f"{_input_name(after, new, slot)}: {words}")
     return changes
 
 

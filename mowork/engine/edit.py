@@ -109,6 +109,8 @@ class Edit:
     assumes: Mapping[str, Steps] = field(default_factory=dict)
     """What the caller is taken to have done until now, where nobody had said."""
     change: Change | None = None
+    rounding: Callable[[Mapping[str, np.ndarray]], float] | None = None
+    """From the feeds before, the absolute error that is still only rounding, if the type's tolerance misses it."""
 
     @property
     def matched(self) -> list[ir.Node]:

@@ -123,7 +123,7 @@ class Recipe(Displayed):
         _check(
             data, {"format": str, "version": int, "preprocessing": dict | None, "rewrites": list}, "rewrites"
         )
-        entries = {}
+        entries: dict[str, Entry] = {}
         for item in data["rewrites"]:
             _check(item, {"name": str, "parameters": dict, "off": list}, "name")
             entry = Entry(

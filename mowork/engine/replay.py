@@ -12,7 +12,7 @@ from mowork.engine.step import Step, apply
 from mowork.graph import Snapshot
 from mowork.samples.caller import Caller
 
-_STEPS_KEPT = 48
+_STEPS_KEPT = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,7 @@ class History:
 class Replayer:
     def __init__(self) -> None:
         self._steps: Cache[object, Step] = Cache(_STEPS_KEPT)
+        self._previews: Cache[object, Step] = Cache(_STEPS_KEPT)
 
     def replay(self, history: History, entries: Sequence[Entry], rewrites: Mapping[str, Rewrite]) -> History:
         for entry in entries:
@@ -58,6 +59,6 @@ class Replayer:
 
     def step(self, history: History, rewrite: Rewrite, entry: Entry, preview: bool = False) -> Step:
         model, caller = history.current, history.callers[-1]
-        return self._steps.get(
-            (model, caller, rewrite, entry, preview), lambda: apply(rewrite, entry, model, caller, preview)
+        cache = self._previews if preview else self._steps
+        return cache.get((model, caller, rewrite, entry), lambda: apply(rewrite, entry, model, caller, preview)
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import onnx
+import onnx_ir as ir
 
 from mowork.engine.commit import Commit, commit
 from mowork.engine.edit import Edit, Refusal
@@ -61,10 +62,13 @@ def _rounds(
     rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller, preview: bool
 ) -> tuple[list[Match], list[Commit]]:
     applied: list[Match] = []
+    order: dict[str, int] = {}
     commits: list[Commit] = []
     while True:
         found = _find(rewrite, entry, model, caller)
         matches, edits = _sort_out(rewrite.name, found, entry.off, [match.site for match in applied])
+        for match in matches:
+            order.setdefault(match.site, len(order))
         if preview:
             return [replace(m, status=Status.OFF) if m.applied else m for m in matches], []
         if edits:
@@ -74,7 +78,7 @@ def _rounds(
                 raise _Broke(f"{rewrite.name} would break the graph: {error}") from error
             model, caller = commits[-1].after, commits[-1].caller
         if not edits or not rewrite.repeat or len(commits) == _MOST_ROUNDS:
-            return applied + matches, commits
+            return sorted(applied + matches, key=lambda match: order[match.site]), commits
         applied += [match for match in matches if match.applied]
 
 
@@ -101,10 +105,10 @@ def _find(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller) -> li
 
 
 def _outline(model: Snapshot) -> list[object]:
-    def attributes(node: object) -> list[object]:
+    def attributes(node: ir.Node) -> list[object]:
         return [
             (key, a.type.name.startswith("GRAPH") or id(a))
-            for key, a in getattr(node, "attributes", {}).items()
+            for key, a in node.attributes.items()
         ]
 
     nodes = [
@@ -125,7 +129,7 @@ def _sort_out(
     for item in found:
         nodes = tuple(item.matched)
         tensors = list(item.replacements) if isinstance(item, Edit) else []
-        site = item.site or next((name(thing) for thing in (*reversed(nodes), *tensors)), "")
+        site = item.site or next(iter([*map(name, nodes[-1:]), *map(name, tensors)]), "")
         site = site and sites.fresh(site)
         if isinstance(item, Refusal):
             matches.append(Match(rewrite, site, Status.REFUSED, nodes, item.reason))

@@ -14,8 +14,8 @@ from google.protobuf.message import DecodeError
 from mowork.errors import MoworkError
 from mowork.files import PathLike, reading
 from mowork.graph import tensorflow, topology, wire
-from mowork.graph.names import make_unique
-from mowork.graph.protos import body_protos
+from mowork.graph.names import defined, make_unique
+from mowork.graph.protos import body_protos, declared_shape
 from mowork.graph.snapshot import Snapshot, Source, all_graphs, building
 from mowork.graph.weights import WeightReader, densify
 
@@ -99,6 +99,7 @@ def _from_proto(
     if "ai.onnx" in model.opset_imports:
         model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
     graphs = all_graphs(model)
+    _check_text(model, graphs, title)
     reader = WeightReader(beside, weights or {})
     with building():
         reader.adopt(graphs)
@@ -130,6 +131,18 @@ def _check_size(proto: onnx.ModelProto, title: str) -> None:
         level = [a.g.node for nodes in level for node in nodes for a in node.attribute if a.HasField("g")]
     if level:
         raise MoworkError(f"{title} nests bodies more than {MAX_NESTING} deep, the limit. Flatten it.")
+
+
+def _check_text(model: ir.Model, graphs: list[ir.Graph], title: str) -> None:
+    """Protobuf hands over a string that is not UTF-8 as bytes, and will not take it back."""
+    nodes = [node for graph in graphs for node in graph]
+    values = [value for graph in graphs for value in defined(graph)]
+    texts: list[object] = [model.producer_name, model.doc_string, *model.opset_imports]
+    texts += [text for item in (*graphs, *values) for text in (item.name, item.doc_string)]  # type: ignore[attr-defined]
+    texts += [text for n in nodes for text in (n.name, n.op_type, n.domain, n.doc_string, *n.attributes)]
+    texts += [size for value in (*model.graph.inputs, *model.graph.outputs) for size in declared_shape(value) or ()]
+    if damaged := next((text for text in texts if isinstance(text, bytes)), None):
+        raise MoworkError(f"{title} holds damaged text, {damaged[:40]!r}. Export or download it again.")
 
 
 def _without_sparse_weights(proto: onnx.ModelProto) -> onnx.ModelProto:

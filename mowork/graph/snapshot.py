@@ -98,7 +98,7 @@ class Snapshot:
             return None
         for key, attribute in node.attributes.items():
             if key == "value" and not attribute.is_ref():
-                return attribute.as_tensor()
+                return attribute.value
             if key in _CONSTANT_TYPES and not attribute.is_ref():
                 return ir.Tensor(np.array(attribute.value, _CONSTANT_TYPES[key]))
         return None
@@ -131,7 +131,7 @@ class Snapshot:
         return imports.get("") or self.model.opset_imports.get("", 0)
 
     @cached_property
-    def owners(self) -> Mapping[ir.Graph, ir.Node]:
+    def owners(self) -> Mapping[ir.Graph | None, ir.Node]:
         """For each body, the Loop, If or Scan that holds it."""
         return {body: node for node in self.by_name.values() for body in bodies(node)}
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from threading import Thread
 from typing import Any
@@ -88,6 +88,8 @@ class Session:
             # In a thread, so that Ctrl+C reaches this one while a Loop is spinning.
             Thread(target=work, name="mowork-run", daemon=True).start()
             try:
+                while not wait([result], timeout=0.1).done:  # An untimed wait misses interrupts on Windows.
+                    pass
                 return result.result()
             finally:
                 terminate()

@@ -1,0 +1,3 @@
+from mowork.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,142 @@
+"""The `mowork` command's arguments. The work is in `commands`, imported late so that `--help` is instant."""
+
+import argparse
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from mowork import __version__
+from mowork.errors import MoworkError
+from mowork.samples import tensor_command
+
+_MODEL = "an ONNX, TensorFlow or TFLite model, or example:NAME"
+_EXIT_CODES = "Exit code: 0 if all is well, 1 if the verdict is diverged, 2 for bad input"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args, others = parser.parse_known_args(_join_parameters(sys.argv[1:] if argv is None else argv))
+    if others and args.command != "lab":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    args.others = others
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"mowork: {message}", file=sys.stderr)
+            command = (
+                tensor_command
+                if args.command == "tensor"
+                else import_module(f"mowork.commands.{args.command}")
+            )
+            return int(command.run(args))
+    except MoworkError as error:
+        print(f"mowork: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("mowork: interrupted.", file=sys.stderr)
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "mowork", description="See what a graph rewrite does to a neural network."
+    )
+    parser.add_argument("--version", action="version", version=f"mowork {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, about: str, epilog: str = "") -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=about, description=about.capitalize() + ".", epilog=epilog, allow_abbrev=False
+        )
+
+    lab = command(
+        "lab",
+        "open the workbench and the course in JupyterLab",
+        "Give JupyterLab's own options as --port=8890.",
+    )
+    lab.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL)
+    lab.add_argument(
+        "--dir", default="mowork-notebooks", help="the folder for the notebooks (default: %(default)s)"
+    )
+
+    rewrite = command("rewrite", "apply rewrites, check the result and save it", f"{_EXIT_CODES}.")
+    rewrite.add_argument("model", metavar="MODEL", help=_MODEL)
+    rewrite.add_argument(
+        "-o", "--output", metavar="OUT", help="where to save the model; without it, only check"
+    )
+    rewrite.add_argument("--force", action="store_true", help="save even if the verdict is diverged")
+    rewrite.add_argument("--save-recipe", metavar="FILE", help="write the recipe as JSON")
+    _add_recipe(rewrite)
+    _add_check(rewrite)
+
+    diff = command("diff", "compare two models", f"{_EXIT_CODES}, 3 if a model cannot run.")
+    diff.add_argument("model", metavar="A", help=_MODEL)
+    diff.add_argument("against", metavar="B", help="the model that should agree with A")
+    _add_check(diff)
+
+    draw = command("draw", "draw a model, or what changes in it")
+    draw.add_argument("model", metavar="MODEL", help=_MODEL)
+    draw.add_argument(
+        "-o", "--output", metavar="FILE", required=True, help="an .svg, .png, .pdf or .dot file"
+    )
+    draw.add_argument("--against", metavar="B", help="a second model to draw the diff with")
+    draw.add_argument("--view", default="diff", help="diff (the default), before, after or side-by-side")
+    draw.add_argument("--at", metavar="NAME", help="the group, Loop, If or node to open")
+    draw.add_argument("--theme", default="light", help="light (the default) or dark")
+    _add_recipe(draw)
+
+    for subcommand in (rewrite, diff, draw):
+        subcommand.add_argument(
+            "--preprocessing",
+            metavar="PRESET",
+            help="what the caller does for the original model: a preset, or KEY=VALUE ... as for mean-std",
+        )
+    tensor_command.add_arguments(command("tensor", "turn pictures into a tensor file"))
+    return parser
+
+
+def _add_recipe(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--apply",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a rewrite, then its parameters as KEY=VALUE ...; repeat it for more",
+    )
+    parser.add_argument("--recipe", metavar="FILE", help="a saved recipe")
+    parser.add_argument(
+        "--define",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a Python file that defines your own rewrites",
+    )
+
+
+def _add_check(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sample", action="append", help="a picture, an .npz file or a folder (default: random inputs)"
+    )
+    parser.add_argument("--shapes", help="sizes for free dimensions: 1,3,224,224 or ids[1,64],mask[1,64]")
+    parser.add_argument("--labels", metavar="FILE", help="class names for the report")
+    parser.add_argument("--tolerance", type=float, help="in place of each float type's default")
+    parser.add_argument("--report", metavar="FILE", help="write an HTML report")
+    parser.add_argument(
+        "--json",
+        nargs="?",
+        const="-",
+        metavar="FILE",
+        help="give the result as JSON, on standard output or in FILE",
+    )
+
+
+def _join_parameters(argv: Sequence[str]) -> list[str]:
+    """Let `--apply mean-std preset=imagenet` do without quotes."""
+    joined: list[str] = []
+    for word in argv:
+        if len(joined) > 1 and joined[-2] in ("--apply", "--preprocessing") and re.match(r"\w[\w-]*=", word):
+            joined[-1] += f" {word}"
+        else:
+            joined.append(word)
+    return joined

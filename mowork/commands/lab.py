@@ -1,0 +1,61 @@
+"""Put the notebooks where the user can edit them, and start JupyterLab on the workbench."""
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+from urllib.parse import quote
+
+import mowork
+from mowork.errors import MoworkError
+from mowork.files import atomic_write
+
+_OFFLINE = (
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+)
+
+
+def packaged_notebooks() -> Path:
+    """Inside the package once installed; beside it in a checkout."""
+    package = Path(mowork.__file__).parent
+    return package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+
+
+def copy_notebooks(folder: Path) -> None:
+    """Add those that are missing. One that is there may hold the user's work, and stays."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise MoworkError(
+            f"Cannot make the folder {folder}: {error.strerror}. Choose another with --dir."
+        ) from error
+    for notebook in packaged_notebooks().glob("*.ipynb"):
+        if not os.path.lexists(folder / notebook.name):
+            with atomic_write(folder / notebook.name) as file:
+                file.write(notebook.read_bytes())
+
+
+def run(args: Namespace) -> int:
+    from jupyterlab.labapp import main
+
+    others = args.others
+    if args.model and args.model.isdigit() and others:  # `--port 8890` reads as an option and a model.
+        raise MoworkError(f"Join JupyterLab's options to their values, as in {others[-1]}={args.model}.")
+    if args.model and not args.model.lower().startswith("example:"):
+        if not (path := Path(args.model).expanduser().absolute()).exists():
+            raise MoworkError(f"There is no model at {args.model}. Check the path.")
+        args.model = str(path)
+    if args.model:
+        os.environ["MOWORK_MODEL"] = args.model
+    folder = Path(args.dir).expanduser().resolve()
+    copy_notebooks(folder)
+    root = Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
+    start = quote((folder / "workbench.ipynb").relative_to(root).as_posix())
+    options = [f"--ServerApp.root_dir={root}", f"--LabApp.default_url=/lab/tree/{start}", *_OFFLINE]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # As in most containers.
+        options.append("--allow-root")
+    sys.argv = ["jupyter-lab", *options, *others]
+    main()
+    return 0

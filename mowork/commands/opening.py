@@ -1,0 +1,44 @@
+"""From command-line arguments to a workbench."""
+
+import re
+import runpy
+from argparse import Namespace
+
+from mowork.errors import MoworkError
+from mowork.workbench import Workbench
+
+_KEY = r"(?:^|[\s,;:]+)([A-Za-z_][\w-]*)\s*="
+
+
+def open_workbench(args: Namespace) -> Workbench:
+    given = vars(args)
+    for path in given.get("define", ()):
+        try:
+            runpy.run_path(path)
+        except Exception as error:
+            raise MoworkError(f"{path} failed with {type(error).__name__}: {error}") from error
+    preset, values = read_settings(args.preprocessing or "")
+    preprocessing = {**({"preset": preset} if preset else {}), **values} or None
+    bench = Workbench(
+        args.model,
+        preprocessing=preprocessing,
+        **{key: given.get(key) for key in ("sample", "labels", "against", "shapes", "recipe")},
+    )
+    bench.preprocessing = preprocessing or bench.preprocessing  # What was typed outranks the recipe.
+    bench.tolerance = given.get("tolerance")
+    for text in given.get("apply", ()):
+        names, parameters = read_settings(text)
+        *earlier, last = re.split(r"[\s,;]+", names)
+        for name in earlier:
+            bench.enable(name)
+        bench.enable(last, **parameters)
+    return bench
+
+
+def read_settings(text: str) -> tuple[str, dict[str, str]]:
+    """`mean-std mean=1,2,3 std=2` gives the name, and each value as it was typed."""
+    head, *rest = re.split(_KEY, text.strip())
+    keys, values = rest[::2], rest[1::2]
+    if len(set(keys)) < len(keys):
+        raise MoworkError(f"A parameter is given twice in {text!r}. Keep one.")
+    return head.strip(" ,;:"), dict(zip(keys, map(str.strip, values), strict=True))

@@ -1,0 +1,94 @@
+"""A workbench's results for the terminal: as text for people, as JSON for programs."""
+
+import json
+import math
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from mowork.analysis.error import Error
+from mowork.engine.step import Step
+from mowork.files import write_text
+from mowork.workbench import Workbench
+
+_MOST_REFUSALS = 5
+
+
+def tell(bench: Workbench, args: Namespace, saved: Path | None = None) -> None:
+    if args.report:
+        bench.report(args.report)
+    if args.json == "-":
+        print(json.dumps(_data(bench, saved), indent=2))
+        return
+    if args.json:
+        write_text(bench.writable(args.json), json.dumps(_data(bench, saved), indent=2) + "\n")
+    history = bench.state.history
+    lines = [*map(_step_text, history.steps), repr(bench.diff()), repr(bench.compare())]
+    if history.callers[-1] != history.callers[0]:
+        lines += [
+            "\n  ".join([f"For {key}, the caller must now:", *steps])
+            for key, steps in bench.caller.describe().items()
+        ]
+    lines += [f"Wrote {path}" for path in (saved, args.report) if path]
+    # A model's names must not be able to steer the terminal.
+    print("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in "\n".join(lines)))
+
+
+def _step_text(step: Step) -> str:
+    counts = Counter(match.status for match in step.matches if match.site)
+    refused = step.matches.refused
+    summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "does not apply"
+    more = [f"and {len(refused) - _MOST_REFUSALS} more"] if len(refused) > _MOST_REFUSALS else []
+    notes = dict.fromkeys(match.note for match in step.matches.applied if match.note)
+    reasons = [repr(match) if match.site else match.reason for match in refused[:_MOST_REFUSALS]]
+    return "\n  ".join([f"{step.rewrite.name}: {summary}", *list(notes)[:_MOST_REFUSALS], *reasons, *more])
+
+
+def _data(bench: Workbench, saved: Path | None) -> dict[str, Any]:
+    comparison, diff = bench.compare(), bench.diff()
+    first = comparison.first_divergence
+    return {
+        "verdict": comparison.verdict,
+        "reason": comparison.reason,
+        "notes": comparison.notes,
+        "first_divergence": first
+        and {key: getattr(first, key) for key in ("node", "op_type", "tensor", "rewrite", "site", "unsure")}
+        | _errors(first.error),
+        "smallest_tolerance": _number(comparison.smallest_tolerance),
+        "samples": len(comparison.samples),
+        "worst_sample": comparison.sample.name,
+        "outputs": [
+            {"name": output.name, "shape": getattr(output.after, "shape", None), **_errors(output.error)}
+            for output in comparison.outputs
+        ],
+        "diff": {
+            **{
+                kind: [{"name": n.name, "op_type": n.op_type} for n in getattr(diff, kind)]
+                for kind in ("added", "removed", "changed")
+            },
+            "details": diff.details,
+            "causes": list(map(str, diff.causes)),
+            "interface": diff.interface,
+            "unsure": sorted(diff.unsure),
+        },
+        "matches": [
+            {key: getattr(match, key) for key in ("rewrite", "site", "status", "reason", "note")}
+            for step in bench.state.history.steps
+            for match in step.matches
+        ],
+        "caller": bench.caller.describe(),
+        "saved": saved and str(saved),
+    }
+
+
+def _errors(error: Error) -> dict[str, Any]:
+    return {
+        "identical": error.identical,
+        "max_absolute_error": _number(error.absolute),
+        "max_relative_error": _number(error.relative),
+    }
+
+
+def _number(value: float) -> float | None:
+    return value if math.isfinite(value) else None  # JSON has no infinity.

@@ -1,0 +1,25 @@
+import sys
+from argparse import Namespace
+
+from mowork.analysis.comparison import Verdict
+from mowork.commands.opening import open_workbench
+from mowork.commands.results import tell
+from mowork.errors import MoworkError, listed
+
+
+def run(args: Namespace) -> int:
+    bench = open_workbench(args)
+    if not args.apply and not args.recipe:
+        raise MoworkError(f"Give --recipe FILE, or --apply with one of: {listed(bench.rewrites, 30)}.")
+    if args.output:
+        bench.writable(args.output)
+    failed = bench.compare().verdict is Verdict.DIVERGED or any(
+        step.error for step in bench.state.history.steps
+    )
+    saved = bench.save(args.output, force=args.force) if args.output and (args.force or not failed) else None
+    if args.save_recipe:
+        bench.recipe.save(bench.writable(args.save_recipe))
+    tell(bench, args, saved)
+    if args.output and not saved:
+        print("mowork: the model was not saved. --force saves it regardless.", file=sys.stderr)
+    return int(failed)
