@@ -3,7 +3,7 @@ import onnx
 import pytest
 from support import run
 
-from mowork.errors import MoworkError
+from mowork import MoworkError, Workbench
 from mowork.examples import EXAMPLES, LABELS, picture, train
 
 
@@ -37,6 +37,32 @@ def test_wrong_preprocessing_changes_the_answer(name, swapped):
     found = predictions(name, [sample, sample[..., ::-1], sample // 128])
     assert [LABELS[index] for index in found.argmax(1)] == [example.shows, swapped, "nothing"]
     assert found.max(1).min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("shapes", {"remove-preprocessor": 1, "relu1": 3, "mean-std": 1}),
+        (
+            "classifier",
+            {
+                "cleanup": 2,
+                "fold-constants": 2,
+                "clip": 1,
+                "fold-batchnorm": 3,
+                "mean-std": 1,
+                "input-format": 1,
+            },
+        ),
+        ("lookalikes", {"relu1": 2}),
+    ],
+)
+def test_each_example_has_its_matches(name, counts):
+    bench = Workbench(f"example:{name}")
+    for rewrite in counts:
+        bench.enable(rewrite, **EXAMPLES[name].suggestions.get(rewrite, {}))
+    assert {rewrite: len(bench.matches(rewrite).applied) for rewrite in counts} == counts
+    assert bench.compare().verdict != "diverged"
 
 
 def test_a_misspelt_label_gets_the_nearest():

@@ -298,3 +298,12 @@ def test_the_pedestrian_is_still_found(corpus, saved, dtype, tolerance, verdict)
     assert best == pytest.approx(0.9024, abs=1e-4)
     assert run(after, bench.feeds())["detection_scores:0"].max() == pytest.approx(best, abs=tolerance)
     assert bench.compare().verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [("ssd_fpn_padded", {"keep_normalization": False}), ("faster_rcnn", {"size": 320})],
+)
+def test_a_real_post_processor_s_loops_still_run(corpus, saved, name, parameters):
+    bench = removed(corpus / "detectors" / name / "model.onnx", **parameters)
+    assert run(saved(bench), bench.feeds(), optimise=True)["detection_boxes:0"].shape[::2] == (1, 4)

@@ -90,7 +90,8 @@ classifier (float[batch, 3, 32, 32] image) => (float[batch, 10] probabilities)
 LOOKALIKES = """
 lookalikes (float[1, 8] x, float[1] limit) => (float[1, 8] a, float[1, 8] b, float[1, 8] c, float[1, 8] d,
   float[1, 8] e, float[1, 8] f, float[1, 8] g)
-<float one = {1}, float minus_one = {-1}, float six = {6}, float nearly_one = {0.999}>
+<float one = {1}, float minus_one = {-1}, float six = {6}, float nearly_one = {0.999},
+ float[8] mostly_ones = {1, 1, 1, 1, 1, 1, 1, 2}>
 {
   ["a/Min"] a_half = Min (x, one)
   ["a/Max"] a = Max (a_half, minus_one)
@@ -104,8 +105,8 @@ lookalikes (float[1, 8] x, float[1] limit) => (float[1, 8] a, float[1, 8] b, flo
   ["e/Max"] e = Max (e_half, minus_one)
   ["f/Min"] f_half = Min (x, limit)
   ["f/Max"] f = Max (f_half, minus_one)
-  ["g/Min"] g_half = Min (x, one)
-  ["g/Max"] g = Max (g_half, minus_one, x)
+  ["g/Min"] g_half = Min (x, mostly_ones)
+  ["g/Max"] g = Max (g_half, minus_one)
 }
 """
 

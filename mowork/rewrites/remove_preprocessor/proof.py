@@ -127,6 +127,14 @@ def check_no_thresholds(probe: Probe, block: Block, nodes: Iterable[ir.Node], re
         )
 
 
+def blend_error(size: Iterable[int]) -> float:
+    """How far two right resizes of a picture this size can differ, as a share of its contrast.
+
+    ONNX Runtime finds a position as i / (N / n) and the caller as i * (n / N): four float32 roundings an axis.
+    """
+    return sum(size) * 4 * 2**-24
+
+
 def _limits(resizer: Resizer) -> Size:
     if isinstance(resizer, KeepAspect):
         return resizer.shortest, resizer.longest
@@ -152,8 +160,7 @@ def _compare(found: np.ndarray, expected: np.ndarray, size: Size, gain: float) -
     trial = f"on a trial picture of {size[0]} × {size[1]}, the preprocessor"
     if found.shape != expected.shape:
         raise Unclear(f"{trial} gives {list(found.shape)}, unlike a fixed or a keep-aspect resizer")
-    # Positions are float32, so the blend of two neighbours is less exact far from the origin.
-    allowed = gain * 255 * (4e-5 + 3e-7 * max(size)) + 1e-5 * np.abs(expected).max()
+    allowed = gain * 255 * blend_error(size) + 1e-5 * np.abs(expected).max()
     if not np.abs(found - expected).max() <= allowed:
         raise Unclear(f"{trial} does more than resize, pad and normalise: it may flip, crop or swap channels")
 

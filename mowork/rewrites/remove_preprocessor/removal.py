@@ -13,7 +13,7 @@ from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name, upstream
 from mowork.rewrites.remove_preprocessor import sizes, stages
 from mowork.rewrites.remove_preprocessor.block import Block
-from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size, check_no_thresholds
+from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size, blend_error, check_no_thresholds
 from mowork.rewrites.remove_preprocessor.rest import baked_size, failure_at
 from mowork.rewrites.remove_preprocessor.stages import CAST, Route, Unclear, readers
 from mowork.samples import pixels
@@ -55,6 +55,7 @@ class Removal:
             inputs=inputs,
             caller={picture.name: self._steps},
             change=self._change(meanings),
+            rounding=self._rounding if self.proof.resizer else None,
         )
 
     @property
@@ -141,6 +142,10 @@ class Removal:
         if self.dtype == "uint8" and self.proof.resizer:
             return Change("the resized picture is rounded to uint8", slack=stages.gain(self.block.route) / 2)
         return None
+
+    def _rounding(self, feeds: Mapping[str, np.ndarray]) -> float:
+        x = self.probe.steps.to_raw_layout(feeds[name(self.block.picture)])
+        return stages.gain(self.block.route) * float(np.ptp(x)) * blend_error(x.shape[1:3])
 
     def _expected(self, meanings: Meanings, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         x = self._steps.to_raw_layout(feeds[name(self.block.picture)])
