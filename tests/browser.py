@@ -90,10 +90,10 @@ def jupyter_lab(folder):
         server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
         deadline = time.monotonic() + PATIENCE
-        while "is running at" not in (home / "log").read_text():
+        while not (found := [text for path in home.glob("jpserver-*.json") if (text := path.read_text())]):
             assert server.poll() is None and time.monotonic() < deadline, (home / "log").read_text()
             time.sleep(0.1)
-        yield Lab(folder, json.loads(next(home.glob("jpserver-*.json")).read_text())["url"], token)
+        yield Lab(folder, json.loads(found[0])["url"], token)
     finally:
         server.terminate()
         server.wait()

@@ -13,6 +13,7 @@ from mowork.draw.flow import Flow, Item, Merger
 from mowork.draw.grouping import Part, divide
 from mowork.draw.pairing import SIDES, Pairing
 from mowork.draw.scopes import Scope, Scopes, common, find_scopes
+from mowork.draw.wording import shorten
 from mowork.errors import unknown
 from mowork.graph.snapshot import building
 
@@ -75,7 +76,7 @@ class Atlas:
     def _fill(self, page: Page, scopes: Scopes) -> Iterator[tuple[Page, Scopes]]:
         """Divide a page, and yield the pages that open from it."""
         self.pages[page.key] = page
-        for part in divide(page.items, scopes, fold=len(self.sides) == 2, opening=page is self.main):
+        for part in divide(page.items, scopes, fold=len(self.sides) == 2):
             item = part[0]
             if len(part) > 1:
                 scope = common(scopes[member] for member in part)
@@ -99,7 +100,7 @@ def _title(part: Part, own: Scope, depth: int, scopes: Scopes) -> str:
         return "/".join(own)
     modules = list(dict.fromkeys(scopes[item][depth] for item in part if len(scopes[item]) > depth))
     names = modules if len(modules) > 1 else [item.name.rpartition("/")[2] for item in (part[0], part[-1])]
-    return f"{names[0]} … {names[-1]}"
+    return f"{shorten(names[0], 22)} … {shorten(names[-1], 22)}"
 
 
 def _changes(flow: Flow, visited: set[Flow]) -> Iterator[list[str]]:

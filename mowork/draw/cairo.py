@@ -1,12 +1,12 @@
 """Shapes as PNG or PDF, through the Cairo renderer that Graphviz carries."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import graphviz
 
 from mowork.draw.layout import POINTS_PER_INCH, Point
 from mowork.draw.process import worker
-from mowork.draw.shapes import Curve, Pane, Rect, Text, Triangle
+from mowork.draw.shapes import Curve, Pane, Rect, Text, Triangle, moved
 from mowork.draw.wording import dot_text, text_width
 
 FONT = "Arial,Liberation Sans,Helvetica,sans-serif"
@@ -23,10 +23,12 @@ def to_cairo(pane: Pane, colours: Mapping[str, str], format: str) -> bytes:
     def pen(operation: str, text: str) -> str:
         return f"{operation} {len(text)} -{text}"
 
-    def path(operation: str, points: list[Point]) -> str:
+    def path(operation: str, points: Sequence[Point]) -> str:
         return f"{operation} {len(points)} " + " ".join(f"{x:.1f} {pane.height - y:.1f}" for x, y in points)
 
-    for index, shape in enumerate(shape for figure in pane.figures for shape in figure.shapes):
+    for index, shape in enumerate(
+        moved(shape, *figure.at) for figure in pane.figures for shape in figure.shapes
+    ):
         if isinstance(shape, Text):
             width = text_width(shape.text, shape.size, shape.bold)
             graph.node(

@@ -104,7 +104,7 @@ def group_card(atlas: Atlas, group: Page, side: str) -> Card:
         text = ", ".join(f"{counts[op]:,} {shorten(op, 18)}" for op in telling[:3])
         rows.append(Row("", text + ", …" * (len(telling) > 3), "faint"))
     blend = sorted(Counter(family(node.op_type) for node in nodes).items()) or [("other", 1)]
-    return Card(shorten(group.title, 40), group.title, rows, blend=blend)
+    return Card(shorten(group.title, 48), group.title, rows, blend=blend)
 
 
 def within(items: list[Item]) -> Iterator[Item]:

@@ -18,19 +18,16 @@ FOLD_ABOVE = 48
 Part = list[Item]
 
 
-def divide(items: Part, scopes: Scopes, fold: bool, opening: bool) -> list[Part]:
-    """With `fold`, what lies away from the changes is folded. The `opening` picture always shows some."""
+def divide(items: Part, scopes: Scopes, fold: bool) -> list[Part]:
+    """The first division that keeps to the budgets. With `fold`, try to show the changes and fold the rest."""
     ends = [item for item in items if item.kind != "node"]
     ends = ends if len(ends) <= MOST_ENDS else []
     inner = [item for item in items if item.kind == "node"] if ends else items
 
     def choices() -> Iterator[list[Part]]:
         changes = [item for item in items if item.mark or item.holds_changes]
-        if fold and 0 < len(changes) < len(items) > FOLD_ABOVE:
-            if len(changes) <= MOST_PARTS:
-                yield from (_around(changes, steps, inner, scopes) for steps in (2, 1))
-            if opening:
-                yield from (_around(changes[:count], 1, inner, scopes) for count in (48, 16, 4, 1))
+        if fold and 0 < len(changes) <= MOST_PARTS and len(items) > FOLD_ABOVE:
+            yield from (_around(changes, steps, inner, scopes) for steps in (2, 1))
         yield [[item] for item in inner]
         modules = _by_scope(inner, scopes)
         yield modules

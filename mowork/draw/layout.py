@@ -45,7 +45,7 @@ class Layout:
     routes: list[Route]
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=512)
 def lay_out(sizes: tuple[tuple[int, int], ...], wires: tuple[Wire, ...]) -> Layout:
     """Boxes come in the order in which data flows."""
     spans = _spans(len(sizes), wires)
@@ -103,7 +103,7 @@ def _place(
 
     def point(text: str) -> Point:
         x, y = text.split(",")[-2:]
-        return float(x) - left + MARGIN, top - float(y) + MARGIN
+        return round(float(x) - left) + MARGIN, round(top - float(y)) + MARGIN
 
     centres = [point(node["pos"]) for node in placed.get("objects", [])]
     routes = {}

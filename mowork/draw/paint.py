@@ -5,7 +5,7 @@ from typing import Protocol
 
 from mowork.draw.atlas import Atlas, Page
 from mowork.draw.cards import HEADER, PADDING, ROW, ROW_SIZE, SHADOW, TITLE_SIZE, Card
-from mowork.draw.layout import Point, Route
+from mowork.draw.layout import MARGIN, Route
 from mowork.draw.pairing import SIDES
 from mowork.draw.scene import LABEL_SIZE, Arrow, Box, scene_of
 from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle
@@ -37,15 +37,15 @@ def panes(atlas: Atlas, page: Page, view: str, errors: Errors | None) -> list[Pa
         for index, (arrow, route) in enumerate(zip(scene.arrows, scene.layout.routes, strict=True)):
             if side := shown_side(arrow.labels, sides):
                 mark = arrow_mark(atlas, arrow)
-                shapes = list(_arrow(route, arrow.labels[side], mark))
-                figures.append(Figure(f"edge {mark}".strip(), index, arrow.tooltips[side], shapes))
+                shapes = tuple(_arrow(route, arrow.labels[side], mark))
+                figures.append(Figure(f"edge {mark}".strip(), index, arrow.tooltips[side], route.tip, shapes))
         for index, (box, centre) in enumerate(zip(scene.boxes, scene.layout.centres, strict=True)):
             if side := shown_side(box.cards, sides):
                 introduced, carried = _worst(box, errors if title != "before" else None)
                 fault = "faulty" if introduced > 1 else "tainted" if carried > 1 else ""
-                shapes = list(_box(box, box.cards[side], centre, muted, introduced, carried))
+                shapes = tuple(_box(box, box.cards[side], muted, introduced, carried))
                 classes = " ".join(filter(None, ["box", box.kind, box.mark, fault]))
-                figures.append(Figure(classes, index, box.cards[side].tooltip, shapes))
+                figures.append(Figure(classes, index, box.cards[side].tooltip, centre, shapes))
         painted.append(Pane(title.capitalize(), scene.layout.width, scene.layout.height, figures))
     return painted
 
@@ -71,19 +71,18 @@ def _worst(box: Box, errors: Errors | None) -> tuple[float, float]:
 
 def _arrow(route: Route, label: str, mark: str) -> Iterator[Shape]:
     colour = mark or ("line" if route.routed else "border")
-    yield Curve(route.curve, colour, (1.4 if mark else 1) if route.routed else 0.5, dashed=mark == "removed")
-    (x, y), (tip_x, tip_y) = route.curve[-1], route.tip
-    across_x, across_y = (tip_y - y) * 0.45, (x - tip_x) * 0.45
-    yield Triangle([route.tip, (x + across_x, y + across_y), (x - across_x, y - across_y)], colour)
+    tip_x, tip_y = route.tip
+    curve = tuple((x - tip_x, y - tip_y) for x, y in route.curve)
+    yield Curve(curve, colour, (1.4 if mark else 1) if route.routed else 0.5, dashed=mark == "removed")
+    x, y = curve[-1]
+    yield Triangle(((0, 0), (x - y / 2, y + x / 2), (x + y / 2, y - x / 2)), colour)
     if route.label and label:
-        yield Text(route.label[0] + 5, route.label[1], label, mark or "faint", LABEL_SIZE)
+        yield Text(route.label[0] + 5 - tip_x, route.label[1] - tip_y, label, mark or "faint", LABEL_SIZE)
 
 
-def _box(
-    box: Box, card: Card, centre: Point, muted: bool, introduced: float, carried: float
-) -> Iterator[Shape]:
-    width, height = box.size()
-    left, top = round(centre[0] - width / 2), round(centre[1] - height / 2)
+def _box(box: Box, card: Card, muted: bool, introduced: float, carried: float) -> Iterator[Shape]:
+    width, height = box.size
+    left, top = -(width // 2), -(height // 2)
     pill = box.kind in ("input", "output", "port")
     header, ink = _header_colours(box, card, muted, carried)
     body = header if pill or not card.rows else "card"
@@ -103,9 +102,9 @@ def _box(
 
     if pill:
         title_y = top + HEADER / 2 + 2 * bool(card.rows)
-        yield Text(centre[0], title_y, card.title, ink, TITLE_SIZE, bold=box.kind != "port", centred=True)
+        yield Text(0, title_y, card.title, ink, TITLE_SIZE, bold=box.kind != "port", centred=True)
         for index, row in enumerate(card.rows):
-            yield Text(centre[0], top + 31 + ROW * index, row.text, row.colour, ROW_SIZE, centred=True)
+            yield Text(0, top + 31 + ROW * index, row.text, row.colour, ROW_SIZE, centred=True)
     else:
         yield from _contents(card, frame, ink, muted)
     yield from _badges(box, frame, introduced, carried)
@@ -157,7 +156,7 @@ def _badges(box: Box, frame: Rect, introduced: float, carried: float) -> Iterato
             Text(left + width / 2, middle, text, "canvas", 10, bold=True, centred=True),
         )
 
-    inside = box.changes_inside()
+    inside = box.changes_inside
     marks = [(SIGNS[box.mark], box.mark)] if box.mark else []
     marks += [(f"{sign}{inside[mark]:,}", mark) for mark, sign in SIGNS.items() if inside[mark]]
     left = frame.x - 7
@@ -167,7 +166,6 @@ def _badges(box: Box, frame: Rect, introduced: float, carried: float) -> Iterato
         left += pill.width + 1
     if introduced > 1:
         text = f"error starts {'inside' if len(box.members) > 1 else 'here'}: {times(introduced)}"
-        width = text_width(text, 10, True) + 9
-        yield from badge(
-            max(2, frame.x + frame.width / 2 - width - 4), frame.y + frame.height + 7, text, "error"
-        )
+        # Left of the edge that leaves the box, as far as the picture's margin allows.
+        left = max(frame.x - MARGIN + 2, -text_width(text, 10, True) - 14)
+        yield from badge(left, frame.y + frame.height + 7, text, "error")

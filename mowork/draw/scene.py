@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from mowork.draw import operators
 from mowork.draw.atlas import Atlas, Page
@@ -28,10 +29,12 @@ class Box:
     page: Page | None = None
     members: list[Item] = field(default_factory=list)
 
+    @cached_property
     def size(self) -> tuple[int, int]:
         widths, heights = zip(*(card.size() for card in self.cards.values()), strict=True)
         return max(widths), max(heights)
 
+    @cached_property
     def changes_inside(self) -> Counter[str]:
         inside = (item for item in self.members if item.id != self.id and item.kind == "node")
         return Counter(item.mark for item in inside if item.mark and item.mark != self.mark)
@@ -90,7 +93,7 @@ def _compose(atlas: Atlas, page: Page) -> Scene:
         return Wire(arrow.tail, arrow.head, room, 3 if atlas.sides[-1] in arrow.labels else 1)
 
     wires = tuple(map(wire, arrows))
-    return Scene(boxes, arrows, lay_out(tuple(box.size() for box in boxes), wires))
+    return Scene(boxes, arrows, lay_out(tuple(box.size for box in boxes), wires))
 
 
 def _box(atlas: Atlas, part: Item | Page) -> Box:

@@ -1,6 +1,6 @@
 """What a picture is made of. Colours are roles of the palette; y runs down."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mowork.draw.layout import Point
@@ -20,14 +20,14 @@ class Rect(NamedTuple):
 
 
 class Curve(NamedTuple):
-    points: list[Point]
+    points: tuple[Point, ...]
     stroke: str
     thickness: float = 1
     dashed: bool = False
 
 
 class Triangle(NamedTuple):
-    points: list[Point]
+    points: tuple[Point, ...]
     fill: str
 
 
@@ -49,12 +49,13 @@ Shape = Rect | Curve | Triangle | Text
 
 @dataclass
 class Figure:
-    """The shapes of one box or one edge."""
+    """The shapes of one box or one edge, relative to `at`. Many figures then have the same shapes."""
 
     classes: str
     index: int
     tooltip: str
-    shapes: list[Shape] = field(default_factory=list)
+    at: Point
+    shapes: tuple[Shape, ...]
 
 
 @dataclass
@@ -72,14 +73,13 @@ def beside(panes: list[Pane]) -> Pane:
     heading, width = 32, panes[0].width
     figures = []
     for column, pane in enumerate(panes):
-        title = Text(width / 2, -10, pane.title, "text", 15, bold=True, centred=True)
-        for figure in [Figure("heading", column, pane.title, [title]), *pane.figures]:
-            shapes = [_moved(shape, column * width, heading) for shape in figure.shapes]
-            figures.append(replace(figure, shapes=shapes))
+        title = Text(0, 0, pane.title, "text", 15, bold=True, centred=True)
+        for figure in [Figure("heading", column, pane.title, (width / 2, -10), (title,)), *pane.figures]:
+            figures.append(replace(figure, at=(figure.at[0] + column * width, figure.at[1] + heading)))
     return Pane("Side by side", width * len(panes), panes[0].height + heading, figures)
 
 
-def _moved(shape: Shape, right: float, down: float) -> Shape:
+def moved(shape: Shape, right: float, down: float) -> Shape:
     if isinstance(shape, Curve | Triangle):
-        return shape._replace(points=[(x + right, y + down) for x, y in shape.points])
+        return shape._replace(points=tuple((x + right, y + down) for x, y in shape.points))
     return shape._replace(x=shape.x + right, y=shape.y + down)

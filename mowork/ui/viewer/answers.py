@@ -67,7 +67,7 @@ def _crumb(page: Page) -> dict[str, str]:
 
 
 def _box(box: Box, x: float, y: float) -> dict[str, Any]:
-    width, height = box.size()
+    width, height = box.size
     described = {
         "id": box.id,
         "kind": box.kind,
@@ -78,7 +78,7 @@ def _box(box: Box, x: float, y: float) -> dict[str, Any]:
     }
     if box.page:
         described["page"] = box.page.key
-    if mark := box.mark or ("changed" if box.changes_inside() else ""):
+    if mark := box.mark or ("changed" if box.changes_inside else ""):
         described["mark"] = mark
     for side, card in box.cards.items():
         links = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import anywidget
@@ -43,18 +43,21 @@ class Viewer(anywidget.AnyWidget):
     _revealed = traitlets.Dict().tag(sync=True)
 
     def __init__(self, **traits: Any) -> None:
-        super().__init__(**traits)
         warm_up()
         self._wanted: Answers | None = None
         self._shown: Answers | None = None
         self._drawing = ThreadPoolExecutor(1, "mowork-draw")
         self._answering = ThreadPoolExecutor(2, "mowork-answer")
+        super().__init__(**traits)
         self.on_msg(lambda _widget, question, _buffers: self._answering.submit(self._answer, question))
 
-    def show(self, diff: Diff, errors: Errors | None = None) -> None:
-        """Draw `diff`, coloured by `errors` if given. The camera stays on what the user was looking at."""
+    def show(self, diff: Diff, errors: Errors | None = None) -> Future[None]:
+        """Draw `diff`, coloured by `errors` if given. The camera stays on what the user was looking at.
+
+        The future is done when the picture has been sent, or a newer one has taken its place.
+        """
         self._wanted, self._pending = Answers(diff, errors), True
-        self._drawing.submit(self._open, self._wanted)
+        return self._drawing.submit(self._open, self._wanted)
 
     def reveal(self, node_names: Iterable[str]) -> None:
         """Open the group that holds these nodes, and highlight them."""
@@ -63,6 +66,8 @@ class Viewer(anywidget.AnyWidget):
 
     def close(self) -> None:
         self._wanted = self._shown = None
+        for pool in (self._drawing, self._answering):
+            pool.shutdown(wait=False)
         super().close()
 
     def _open(self, answers: Answers) -> None:

@@ -10,11 +10,15 @@ import { GraphViewer } from "./viewer.js";
  */
 function packedAnswers(store, state, themed) {
   const records = new Map(state.records.map((at) => [store[at].id, store[at]]));
+  const unpacked = new Map();
   const picture = (view, key) => {
     const packed = store[state.pictures[view][key]];
-    if (!packed) return null;
-    const { trail, panes, plan } = packed;
-    return (packed.whole ??= { trail, panes: panes.map((at) => store[at]), plan: store[plan] });
+    if (packed && !unpacked.has(view + key)) {
+      const svgs = packed.panes.map((lines) => lines.map((at) => store[at]).join("\n"));
+      const panes = view === "side-by-side" ? [svgs[0], svgs.at(-1)] : svgs;
+      unpacked.set(view + key, { trail: packed.trail, panes, plan: store[packed.plan] });
+    }
+    return unpacked.get(view + key);
   };
   return {
     picture,
@@ -25,8 +29,8 @@ function packedAnswers(store, state, themed) {
     locate(view, ids) {
       const wanted = new Set(ids);
       const found = Object.keys(state.pictures[view]).flatMap((key) =>
-        picture(view, key)
-          .plan.boxes.filter((box) => !["port", "group"].includes(box.kind) && wanted.has(box.id))
+        store[store[state.pictures[view][key]].plan].boxes
+          .filter((box) => !["port", "group"].includes(box.kind) && wanted.has(box.id))
           .map((box) => [box.id, key]),
       );
       return Object.fromEntries(found);
@@ -59,7 +63,7 @@ export async function mountOffline(host, payload, { height = 560, state = 0, onS
   const viewer = new GraphViewer(host, source, { onSelect });
   viewer.element.style.height = `${height}px`;
   const show = (index) => {
-    answers = packedAnswers(store, states[index], viewer.element);
+    answers = packedAnswers(store, store[states[index]], viewer.element);
     return viewer.refresh();
   };
   await show(state);

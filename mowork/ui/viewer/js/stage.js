@@ -26,9 +26,9 @@ function addHandles(pane, plan) {
     line.insertAdjacentHTML("afterend", `<path class="mw-reach" d="${line.getAttribute("d")}"/>`);
   }
   for (const figure of pane.querySelectorAll("g.box")) {
-    const { x, y, width, height, kind } = plan.boxes[figure.dataset.index];
+    const { width, height, kind } = plan.boxes[figure.dataset.index];
     const radius = ["node", "group"].includes(kind) ? 9 : 18;
-    const place = `x="${x - width / 2 - 4}" y="${y - height / 2 - 4}" rx="${radius}"`;
+    const place = `x="${-(width >> 1) - 4}" y="${-(height >> 1) - 4}" rx="${radius}"`;
     const size = `width="${width + 8}" height="${height + 8}"`;
     figure.firstChild.insertAdjacentHTML("afterend", `<rect class="mw-halo" ${place} ${size}/>`);
   }

@@ -21,6 +21,7 @@ export class GraphViewer {
   selection = [];
   #changes = [];
   #change = -1;
+  #openedOn = null;
   /** A jump that is under way. A new diff must not cut it short. */
   #jumping = null;
 
@@ -52,17 +53,12 @@ export class GraphViewer {
       const known = new Set(this.#changes.flat());
       const main = await ask("picture", view, "main");
       await this.#loadChanges(ask);
-      const anchor = (stage.camera.touched || this.trail.length > 1) && (await findAnchor(this, ask, main));
+      const anchor = stage.camera.touched && (await findAnchor(this, ask, main));
       if (anchor) {
         this.#draw(await ask("picture", view, anchor.page));
         stage.camera.hold(anchor.box, stage.boxes([anchor.id])[0]);
         this.selection = this.selection.map((id) => (id === anchor.box.id ? anchor.id : id));
-      } else {
-        const unmoved = JSON.stringify(main.plan) === JSON.stringify(stage.plan);
-        this.#draw(main);
-        const fresh = this.#changes.find((ids) => !known.has(ids[0]) && stage.boxes(ids).length);
-        if (!unmoved) stage.open(stage.boxes(fresh ?? this.#changes[0] ?? []));
-      }
+      } else await this.#openOnChange(ask, main, known);
       if (this.selection.length) await this.select(this.selection, inspector.isOpen);
       else if (inspector.isOpen) inspector.showSummary();
       if (anchor && anchor.id === this.selection[0]) stage.camera.bringIn(stage.boxes([anchor.id])[0]);
@@ -72,7 +68,6 @@ export class GraphViewer {
   /** Another model is coming: nothing on screen is worth holding on to. */
   forget() {
     this.select([]);
-    this.trail = this.trail.slice(0, 1);
     this.stage.camera.touched = false;
   }
 
@@ -183,6 +178,24 @@ export class GraphViewer {
     if (this.#jumping === journey) this.#jumping = null;
   }
 
+  // The newest change, or else the one already on show; on the main page if any is there.
+  async #openOnChange(ask, main, known) {
+    const { stage, view } = this;
+    const fresh = this.#changes.filter((ids) => !known.has(ids[0]));
+    const same = this.#changes.filter((ids) => ids[0] === this.#openedOn);
+    const choices = [fresh, same, this.#changes].find((list) => list.length) ?? [];
+    const onMain = new Set(main.plan.boxes.map((box) => box.id));
+    const ids = choices.find((each) => onMain.has(each[0])) ?? choices[0] ?? [];
+    this.#openedOn = ids[0];
+    const open = (picture) => {
+      this.#draw(picture);
+      stage.open(stage.boxes(ids));
+    };
+    const isDeep = ids.length && !onMain.has(ids[0]);
+    if (!isDeep || !this.picture) open(main); // A busy kernel answers late, but has sent the main page.
+    if (isDeep) open(await ask("picture", view, (await ask("locate", view, [ids[0]]))[ids[0]] ?? "main"));
+  }
+
   async #goTo(ask, ids, inspect) {
     let [view, pages] = [this.view, await ask("locate", this.view, ids)];
     if (!Object.keys(pages).length) [view, pages] = ["diff", await ask("locate", "diff", ids)];
@@ -212,6 +225,7 @@ export class GraphViewer {
       const door = cameFrom && this.stage.plan.boxes.find(leadsThere);
       this.select(door ? [door.id] : [], false);
       this.stage.open(door ? [door] : []);
+      this.stage.camera.touched = true;
     });
   }
 
