@@ -93,6 +93,9 @@ def _parser() -> argparse.ArgumentParser:
             help="what the caller does for the original model: a preset, or KEY=VALUE ... as for mean-std",
         )
     tensor_command.add_arguments(command("tensor", "turn pictures into a tensor file"))
+
+    course = command("course", "run the lessons and export them as offline web pages")
+    course.add_argument("-o", "--output", metavar="FOLDER", required=True, help="where to write the pages")
     return parser
 
 

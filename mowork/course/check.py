@@ -1,0 +1,154 @@
+"""One check for each lesson's exercise. Each gets the right answer by running a model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from itertools import permutations, product
+from typing import Any, Literal
+
+import numpy as np
+
+from mowork.course.figures import lookalike_outputs, render
+from mowork.course.material import classifier, naive_fold, transposes
+from mowork.errors import MoworkError, listed, unknown
+from mowork.samples.values import read_numbers
+from mowork.workbench import Workbench
+
+
+@dataclass(frozen=True, repr=False)
+class Feedback:
+    mark: Literal["Right", "Not yet", "Unanswered"]
+    text: str
+
+    def __repr__(self) -> str:
+        return f"{self.mark}. {self.text}"
+
+    def _repr_html_(self) -> str:
+        return render("feedback", feedback=self)
+
+
+def _exercise(judge: Callable[..., str]) -> Callable[..., Feedback]:
+    """`judge` returns its praise, or raises a hint. So an answer that the workbench refuses is a hint too."""
+
+    @wraps(judge)
+    def check(*answers: Any) -> Feedback:
+        if any(answer is ... for answer in answers):
+            return Feedback("Unanswered", "Put your answer in place of the dots, and run the cell again.")
+        try:
+            return Feedback("Right", judge(*answers))
+        except MoworkError as hint:
+            return Feedback("Not yet", str(hint))
+
+    return check
+
+
+@_exercise
+def reading(fork: str, shape: Any) -> str:
+    bench = classifier(64).enable("cleanup")
+    graph = bench.networkx()
+    if (fork := str(fork).strip().lower()) not in graph:
+        raise unknown("node", fork, graph)
+    if (readers := graph.out_degree(fork)) != 2:
+        count = "one node reads" if readers else "no node reads"
+        raise MoworkError(f"Just {count} the output of {fork}. Start at block2/add and follow its inputs up.")
+    right = bench.tensor("block2/relu").after.shape
+    given = _numbers(shape, 4, "the shape")
+    if tuple(given[:2]) != right[:2]:
+        raise MoworkError(
+            "The fork is right. The batch is 1, and the channels do not depend on the picture's size."
+        )
+    if tuple(given) != right:
+        raise MoworkError(
+            "The fork is right. Each Conv with strides of 2 halves the sides: how many are there?"
+        )
+    return f"The model gives {list(right)}. The global average then hides the size from the head."
+
+
+@_exercise
+def lookalikes(x: Any) -> str:
+    outputs = lookalike_outputs(_numbers(x, 8, "x").tolist())
+    refused = Workbench("example:lookalikes").matches("relu1").refused
+    hidden = sorted(key for match in refused if not outputs[key := match.site.split("/")[0]][1].any())
+    if hidden:
+        raise MoworkError(
+            f"Still equal to Relu1 on these numbers: {listed(hidden)}. "
+            "Look at the bounds again: which value, in which position, would be treated differently?"
+        )
+    return f"All {len(refused)} look-alikes show. A test finds a wrong bound only if it reaches that bound."
+
+
+@_exercise
+def normalisation(parameters: Any) -> str:
+    if not isinstance(parameters, Mapping):
+        raise MoworkError('Give the parameters as a dict, such as {"mean": [1, 2, 3], "multiplier": 4}.')
+    bench = Workbench("example:classifier").enable("mean-std", **parameters)
+    (match,) = bench.matches("mean-std")
+    if not match.applied:
+        raise MoworkError(f"mean-std refuses: {match.reason}.")
+    (last_stage,) = bench.networkx().predecessors("stem/conv")
+    core_ml = bench.feeds()["image"] * 0.02 + np.reshape([-2.4, -2.3, -2.0], (3, 1, 1))
+    gap = bench.tensor(last_stage).after - core_ml
+    if np.ptp(gap, axis=(2, 3)).max() > 1e-3:
+        raise MoworkError(f"You asked for {match.note} One more grey level must add 0.02 to y.")
+    if (largest := np.abs(gap).max()) > 1e-3:
+        raise MoworkError(
+            f"You asked for {match.note} The scale is right, but y is off by up to {largest:.3g}. "
+            "Which pixel value does Core ML's formula turn into 0? That is the mean."
+        )
+    return f"{match.note} That is what Core ML computes, on every pixel of the sample."
+
+
+@_exercise
+def resize(values: Any) -> str:
+    given = _numbers(values, 4, "the values")
+    row = np.resize(np.array([0, 100, 20, 200, 40, 80], np.uint8), 48)
+    right = Workbench("example:shapes", np.tile(row, (48, 1))).tensor("resized").after[0, 0, 0, :4]
+    if (wrong := np.flatnonzero(~np.isclose(given, right, atol=0.01))).size:
+        raise MoworkError(
+            f"Output pixel {wrong[0]} is not {given[wrong[0]]:g}. It lies at position {wrong[0]} × 48 / 32 of "
+            "the row, counting from 0. Between two pixels, it blends those two and no others."
+        )
+    return "The model's own Loop gives the same. Pixels 0 and 3 were copied, with no smoothing at all."
+
+
+@_exercise
+def border(count: Any) -> str:
+    (given,) = _numbers(count, 1, "the count")
+    pair = classifier(32).enable("mean-std").enable(naive_fold).tensor("stem/conv")
+    wrong = np.abs(pair.after - pair.before).max(axis=(0, 1)) > 1e-3
+    if given == wrong.sum() + 1:
+        raise MoworkError("Nearly: you have counted a corner twice.")
+    if given != wrong.sum():
+        raise MoworkError(
+            "Output row i reads the input rows 2i − 1, 2i and 2i + 1, and the picture has rows 0 to 31. "
+            "Which of the output rows 0 to 15 reach outside it? The same goes for columns."
+        )
+    return (
+        f"{wrong.sum()} of {wrong.size}: the top row and the left column. The other two pads are never read."
+    )
+
+
+@_exercise
+def merged_transposes(rewrite: Any) -> str:
+    pairs = {f"y{index}": pair for index, pair in enumerate(product(permutations(range(3)), repeat=2))}
+    bench = Workbench(transposes(**pairs)).enable(rewrite)
+    (step,) = bench.state.history.steps
+    if step.error:
+        raise MoworkError(step.error)
+    wrong = [output.name for output in bench.compare().outputs if not output.error.identical]
+    if wrong:
+        first, second = pairs[wrong[0]]
+        raise MoworkError(
+            f"{len(wrong)} of the {len(pairs)} pairs come out wrong, such as {list(first)} then {list(second)}. "
+            "Axis i of the result is axis q[i] of the tensor in the middle. Which axis of x is that?"
+        )
+    if (left := len(bench.networkx()) - len(pairs)) > 0:
+        raise MoworkError(f"Nothing is broken, but {left} of the {len(pairs)} pairs are not merged.")
+    return f"All {len(pairs)} pairs of permutations of three axes are merged, and every output is bit-equal."
+
+
+def _numbers(answer: Any, count: int, what: str) -> np.ndarray:
+    numbers = np.array(read_numbers(answer, what))
+    if len(numbers) != count:
+        raise MoworkError(f"Give {count} number{'s' * (count > 1)} for {what}, not {len(numbers)}.")
+    return numbers
