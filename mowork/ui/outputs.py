@@ -12,6 +12,7 @@ from markupsafe import Markup
 from mowork.analysis.classes import rank_classes
 from mowork.analysis.comparison import Comparison, Verdict
 from mowork.analysis.detections import CONFIDENT, Box, pair_boxes, read_boxes
+from mowork.analysis.error import Error
 from mowork.analysis.trace import Trace
 from mowork.samples.caller import Caller
 from mowork.samples.pictures import data_uri
@@ -43,7 +44,7 @@ def outputs(
         actions,
         comparison=comparison,
         compared=bool(comparison.history.commits),
-        rows=[(o, values(o.before, o.after, o.error.where)) for o in shown[:_MOST_OUTPUTS]],
+        rows=[(o, values(o.before, o.after, o.error)) for o in shown[:_MOST_OUTPUTS]],
         rankings=rank_classes(found, labels)[:3] if classifies else [],
         pairs=pairs,
         confident=CONFIDENT,
@@ -53,11 +54,10 @@ def outputs(
     )
 
 
-def values(
-    before: Any, after: Any, worst: tuple[int, ...] | None, count: int = _FIRST_VALUES
-) -> dict[str, Any]:
+def values(before: Any, after: Any, error: Error | None, count: int = _FIRST_VALUES) -> dict[str, Any]:
     """For values.html: each side's first few values, and its value where the two differ most."""
-    sides = {"before": before, "after": after}
+    same, worst = error and error.identical, error and error.where
+    sides = {"values": after} if same else {"before": before, "after": after}
     arrays = {name: side for name, side in sides.items() if isinstance(side, np.ndarray) and side.size}
     return {
         "first": {name: [figure(v, 6) for v in side.flat[:count]] for name, side in arrays.items()},

@@ -20,7 +20,7 @@ from mowork.analysis.comparison import Comparison
 from mowork.errors import MoworkError
 from mowork.files import reading
 from mowork.graph import Snapshot, saving
-from mowork.graph.topology import name
+from mowork.graph.topology import name, reads
 from mowork.runtime import session
 from mowork.state import Inputs, State
 from mowork.ui import panels, viewer
@@ -62,7 +62,7 @@ def render_report(
             comparison=comparison,
             panels=shown[0],
             summary={
-                "verdict": panels.verdict(comparison),
+                "verdict": panels.verdict(comparison, _ACTIONS),
                 "changes": panels.changes(state.diff(), _ACTIONS),
             },
             new_caller=callers[0].describe() != callers[-1].describe()
@@ -144,12 +144,11 @@ class _Contents:
         else:
             values = []
         values = [*diff.after.graph.outputs[:_FEW_TENSORS], *values]
-        made = {}
+        fed, made = _fed(diff.after), {}
         for key in dict.fromkeys([*([divergence.tensor] if divergence else []), *map(name, values)]):
-            is_weight = key in diff.after.values and diff.after.tensor(diff.after.value(key)) is not None
             if self._room > 0 or (divergence and key == divergence.tensor):
                 try:
-                    made[key] = tensor(state.tensor(key), picture=self._picture and not is_weight)
+                    made[key] = tensor(state.tensor(key), picture=self._picture and key in fed)
                 except MoworkError:
                     continue
                 self._room -= sum(len(piece) for piece in _cut(made[key]) if piece not in self.pieces)
@@ -161,6 +160,15 @@ class _Contents:
             (key, [self.pieces.setdefault(piece, len(self.pieces)) for piece in _cut(html)])
             for key, html in made.items()
         ]
+
+
+def _fed(model: Snapshot) -> set[str]:
+    """The tensors that depend on an input. A map of any other would be a picture of weights."""
+    fed = set(map(name, model.inputs))
+    for node in model.graph:
+        if any(value.name in fed for value in reads(node)):
+            fed.update(map(name, node.outputs))
+    return fed
 
 
 def _cut(html: str) -> list[str]:

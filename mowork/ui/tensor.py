@@ -33,10 +33,9 @@ def tensor(
     where = error.where if error else None
     sides = {"before": pair.before} if pair.name_before else {}
     sides |= {"after": pair.after} if pair.name_after else {}
+    sides = {"both": pair.after} if error and error.identical else sides
     numbers = {name: found for name, side in sides.items() if (found := inside.as_numbers(side)) is not None}
     statistics = {name: inside.Statistics.of(side) for name, side in numbers.items()}
-    if error and error.identical and numbers:
-        del numbers["before"]
     return render(
         "tensor",
         actions,
@@ -47,7 +46,7 @@ def tensor(
         figures=list(dict.fromkeys(name for side in statistics.values() for name in side.figures)),
         sampled=any(side.size >= inside.MOST_VALUES for side in numbers.values()),
         histogram=_histogram(statistics),
-        values=values(pair.before, pair.after, where, 6),
+        values=values(pair.before, pair.after, error, 6),
         maps=_maps(numbers, where, first, channels_last) if picture and numbers else None,
     )
 

@@ -2,7 +2,7 @@
 
 import atexit
 from collections.abc import Callable, Hashable
-from threading import Event, Lock, Thread
+from threading import Event, RLock, Thread
 from weakref import WeakSet
 
 from mowork.runtime import Cancelled, Stop
@@ -15,7 +15,7 @@ class Lane:
 
     def __init__(self, failed: Callable[[Exception], None]) -> None:
         self._failed = failed
-        self._lock = Lock()
+        self._lock = RLock()
         self._jobs: dict[Hashable, Job] = {}
         self._running: tuple[Hashable, Stop] = None, Stop()
         self.idle = Event()

@@ -40,6 +40,7 @@ class Opening:
     def __init__(self, desk: Desk) -> None:
         self._desk, bench = desk, desk.bench
         self._state: State | None = None
+        self._failed: set[str] = set()
         examples = [(f"{name}: {example.title}", name) for name, example in EXAMPLES.items()]
         self.example = watched(
             w.Dropdown(description="Example", options=[("–", ""), *examples]),
@@ -93,10 +94,21 @@ class Opening:
             put(self.labels, "")
 
     def _field(self, label: str, hint: str, action: Callable[[Any], object]) -> w.Text:
-        def entered(typed: str) -> None:
-            self._desk.act(label, "Opening…", lambda: action(typed_path(typed) or None))
+        def enter(typed: str) -> None:
+            self._failed.discard(label)
+            self._desk.act(label, "Opening…", lambda: attempt(typed))
 
-        return watched(text(label, hint), entered)
+        def attempt(typed: str) -> None:
+            try:
+                action(typed_path(typed) or None)
+            except BaseException:
+                self._failed.add(label)
+                raise
+
+        # A field's only message is Enter. With the text as it was, that tries again: the file may be there now.
+        field = watched(text(label, hint), enter)
+        field.on_msg(lambda *_: enter(field.value) if label in self._failed else None)
+        return field
 
     def _open(self, model: Any) -> None:
         if model is None:

@@ -1,0 +1,58 @@
+"""Rich displays, and what a notebook shows where no widget can live."""
+
+import nbclient
+import nbconvert
+import nbformat
+import pytest
+
+import mowork
+
+
+@pytest.fixture(scope="module")
+def bench():
+    return mowork.Workbench().enable("relu1").enable("remove-preprocessor")
+
+
+@pytest.mark.parametrize(
+    ("result", "words"),
+    [
+        (lambda bench: bench, "rounded to uint8"),
+        (lambda bench: bench.diff(), "Min + Max became Relu1, 3 times"),
+        (lambda bench: bench.compare(), "red triangle"),
+        (lambda bench: bench.compare(tolerance=0), "probabilities"),
+        (lambda bench: bench.matches("relu1"), "Features/block2/Maximum"),
+        (lambda bench: bench.matches("fold-batchnorm")[0], "no BatchNormalization"),
+        (lambda bench: bench.recipe, "bench.enable("),
+        (lambda bench: bench.tensor("stem"), "Map of the difference"),
+        (lambda bench: bench.caller, "def preprocess(picture)"),
+    ],
+)
+def test_every_result_has_a_rich_and_a_plain_display(bench, result, words):
+    bundle = result(bench)._repr_mimebundle_()
+    assert words in bundle["text/html"]
+    assert "<div" not in bundle["text/plain"]
+
+
+def test_a_divergence_has_a_display():
+    divergence = mowork.Workbench("example:classifier").enable("fold-batchnorm").compare(0).first_divergence
+    assert "fold-batchnorm broke" in divergence._repr_mimebundle_()["text/html"]
+
+
+@pytest.mark.parametrize("name", mowork.Workbench("example:lookalikes").rewrites)
+def test_every_rewrite_draws_its_example_before_and_after(bench, name):
+    html = bench.rewrites[name]._repr_mimebundle_()["text/html"]
+    before, after = html.split("<svg")[1:]
+    assert before.count("<g ") != after.count("<g ") or "changed" in after or "added" in after
+
+
+@pytest.mark.parametrize("store_widget_state", [False, True])
+def test_an_exported_notebook_shows_each_cells_picture_and_verdict(store_widget_state):
+    cells = [
+        "import mowork\nbench = mowork.Workbench().enable('relu1')\nbench",
+        "bench.enable('remove-preprocessor')",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    nbclient.NotebookClient(notebook, timeout=180, store_widget_state=store_widget_state).execute()
+    page, _ = nbconvert.HTMLExporter().from_notebook_node(notebook)
+    assert page.count('src="data:image/svg+xml;base64,') == 2
+    assert 0 < page.index('data-verdict="identical"') < page.index('data-verdict="changed"')
