@@ -1,5 +1,6 @@
 """Turn an edit's expressions into nodes and constants that suit the model's opset and IR version."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -132,8 +133,11 @@ class Builder:
         return node
 
     def _constant(self, constant: Constant, is_output: bool, role: str) -> ir.Value:
-        given = constant.value
-        tensor = frozen(np.asarray(given)) if isinstance(given, np.ndarray | np.generic) else given
+        tensor = constant.value
+        if isinstance(tensor, np.ndarray | np.generic):
+            tensor = frozen(np.asarray(tensor))
+        elif not isinstance(tensor, ir.LazyTensor):
+            tensor = copy(tensor)  # onnx-ir names a tensor after its value. The data stays shared.
         # A function has no initializers, and an output needs a node. Before opset 9, Constant is for floats.
         if self._function is not None or (is_output and self._opset >= 9):
             node = ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)])

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from mowork.engine.edit import Constant, Operation
+from mowork.engine.edit import Constant, Operation, Output
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
 from mowork.graph.topology import name
@@ -17,6 +17,7 @@ from mowork.graph.weights import frozen
 
 LITERAL = (int, float, list, tuple)
 
+_TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
 _KIND = ir.AttributeType
 _CASTS: dict[ir.AttributeType, Any] = {
     _KIND.FLOAT: float,
@@ -32,6 +33,9 @@ class _Form:
     counts: range
     """How many inputs the operator takes."""
     types: list[str]
+    result: str
+    fixed: dict[str, ir.DataType]
+    """The names among `types` and `result` that stand for just one type."""
     attributes: dict[str, ir.AttributeType]
     newest_inputs: list[str]
 
@@ -41,9 +45,16 @@ def _form(op_type: str, opset: int) -> _Form:
     if not onnx.defs.has(op_type, opset):
         raise MoworkError(f"opset {opset} has no operator {op_type!r}")
     schema = onnx.defs.get_schema(op_type, opset)
+    allowed = {formal.type_str: sorted(formal.types) for formal in (*schema.inputs, *schema.outputs)}
     return _Form(
         range(schema.min_input, schema.max_input + 1),
         [formal.type_str for formal in schema.inputs],
+        schema.outputs[0].type_str,
+        {
+            kind: _TENSOR_TYPES[one]
+            for kind, (one, *more) in allowed.items()
+            if one in _TENSOR_TYPES and not more
+        },
         {key: ir.AttributeType(formal.type.value) for key, formal in schema.attributes.items()},  # type: ignore[attr-defined]
         [formal.name for formal in onnx.defs.get_schema(op_type).inputs],
     )
@@ -71,7 +82,7 @@ def adapt(
     for slot, item in enumerate(inputs):
         if isinstance(item, LITERAL):
             peers = [peer for peer, kind in zip(inputs, types, strict=True) if kind == types[slot]]
-            inputs[slot] = _typed(item, types[slot], peers, model, replaced)
+            inputs[slot] = _typed(item, form.fixed.get(types[slot]), peers, model, replaced)
     given = {key: value for key, value in attributes.items() if value is not None}
     return [*zip(roles, inputs, strict=True)], [
         _attribute(k, v, form.attributes[k]) for k, v in given.items()
@@ -82,19 +93,32 @@ def numpy_type(model: Snapshot, expressions: Iterable[Any]) -> np.dtype | None:
     """The type of the first expression that tells its own."""
     for item in expressions:
         item = item.value if isinstance(item, Constant) else item
-        dtype = model.dtype(item) if isinstance(item, ir.Value) else getattr(item, "dtype", None)
+        item = item.operation if isinstance(item, Output) else item
         if isinstance(item, Operation):
-            is_cast = item.op_type == "Cast" and "to" in item.attributes
-            to = item.attributes["to"] if is_cast else None
-            dtype = ir.DataType(getattr(to, "value", to)) if to else None
+            dtype = _result_type(model, item)
+        else:
+            dtype = model.dtype(item) if isinstance(item, ir.Value) else getattr(item, "dtype", None)
         if dtype is not None:
             return dtype.numpy() if isinstance(dtype, ir.DataType) else np.dtype(dtype)
     return None
 
 
-def _typed(numbers: Any, kind: str, peers: list[Any], model: Snapshot, replaced: ir.Value) -> np.ndarray:
-    if kind.startswith("tensor("):  # The operator fixes the type.
-        return np.array(numbers, ir.DataType[kind[7:-1].upper()].numpy())
+def _result_type(model: Snapshot, operation: Operation) -> Any:
+    if operation.domain or not onnx.defs.has(operation.op_type):
+        return None
+    if to := operation.attributes.get("to"):
+        return ir.DataType(to.value if isinstance(to, ir.Attr) else to)
+    form = _form(operation.op_type, onnx.defs.onnx_opset_version())
+    types = _padded(form.types, len(operation.inputs))
+    alike = [item for item, kind in zip(operation.inputs, types, strict=True) if kind == form.result]
+    return form.fixed.get(form.result) or numpy_type(model, alike)
+
+
+def _typed(
+    numbers: Any, fixed: ir.DataType | None, peers: list[Any], model: Snapshot, replaced: ir.Value
+) -> np.ndarray:
+    if fixed:
+        return np.array(numbers, fixed.numpy())
     if all(peer is None or isinstance(peer, LITERAL) for peer in peers):
         array = np.array(numbers)
         return array.astype(np.float32) if array.dtype.kind == "f" else array

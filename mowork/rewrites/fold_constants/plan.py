@@ -11,7 +11,7 @@ from mowork.graph.topology import bodies, name, upstream
 from mowork.graph.traits import draws_randomly
 from mowork.graph.weights import PLAIN_TYPES, frozen
 from mowork.rewrites.fold_constants.evaluation import Kind, predict, program
-from mowork.rewrites.fold_constants.sizes import fixed_sizes
+from mowork.rewrites.fold_constants.sizes import fixed_sizes, is_unsure
 from mowork.rewrites.reasons import OVERRIDABLE, has_references
 from mowork.runtime import RunError
 
@@ -103,8 +103,8 @@ class Plan:
                 continue
             largest = max(kind.nbytes for kind in (*results.values(), *map(self._kinds.__getitem__, inputs)))
             is_heavy = largest > _LIGHT_BYTES or not self._deferred.isdisjoint(computing)
-            if not sized and (is_heavy or not is_op(node, *_SELECTING)):
-                self._refuse(node, "the size of its result cannot be told without computing it")
+            if is_unsure(self._model, node) or (not sized and (is_heavy or not is_op(node, *_SELECTING))):
+                self._refuse(node, "the size of its result cannot be told for sure without computing it")
             elif divides and not _divides_safely(*(self._known[value].numpy() for value in inputs)):
                 self._refuse(node, "it divides a whole number by zero, or the quotient overflows")
             elif reason := self._bloats(node, results):

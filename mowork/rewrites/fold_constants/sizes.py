@@ -65,12 +65,13 @@ def _doubtful(model: Snapshot) -> set[ir.Value]:
     doubtful = {value for body in model.owners if body for value in body.inputs}
     for node in model.nodes():
         inside = model.inside(node) if node.op_type == "If" or node.domain else [node]
-        if any(_is_unsure(model, member) or not doubtful.isdisjoint(member.inputs) for member in inside):
+        if any(is_unsure(model, member) or not doubtful.isdisjoint(member.inputs) for member in inside):
             doubtful.update(node.outputs)
     return doubtful
 
 
-def _is_unsure(model: Snapshot, node: ir.Node) -> bool:
+def is_unsure(model: Snapshot, node: ir.Node) -> bool:
+    """Whether ONNX Runtime may give the node's result another size than inference does."""
     if is_op(node, "MaxPool", "AveragePool", "LpPool"):
         padded_apart = setting(node, "auto_pad", "NOTSET") != "NOTSET" and "dilations" in node.attributes
         return padded_apart or setting(node, "ceil_mode", 0) != 0
