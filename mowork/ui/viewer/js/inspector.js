@@ -12,6 +12,10 @@ export class Inspector {
    */
   constructor(viewer, announce) {
     Object.assign(this, { viewer, announce });
+    // A link that is followed goes away, and the keyboard's place would go with it.
+    this.element.onclick = ({ target }) => {
+      if (target.closest(".mw-link")) viewer.focus();
+    };
   }
 
   get isOpen() {
@@ -55,8 +59,6 @@ export class Inspector {
 
   #show(subject, title, content) {
     const close = iconButton("close", "Close (Esc)", () => this.viewer.dismiss());
-    // The link that was followed is about to go, and the keyboard's place with it.
-    if (this.element.contains(document.activeElement)) this.viewer.focus();
     fill(this.element, element("header", {}, element("strong", {}, title), close), content);
     this.element.hidden = false;
     if (subject !== this.#subject) this.element.scrollTop = 0;
