@@ -210,6 +210,15 @@ def test_sequences_in_and_out_of_a_graph_compare():
     assert mowork.Workbench(model).enable(scaling(a=1.000001)).compare().verdict == "close"
 
 
+def test_an_edit_before_a_scan_and_a_scalar_of_text():
+    model = parse("""g (float[2] s, float[3, 2] x, string t) => (float[2] y, float[3, 2] z, string u) {
+        [a] p = Sin(x)  u = Identity(t)
+        y, z = Scan(s, p) <num_scan_inputs = 1, body = b (float[] v, float[] w) => (float[] k, float[] m) {
+            k = Add(v, w)  [b] m = Neg(k) }> }""")
+    sample = {"s": noise(2), "x": noise(3, 2), "t": np.array("text", object)}
+    assert mowork.Workbench(model, sample).enable(scaling(a=1.0, b=1.0)).compare().verdict == "identical"
+
+
 def test_many_samples_show_the_worst():
     def clamp_early(model):
         yield Edit(model.node("a"), op("Tanh", op("Min", model.value("x"), 1)))

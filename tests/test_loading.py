@@ -91,7 +91,7 @@ def test_bad_files_name_their_cause(tmp_path, content, cause):
         (TRAPS / "malformed/cycle.onnx", "cycle: .*Min.*Max|cycle: .*Max.*Min"),
         (TRAPS / "malformed/missing_external_data.onnx", "weights file .* is missing"),
         (parse("g (float[1] x) => (float[1] y) { y = Add(x, ghost) }"), "reads the tensor 'ghost'"),
-        (parse("g (float[1] x) => (float[1] y) { z = Relu(x) }"), "has the output 'y'"),
+        (parse("g (float[1] x) => (float[1] y) { z = Relu(x) }"), "a graph has the output 'y'"),
         (parse("g (float[1] x) => (float[1] y) { y = Relu(x)  y = Neg(x) }"), "not a valid ONNX model"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -129,6 +129,20 @@ def test_other_kinds_of_fault(middle, node, cause):
     assert [str(found) for found in bench.diff().causes] == [cause]
 
 
+def test_among_nodes_that_are_checked_together_the_one_with_new_weights_is_blamed():
+    header, weights = (
+        "g (float[1, 2, 16] x) => (float[1, 2, 16] y)",
+        {"flat": np.int64([2, 16]), "back": np.int64([1, 2, 16])},
+    )
+    first = parse(header + "{ y = MatMul(x, w) }", w=noise(16, 16))
+    second = parse(
+        header + "{ p = Reshape(x, flat)  [dense] q = Gemm(p, w)  y = Reshape(q, back) }",
+        w=noise(16, 16) * 1.05,
+        **weights,
+    )
+    assert mowork.Workbench(first, against=second).compare().first_divergence.node == "dense"
+
+
 def test_changed_attributes_and_weights_are_spelt_out():
     diff = mowork.Workbench(chain("q = Elu(p)"), against=chain("[m] q = Elu<alpha=0.3>(p)")).diff()
     assert diff.details == {"m": ["alpha: default → 0.3"]}

@@ -105,10 +105,15 @@ def _forced_or_failing(link: Link, before: Trace, after: Trace) -> Iterator[tupl
             raise
         except RunError as error:
             rest = promises[done:]
-            if len(rest) == 1:
-                yield rest[0], before.fetch([rest[0].before])[rest[0].before], error
+            if len(rest) > 1:
+                waiting += [rest[len(rest) // 2 :], rest[: len(rest) // 2]]
+                continue
+            old = before.fetch([rest[0].before])[rest[0].before]
+            try:  # It may be only the cutting out that the runtime objects to.
+                yield rest[0], old, after.fetch([rest[0].after])[rest[0].after]
+            except RunError:
+                yield rest[0], old, error
                 return
-            waiting += [rest[len(rest) // 2 :], rest[: len(rest) // 2]]
 
 
 def _bit_equal(commit: Commit, link: Link, inexact: set[str]) -> dict[str, str]:
@@ -189,13 +194,16 @@ def _blame_node(commit: Commit, partners: Mapping[str, str], promise: Promise, e
         return finding
     members = upstream([value], lambda source: source.name in partners)
     group = [node for top in commit.after.graph if top in members for node in commit.after.inside(top)]
-    partner = pair_nodes(commit).partner
+    pairing = pair_nodes(commit)
 
-    def changed(node: ir.Node) -> bool:
-        old = commit.before.by_name.get(partner.get(name(node), ""))
-        return old is not None and bool(describe_changes(commit.before, old, commit.after, node))
+    def suspicion(node: ir.Node) -> int:
+        old = commit.before.by_name.get(pairing.partner.get(name(node), ""))
+        changed = old is not None and bool(describe_changes(commit.before, old, commit.after, node))
+        return 3 if node.name in pairing.reweighted else 2 if changed else int(node is maker)
 
     working = [node for node in group if any(commit.after.tensor(source) is None for source in reads(node))]
     return replace(
-        finding, node=next(map(name, filter(changed, working)), finding.node), group=tuple(map(name, working))
+        finding,
+        node=name(max(working, key=suspicion)) if working else finding.node,
+        group=tuple(map(name, working)),
     )

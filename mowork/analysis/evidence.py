@@ -178,6 +178,10 @@ def _broken(rewrite: str, model: Snapshot, error: RunError) -> Finding:
     return Finding(rewrite, None, node, name(output), name(output), failure(f"cannot be computed: {error}"))
 
 
+def _listed(feed: Any) -> Any:
+    return [_listed(item) for item in feed] if isinstance(feed, list) else np.asarray(feed).tolist()
+
+
 def _digests(feeds: list[dict[str, Any]]) -> list[object]:
     """Equal feeds must find the same trace, whichever recipe they were made for."""
     known: dict[int, object] = {}

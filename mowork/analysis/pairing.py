@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -37,6 +38,8 @@ class Pairing:
     partner: dict[str, str] = field(default_factory=dict)
     """From a node's name after to its name before."""
     unsure: set[str] = field(default_factory=set)
+    reweighted: set[str] = field(default_factory=set)
+    """The nodes after with a large weight that is found nowhere before."""
 
 
 _pairings: WeakKeyDictionary[Commit, Pairing] = WeakKeyDictionary()
@@ -75,7 +78,11 @@ class _Side:
     def data(self, node: ir.Node) -> list[tuple[int, ir.Value]]:
         return [(slot, v) for slot, v in enumerate(node.inputs) if v is not None and self.weight(v) is None]
 
-    def _weights(self, node: ir.Node) -> tuple[tuple[object, ...], ...]:
+    def large_weights(self, node: ir.Node) -> tuple[tuple[Any, ...], ...]:
+        """The fingerprints that are unlikely to be shared by chance."""
+        return tuple(weight for weight in self.weights(node) if weight[0] > 8 and weight[1] != weight[2])
+
+    def _weights(self, node: ir.Node) -> tuple[tuple[Any, ...], ...]:
         """A fingerprint of each that survives transposing."""
         arrays = [array for value in node.inputs if (array := self.weight(value)) is not None]
         return tuple((a.size, *(a.ravel().tolist() if a.size <= 8 else (a.min(), a.max()))) for a in arrays)
@@ -106,8 +113,11 @@ class _Matcher:
         for key, function in after.model.functions.items():
             if key in before.model.functions:
                 self._bodies(before.model.functions[key].graph, function.graph)
+        known = {weight for node in before.nodes() for weight in self.old.large_weights(node)}
         return Pairing(
-            {name(new): name(old) for new, old in self.partner.items()}, set(map(name, self.unsure))
+            {name(new): name(old) for new, old in self.partner.items()},
+            set(map(name, self.unsure)),
+            {name(node) for node in after.nodes() if not known.issuperset(self.new.large_weights(node))},
         )
 
     def _bodies(self, old: ir.Graph, new: ir.Graph) -> None:
@@ -135,8 +145,7 @@ class _Matcher:
         groups: dict[object, tuple[list[ir.Node], list[ir.Node]]] = defaultdict(lambda: ([], []))
         for index, (side, graph) in enumerate([(self.old, old), (self.new, new)]):
             for node in graph:
-                large = tuple(w for w in side.weights(node) if w[0] > 8 and w[1] != w[2])  # type: ignore[operator]
-                if large and side.data(node):
+                if (large := side.large_weights(node)) and side.data(node):
                     groups[node.op_identifier(), large][index].append(node)
         for olds, news in groups.values():
             if len(olds) == len(news) == 1:

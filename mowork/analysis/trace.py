@@ -74,7 +74,13 @@ class Trace:
         piece = Piece(self.model, missing, cut)
         if resumable and self._resumes:
             piece = Piece(self.model, [*missing, *self._leaving(piece)], cut)
-        results = self.run(piece, {**self.feeds, **known.found})
+        try:
+            results = self.run(piece, known.found)
+        except RunError:
+            if self.feeds.keys() >= set(piece.needs):
+                raise
+            # A piece knows less of its shapes than the whole graph does. That must not count as a fault.
+            results = self.run(Piece(self.model, missing, self.feeds), self.feeds)
         for key, result in results.items():
             if isinstance(result, np.ndarray):
                 result.flags.writeable = False

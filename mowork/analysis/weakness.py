@@ -21,12 +21,18 @@ def weaknesses(evidence: Evidence) -> list[str]:
         found.append(
             "The model draws random numbers. Both sides drew the same ones, which tests just one draw."
         )
-    for output in evidence.outputs:
-        values = output.before
-        if isinstance(values, np.ndarray) and values.size != 1 and (flaw := _flaw(values)):
-            found.append(
-                f"The output {output.name} {flaw}, so its agreement shows little. Try a real sample."
-            )
+    arrays = {
+        o.name: o.before for o in evidence.outputs if isinstance(o.before, np.ndarray) and o.before.size != 1
+    }
+    flaws = {key: flaw for key, values in arrays.items() if (flaw := _flaw(values))}
+    if len(flaws) < len(
+        arrays
+    ):  # Beside outputs that vary, it is normal for all detections to be of one class.
+        flaws = {key: flaw for key, flaw in flaws.items() if not _is_class_number(arrays[key])}
+    found += [
+        f"The output {key} {flaw}, so its agreement shows little. Try another sample."
+        for key, flaw in flaws.items()
+    ]
     for step in evidence.checks:
         found += _unvisited(step)
     return list(dict.fromkeys(found))
@@ -38,6 +44,13 @@ def _flaw(values: np.ndarray) -> str:
     if (values != values).all():
         return "is all NaN"
     return "has the same value everywhere" if (values == values.flat[0]).all() else ""
+
+
+def _is_class_number(values: np.ndarray) -> bool:
+    first = values.flat[0] if values.size else None
+    return isinstance(first, np.integer) or (
+        isinstance(first, np.floating) and first > 0 and float(first).is_integer()
+    )
 
 
 def _unvisited(step: Check) -> Iterator[str]:

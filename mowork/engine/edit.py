@@ -90,7 +90,7 @@ class Edit:
     `replace` may also map several tensors to their expressions. Every former reader of a tensor moves to
     its replacement, which may itself read the old tensor. Nodes and constants left unused are removed,
     `nodes` among them; so an Edit with no replacement removes dead nodes, and a tensor mapped to None
-    removes an unused initializer.
+    removes an unused initializer (or, if it is a function's output, that unused function).
     """
 
     nodes: Sequence[ir.Node] | ir.Node

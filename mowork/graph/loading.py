@@ -74,6 +74,10 @@ def _parse(path: Path, shown: PathLike) -> tuple[onnx.ModelProto, dict[str, np.n
         try:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 return wire.parse(path, data)
+        except MemoryError as error:
+            raise MoworkError(
+                f"{path.name} does not fit in the free memory. Save it with external data, which is not read in."
+            ) from error
         except DecodeError as error:
             raise MoworkError(
                 f"{path.name} is not an ONNX model, or it is cut off or damaged. Export or download it again."
@@ -104,8 +108,11 @@ def _from_proto(
     with building():
         reader.adopt(graphs)
         make_unique(graphs)
-        for graph in graphs[: 1 + len(model.functions)]:
-            topology.sort(graph)
+        try:
+            for graph in graphs[: 1 + len(model.functions)]:
+                topology.sort(graph)
+        except MoworkError as error:
+            raise MoworkError(f"{title} is broken: {error} Export it again.") from error
     training_info = tuple(
         onnx.TrainingInfoProto.FromString(i.SerializeToString()) for i in proto.training_info
     )
@@ -140,7 +147,9 @@ def _check_text(model: ir.Model, graphs: list[ir.Graph], title: str) -> None:
     texts: list[object] = [model.producer_name, model.doc_string, *model.opset_imports]
     texts += [text for item in (*graphs, *values) for text in (item.name, item.doc_string)]  # type: ignore[attr-defined]
     texts += [text for n in nodes for text in (n.name, n.op_type, n.domain, n.doc_string, *n.attributes)]
-    texts += [size for value in (*model.graph.inputs, *model.graph.outputs) for size in declared_shape(value) or ()]
+    texts += [
+        size for value in (*model.graph.inputs, *model.graph.outputs) for size in declared_shape(value) or ()
+    ]
     if damaged := next((text for text in texts if isinstance(text, bytes)), None):
         raise MoworkError(f"{title} holds damaged text, {damaged[:40]!r}. Export or download it again.")
 

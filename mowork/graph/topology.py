@@ -81,11 +81,11 @@ def sort(graph: ir.Graph) -> None:
         graph.sort()
     except ValueError as error:
         raise MoworkError(
-            f"The graph has a cycle: {listed(_cycle(graph), 8)} feed each other. "
+            f"the graph has a cycle: {listed(_cycle(graph), 8)} feed each other. "
             "ONNX graphs cannot; a repeated computation belongs in a Loop."
         ) from error
     if unknown := _first_unknown(graph, set()):
-        raise MoworkError(f"The graph is incomplete: {unknown}, which nothing in scope produces.")
+        raise MoworkError(f"{unknown}, which nothing in scope produces.")
 
 
 def _first_unknown(graph: ir.Graph, known: set[ir.Value]) -> str | None:
@@ -102,7 +102,7 @@ def _first_unknown(graph: ir.Graph, known: set[ir.Value]) -> str | None:
         known.update(node.outputs)
     missing = [value.name for value in graph.outputs if value not in known]
     known.difference_update(own)
-    return f"it has the output {missing[0]!r}" if missing else None
+    return f"a graph has the output {missing[0]!r}" if missing else None
 
 
 def _cycle(graph: ir.Graph) -> list[str]:

@@ -110,8 +110,8 @@ class Piece:
         dtype = ir.DataType.from_numpy(array.dtype)
         if value.is_graph_input():
             dtype, shape = value.dtype or dtype, protos.declared_shape(value)
-        else:  # No shape, or the runtime would hold an If's other branch to it as well.
-            shape = array.shape if optimise or value.is_initializer() else None
+        else:  # Sizes are left out, or the runtime would hold an If's other branch to them as well.
+            shape = array.shape if optimise or value.is_initializer() else (None,) * array.ndim
         if dtype in _NATIVE:
             graph.input.append(onnx.helper.make_tensor_value_info(name(value), dtype, shape))
         else:

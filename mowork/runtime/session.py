@@ -4,6 +4,7 @@ import os
 import re
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from pathlib import Path
 from threading import Thread
 from typing import Any
 
@@ -41,11 +42,20 @@ _NOISE = (
 )
 
 
+def _free_bytes() -> int:
+    free: int = psutil.virtual_memory().available
+    with suppress(
+        OSError, ValueError
+    ):  # A container, as on JupyterHub, may be allowed less than the machine has.
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free
+
+
 def _share_one_arena() -> None:
     """With a ceiling, a huge allocation is an error; without, the system may kill the kernel for it."""
     arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
-    limits = {"max_mem": psutil.virtual_memory().available * 3 // 4, "max_power_of_two_extend_bytes": 2**26}
+    limits = {"max_mem": _free_bytes() * 3 // 4, "max_power_of_two_extend_bytes": 2**26}
     with suppress(RuntimeError):  # The program around us registered its own.
         onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg(limits))
 

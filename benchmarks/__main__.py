@@ -1,0 +1,236 @@
+"""Run the benchmarks, and put their tables into docs/performance.md."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import psutil
+from playwright.sync_api import Browser, sync_playwright
+
+from benchmarks import pictures
+from benchmarks.jobs import Result
+from benchmarks.models import model
+
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+PACKAGES = (
+    "onnxruntime",
+    "netron",
+    "ai-edge-model-explorer",
+    "onnx-graphsurgeon",
+    "polygraphy",
+    "onnxscript",
+    "onnxsim",
+    "onnxslim",
+)
+# No host name resolves, so no page can report home.
+CHROMIUM_FLAGS = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+Measure = Callable[[Path], Result]
+
+
+def job(name: str, path: Path) -> Result:
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.jobs", name, path], stdout=subprocess.PIPE, text=True, check=True
+    )
+    result: Result = json.loads(done.stdout.splitlines()[-1])
+    return result
+
+
+def process(program: str, *arguments: str | Path, exit_code: int = 0) -> Result:
+    """A whole command: its time, and the peak memory of its largest process."""
+    # Through a small go-between, because a child's peak starts at its parent's.
+    waiter = "import os, subprocess as s, sys; p = s.Popen(sys.argv[1:], stdout=s.DEVNULL); _, code, use = os.wait4(p.pid, 0); print(code >> 8, use.ru_maxrss)"
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        command = [sys.executable, "-S", "-c", waiter, Path(sys.executable).with_name(program), *arguments]
+        code, peak = map(int, subprocess.check_output(command, cwd=folder).split())
+    assert code == exit_code, f"{program} exited with {code}"
+    return {
+        "seconds": time.perf_counter() - start,
+        "detail": f"{peak / (1e6 if sys.platform == 'darwin' else 1e3):.0f} MB",
+    }
+
+
+class Run:
+    def __init__(self, folder: Path, repeats: int, only: str, browser: Browser) -> None:
+        self.model = partial(model, folder)
+        self.repeats, self.only, self.browser = repeats, only, browser
+
+    def medians(self, tools: Mapping[str, Measure], name: str) -> dict[str, Result]:
+        """The tools take turns, so that a busy moment on the machine falls on all of them."""
+        path = self.model(name)
+        rounds = [{tool: measure(path) for tool, measure in tools.items()} for _ in range(self.repeats)]
+        return {tool: sorted((r[tool] for r in rounds), key=_total)[self.repeats // 2] for tool in tools}
+
+    def peers(self) -> Iterator[list[str]]:
+        yield ["Work", "Model", "mowork", "Peers, fastest first", "Ratio", "Goal"]
+        drawing = {
+            "mowork": partial(pictures.picture_mowork, self.browser),
+            "Netron": partial(pictures.picture_netron, self.browser),
+            "Model Explorer": partial(pictures.picture_model_explorer, self.browser),
+        }
+        toggling = {
+            "mowork": partial(job, "toggle_mowork"),
+            "GraphSurgeon": partial(job, "toggle_graphsurgeon"),
+        }
+        diverging = {
+            "mowork": lambda path: process(
+                "mowork", "diff", path, self.model("ResNet-50 faulty"), exit_code=1
+            ),
+            "Polygraphy": self._polygraphy,
+        }
+        folding = {
+            tool: partial(job, f"fold_{tool}") for tool in ("mowork", "onnxscript", "onnxsim", "onnxslim")
+        }
+        contests: list[tuple[str, Any, tuple[str, ...], int]] = [
+            ("First picture", drawing, ("ResNet-50", "Kokoro", "Piper"), 3),
+            ("Toggle to verdict", toggling, ("ResNet-50", "ViT"), 10),
+            ("First divergence", diverging, ("ResNet-50",), 4),
+            ("Load and fold", folding, ("ResNet-50", "ViT"), 2),
+        ]
+        for work, tools, names, goal in contests:
+            for name in names if re.search(self.only, work, re.I) else ():
+                results = self.medians(tools, name)
+                ours = results.pop("mowork")
+                ranked = sorted(results.items(), key=lambda item: _total(item[1]))
+                ratio = _total(ranked[0][1]) / _total(ours)
+                theirs = "; ".join(f"{tool} {_show(result)}" for tool, result in ranked)
+                yield [
+                    work,
+                    name,
+                    _show(ours),
+                    theirs,
+                    f"**{ratio:.1f}×**",
+                    f"{goal}×" + (", missed" if ratio < goal else ""),
+                ]
+
+    def _polygraphy(self, path: Path) -> Result:
+        """It runs one model at a time: the first run saves every tensor, and the second compares with them."""
+        with tempfile.TemporaryDirectory() as folder:
+            files = [f"{folder}/inputs.json", f"{folder}/outputs.json"]
+            common = ["--onnxrt", "--onnx-outputs", "mark", "all"]
+            first = process(
+                "polygraphy", "run", path, *common, "--save-inputs", files[0], "--save-outputs", files[1]
+            )
+            loading = ["--load-inputs", files[0], "--load-outputs", files[1], "--fail-fast"]
+            second = process(
+                "polygraphy", "run", self.model("ResNet-50 faulty"), *common, *loading, exit_code=1
+            )
+        peak = max(first["detail"], second["detail"], key=lambda text: float(text.split()[0]))
+        return {"seconds": first["seconds"] + second["seconds"], "detail": peak}
+
+    def promises(self) -> Iterator[list[str]]:
+        yield ["Work", "Model", "Time"]
+        works: list[tuple[str, str, Measure]] = [
+            (
+                "Repaint after a click back to a state already seen",
+                "ResNet-50",
+                partial(pictures.toggle_back, self.browser),
+            ),
+            (
+                "Each of a hundred toggles, with picture and verdict",
+                "ResNet-50",
+                partial(job, "hundred_toggles"),
+            ),
+            ("Open, apply `relu1` and draw, with mapped weights", "2.4 GB", partial(job, "mapped_weights")),
+            (
+                "`mowork draw`, whole process",
+                "Piper",
+                lambda path: process("mowork", "draw", path, "-o", "out.svg"),
+            ),
+            (
+                "`mowork rewrite --apply fold-batchnorm`, checked and saved, whole process",
+                "ResNet-50",
+                lambda path: process(
+                    "mowork", "rewrite", path, "--apply", "fold-batchnorm", "-o", "out.onnx"
+                ),
+            ),
+        ]
+        for work, name, measure in works:
+            if re.search(self.only, work, re.I):
+                yield [work, name, _show(self.medians({"": measure}, name)[""])]
+        if re.search(self.only, "help", re.I):
+            yield ["`mowork --help`", "", _show(process("mowork", "--help"))]
+
+    def features(self) -> Iterator[list[str]]:
+        names = ("ResNet-50", "ViT", "MiniLM", "Kokoro", "Piper", "5,000 nodes", "50,000 nodes")
+        for name in names if re.search(self.only, "features", re.I) else ():
+            result = job("features", self.model(name))
+            if name == names[0]:
+                yield ["Seconds", *result]
+            yield [name, *(f"{value:.2f}" for value in result.values())]
+
+
+def _total(result: Result) -> float:
+    return float(result["seconds"])
+
+
+def _show(result: Result) -> str:
+    seconds = _total(result)
+    shown = f"{seconds * 1000:.0f} ms" if seconds < 0.1 else f"{seconds:.2f} s"
+    return f"{shown} ({result['detail']})" if "detail" in result else shown
+
+
+def _table(rows: Iterator[list[str]]) -> str:
+    lines = []
+    for row in rows:
+        lines.append(f"| {' | '.join(row)} |")
+        print(lines[-1], flush=True)
+    return "\n".join([*lines[:1], "|---" * (lines[0].count("|") - 1) + "|", *lines[1:]]) if lines else ""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks")
+    parser.add_argument(
+        "--models",
+        type=Path,
+        default=platformdirs.user_cache_path("mowork-bench"),
+        help="where models are kept",
+    )
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--only", default="", help="a pattern for the work to measure; the page is then left alone"
+    )
+    args = parser.parse_args()
+    os.environ.update(
+        ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", POLYGRAPHY_AUTOINSTALL_DEPS="0"
+    )
+    chromium = (
+        os.environ.get("CHROMIUM")
+        or shutil.which("chromium")
+        or sys.exit("Install Chromium, or set CHROMIUM.")
+    )
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+        run = Run(args.models.absolute(), args.repeats, args.only, browser)
+        parts = {
+            "peers": _table(run.peers()),
+            "promises": _table(run.promises()),
+            "features": _table(run.features()),
+        }
+        parts["machine"] = (
+            f"{os.cpu_count()} {platform.machine()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, "
+            f"{platform.system()}, Python {platform.python_version()}, headless Chromium {browser.version.split('.')[0]}; "
+            f"{', '.join(f'{package} {version(package)}' for package in PACKAGES)}. Medians of {args.repeats}."
+        )
+    if not args.only:
+        text = PAGE.read_text(encoding="utf-8")
+        for key, part in parts.items():
+            head, marker, rest = text.partition(f"<!-- {key} -->\n")
+            text = f"{head}{marker}{part}\n{rest[rest.index('<!-- end -->') :]}"
+        PAGE.write_text(text, encoding="utf-8")
+
+
+main()
