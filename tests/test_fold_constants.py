@@ -112,12 +112,14 @@ def test_sizes_that_inference_and_the_runtime_round_differently(node):
         ("k = DequantizeLinear(q, half)", "quantisation"),
         ("c = Cast <to = 1> (many) d = Mul(c, half) k = ReduceSum(d)", "narrow type"),
         ("c = Cast <to = 1> (narrow) k = ReduceSum(c)", "narrow type"),
+        ("p = QuantizeLinear(w, half) k = DequantizeLinear(p, half)", "quantisation"),
         ("c = Expand(w, wide) k = ReduceMax(c)", "would add 1,5"),
+        ("n = NonZero(mask) c = Cast <to = 1> (n) k = ReduceMax(c)", "would add 7,"),
     ],
 )
 def test_what_must_stay(body, reason):
     weights = {"w": noise(4), "q": np.arange(4, dtype=np.int8), "many": np.arange(16, dtype=np.uint8)}
-    weights |= {"narrow": noise(16, dtype=np.float16), "wide": ints(100, 4)}
+    weights |= {"narrow": noise(16, dtype=np.float16), "wide": ints(100, 4), "mask": np.ones(1000, bool)}
     bench = hold(graph(body + " y = Add(x, k)", "float half = {0.5}, bool yes = {1}", **weights), FOLD)
     assert count(bench, FOLD) == 0
     assert reason in reasons(bench, FOLD)
@@ -173,6 +175,16 @@ def test_large_weights_are_computed_only_when_needed(monkeypatch):
     bench = mowork.Workbench(model)
     monkeypatch.setattr(ir.Tensor, "numpy", lambda _: pytest.fail("a weight was read"))
     assert count(bench.enable(FOLD), FOLD) == 1
+
+
+def test_a_large_result_that_is_an_output():
+    model = graph("t = Transpose(w) a, b = Split(t) y = Neg(a)", outputs="float[2, 9000] y", w=noise(9000, 4))
+    assert operators(hold(model, FOLD)) == ["Constant"]
+
+
+def test_the_size_of_a_default_is_not_the_size_of_what_overrides_it():
+    model = graph("y = Shape(k)", "float[2] k = {1, 2}", "float[K] k", "int64[1] y")
+    assert count(hold(model, FOLD, feeds=[{"k": noise(5)}]), FOLD) == 0
 
 
 def test_a_default_folds_only_when_frozen():

@@ -130,16 +130,25 @@ class Plan:
             except RunError as error:
                 reason = f"it cannot be computed: {error}"
             else:
-                for value, array in zip(wanted, arrays, strict=False):
-                    self._learn(value, frozen(array))
-                for node in nodes:
-                    self.folded[node] = len(self.folded)
+                self._accept(nodes, dict(zip(wanted, arrays, strict=False)))
                 return
         if len(nodes) > 1:
             self._run(nodes[: len(nodes) // 2], compute)
             self._run(nodes[len(nodes) // 2 :], compute)
         elif reason:
             self._refuse(nodes[0], reason)
+
+    def _accept(self, nodes: list[ir.Node], arrays: dict[ir.Value, np.ndarray]) -> None:
+        for node in nodes:
+            mine = [value for value in node.outputs if value in arrays]
+            results = {value: Kind(self._kinds[value].dtype, arrays[value].shape) for value in mine}
+            was_unsized = any(self._kinds[value].shape is None for value in mine)
+            if was_unsized and (reason := self._bloats(node, results)):
+                self._refuse(node, reason)
+                continue
+            for value in mine:
+                self._learn(value, frozen(arrays[value]))
+            self.folded[node] = len(self.folded)
 
     def _bloats(self, node: ir.Node, results: dict[ir.Value, Kind]) -> str:
         inputs = dict.fromkeys(value for value in node.inputs if value is not None)
@@ -180,8 +189,8 @@ def _obstacle(model: Snapshot, node: ir.Node) -> str:
         return "it depends on an attribute of the function, which each call can choose"
     if draws_randomly(model, node) or is_op(node, "Dropout"):
         return "it can draw random numbers, which must differ from run to run"
-    if is_op(node, "DequantizeLinear"):
-        return "folding it would undo the quantisation"
+    if is_op(node, "QuantizeLinear", "DequantizeLinear"):
+        return "runtimes read the quantisation from it, which folding would undo"
     return ""
 
 
