@@ -27,6 +27,7 @@ from mowork.files import PathLike, atomic_write, write_text
 from mowork.graph import saving
 from mowork.graph.loading import Model
 from mowork.graph.topology import to_networkx
+from mowork.runtime import why_unloadable
 from mowork.samples.caller import Caller
 from mowork.samples.labels import read_labels
 from mowork.state import State
@@ -256,21 +257,10 @@ class Workbench(Displayed):
     def save(self, path: PathLike, *, force: bool = False, external_data: bool | None = None) -> Path:
         """Write the rewritten model, after checking it. A diverged one is written only with `force`."""
         state, target = self.state, self.writable(path)
-        if not force:
-            failed = [
-                f"{step.rewrite.name} could not be applied. {step.error}"
-                for step in state.history.steps
-                if step.error
-            ]
-            comparison = self.compare() if state.history.commits and not failed else None
-            if comparison and comparison.verdict is Verdict.DIVERGED:
-                failed.append(f"the verdict is diverged. {comparison.reason}")
-            if failed:
-                raise MoworkError(
-                    f"Nothing was saved: {failed[0].rstrip('.')}. Switch that off, or save with force=True."
-                )
-            if comparison and comparison.verdict is Verdict.NOT_RUN:
-                warn(f"Saving a model that could not be checked. {comparison.reason}", stacklevel=2)
+        if not force and (obstacle := self._obstacle_to_saving(state)):
+            raise MoworkError(
+                f"Nothing was saved: {obstacle.rstrip('.')}. Switch that off, or save with force=True."
+            )
         return graph.save(state.history.current, target, external_data)
 
     def report(self, path: PathLike, **options: Any) -> Path:
@@ -279,6 +269,24 @@ class Workbench(Displayed):
 
         write_text(self.writable(path), render_report(self.state, **options))
         return Path(path)
+
+    def _obstacle_to_saving(self, state: State) -> str:
+        history = state.history
+        for step in history.steps:
+            if step.error:
+                return f"{step.rewrite.name} could not be applied. {step.error}"
+        if not history.commits:
+            return ""
+        with progress_bar() as progress:
+            comparison = state.compare(progress)
+        if comparison.verdict is Verdict.DIVERGED:
+            return f"the verdict is diverged. {comparison.reason}"
+        if comparison.verdict is Verdict.NOT_RUN:
+            warn(f"Saving a model that could not be checked. {comparison.reason}", stacklevel=3)
+        if (reason := why_unloadable(history.current)) and not why_unloadable(history.original):
+            guilty = next(commit for commit in history.commits if why_unloadable(commit.after))
+            return f"after {guilty.rewrite or 'the second model'}, the model no longer opens: {reason}"
+        return ""
 
     def _render(
         self, kind: str, view: str, step: str | None = None, errors: bool = False, **options: Any

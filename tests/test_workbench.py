@@ -151,6 +151,15 @@ def test_a_faulty_own_rewrite_is_reported_and_does_no_harm(function, message, tm
     assert bench.proto() == bench.disable(function).proto() == original
 
 
+def test_a_model_that_would_no_longer_open_is_not_saved(tmp_path):
+    def misstate_a_type(model):
+        model.graph.value_info.append(onnx.helper.make_tensor_value_info("p", onnx.TensorProto.INT64, None))
+        return model
+
+    with pytest.raises(MoworkError, match="after misstate-a-type, the model no longer opens"):
+        mowork.Workbench(parse(RELUS)).enable(misstate_a_type).save(tmp_path / "out.onnx")
+
+
 def test_a_recipe_saves_loads_and_prints_as_python(tmp_path):
     np.save(tmp_path / "mean.npy", noise(3, 32, 32))
     bench = (

@@ -187,11 +187,7 @@ def _digests(feeds: list[dict[str, Any]]) -> list[object]:
     known: dict[int, object] = {}
     for array in (array for fed in feeds for array in fed.values() if id(array) not in known):
         plain = isinstance(array, np.ndarray) and not array.dtype.hasobject
-        data = (
-            np.ravel(array).view(np.uint8).data
-            if plain
-            else repr([np.asarray(a).tolist() for a in array]).encode()
-        )
+        data = np.ravel(array).view(np.uint8).data if plain else repr(_listed(array)).encode()
         known[id(array)] = (
             getattr(array, "shape", 0),
             getattr(array, "dtype", 0),

@@ -43,6 +43,28 @@ def bare_model(model: ir.Model, nodes: Iterable[ir.Node]) -> onnx.ModelProto:
     return proto
 
 
+def add_weight(graph: onnx.GraphProto, tensor_name: str, tensor: ir.TensorProtocol) -> None:
+    """A small one with its values; a large one as an input of its type and shape."""
+    if tensor.nbytes <= SMALL_BYTES:
+        add_initializer(graph, tensor_name, tensor)
+    else:
+        graph.input.append(
+            onnx.helper.make_tensor_value_info(tensor_name, tensor.dtype, tensor.shape.numpy())
+        )
+
+
+def as_declared(model: ir.Model) -> onnx.ModelProto:
+    """The whole model with every annotation that it would be saved with, but for its large weights."""
+    graph = model.graph
+    inputs = [value for value in graph.inputs if not value.is_initializer()]
+    proto = bare_model(model, ())
+    ir.serde.serialize_graph_into(proto.graph, ir.GraphView(inputs, graph.outputs, nodes=graph))  # type: ignore[arg-type]
+    for key, value in graph.initializers.items():
+        assert value.const_value is not None
+        add_weight(proto.graph, key, value.const_value)
+    return proto
+
+
 def add_initializer(graph: onnx.GraphProto, tensor_name: str, tensor: ir.TensorProtocol) -> None:
     entry = graph.initializer.add()
     ir.serde.serialize_tensor_into(entry, tensor)
@@ -67,12 +89,8 @@ def infer_types(model: ir.Model, input_shapes: Mapping[str, Shape] | None = None
             continue
         if tensor is None or (value.is_graph_input() and model.ir_version >= 4):
             graph.input.append(input_proto(value, (input_shapes or {}).get(name(value))))
-        elif tensor.nbytes <= SMALL_BYTES:
-            add_initializer(graph, name(value), tensor)
         else:
-            graph.input.append(
-                onnx.helper.make_tensor_value_info(name(value), tensor.dtype, tensor.shape.numpy())
-            )
+            add_weight(graph, name(value), tensor)
     for body in body_protos(graph.node):
         for info in body.output:
             if info.type.HasField("tensor_type"):

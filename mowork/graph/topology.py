@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
+import onnx
 import onnx_ir as ir
 
 from mowork.errors import MoworkError, listed
@@ -17,11 +19,24 @@ _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 def bodies(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
+    if _has_no_bodies(node.op_type, node.domain):
+        return found
     for attribute in node.attributes.values():
         kind = attribute.type
         if (kind is _GRAPH or kind is _GRAPHS) and not attribute.is_ref():
             found += [attribute.value] if kind is _GRAPH else attribute.value
     return found
+
+
+@lru_cache(1024)
+def _has_no_bodies(op_type: str, domain: str) -> bool:
+    """Asked of every node in every pass, and far quicker than looking through its attributes."""
+    if not (isinstance(op_type, str) and isinstance(domain, str) and onnx.defs.has(op_type, domain)):
+        return False
+    return all(
+        a.type.value not in (_GRAPH, _GRAPHS)
+        for a in onnx.defs.get_schema(op_type, domain).attributes.values()
+    )
 
 
 def walk(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:

@@ -14,6 +14,7 @@ from mowork.graph import Snapshot, protos
 from mowork.graph.topology import name, reads, upstream
 from mowork.graph.traits import RANDOM_OPS, is_random, unusual_types
 from mowork.graph.weights import PLAIN_TYPES
+from mowork.runtime.control import RunError
 
 if TYPE_CHECKING:
     from mowork.runtime.session import Session
@@ -24,6 +25,17 @@ _NATIVE = PLAIN_TYPES | {ir.DataType.STRING, ir.DataType.COMPLEX64, ir.DataType.
 def run(model: Snapshot, wanted: Sequence[str], given: Mapping[str, Any]) -> dict[str, Any]:
     """The `wanted` tensors of the main graph, from the `given` ones. Raises RunError."""
     return Piece(model, wanted, given).run(given)
+
+
+def why_unloadable(model: Snapshot) -> str:
+    """Empty if the runtime opens the model as it would be saved. Pieces run without its stated shapes."""
+    from mowork.runtime.session import Session
+
+    try:
+        Session(protos.as_declared(model.model), optimise=False)
+    except RunError as error:
+        return str(error)
+    return ""
 
 
 class Piece:
