@@ -81,7 +81,7 @@ def item_card(atlas: Atlas, item: Item, side: str) -> Card:
 
 def _end_card(atlas: Atlas, item: Item, side: str) -> Card:
     def described(side: str) -> str:
-        return shorten(operators.type_text(atlas.pairing.models[side], item.sides[side], 14), 48)
+        return shorten(operators.type_text(atlas.pairing.models[side], item.sides[side], 16), 48)
 
     rows = [Row("", text, "faint")] if (text := described(side)) else []
     if item.mark == "changed" and side == "after" and "before" in item.sides:

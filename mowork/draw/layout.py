@@ -25,7 +25,7 @@ class Wire(NamedTuple):
     head: int
     label_width: int
     weight: int = 1
-    """Graphviz keeps heavier wires straighter."""
+    """Graphviz keeps heavier wires straighter. One that weighs nothing is not routed."""
 
 
 class Route(NamedTuple):
@@ -49,7 +49,7 @@ class Layout:
 def lay_out(sizes: tuple[tuple[int, int], ...], wires: tuple[Wire, ...]) -> Layout:
     """Boxes come in the order in which data flows."""
     spans = _spans(len(sizes), wires)
-    shortest_first = sorted(range(len(wires)), key=spans.__getitem__)
+    shortest_first = sorted((i for i, wire in enumerate(wires) if wire.weight), key=spans.__getitem__)
     affordable, crossed = {}, 0
     for index in shortest_first[:MOST_ROUTED]:
         crossed += spans[index]

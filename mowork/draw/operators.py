@@ -61,6 +61,8 @@ def slot(model: Snapshot, node: ir.Node, index: int, outputs: bool = False) -> s
 
 
 def type_text(model: Snapshot, value: ir.Value, longest_size: int = 200) -> str:
+    if isinstance(value.type, ir.SequenceType):
+        return f"sequence of {dtype_text(value.dtype)}"
     shape = model.shape(value)
     # Converters call each size that they do not know unk__ and a number.
     shape = shape and tuple(None if str(size).startswith("unk__") else size for size in shape)
@@ -70,7 +72,7 @@ def type_text(model: Snapshot, value: ir.Value, longest_size: int = 200) -> str:
 
 def few_values(tensor: ir.TensorProtocol, most: int, digits: int = 4) -> str | None:
     """The values of a tiny tensor. A larger one is never read."""
-    return values_text(tensor.numpy(), digits) if 0 < tensor.size <= most else None
+    return shorten(values_text(tensor.numpy(), digits), 400) if 0 < tensor.size <= most else None
 
 
 def attribute_text(attribute: ir.Attr) -> str:

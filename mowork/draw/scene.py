@@ -87,7 +87,13 @@ def _compose(atlas: Atlas, page: Page) -> Scene:
             stated = tail.kind == "input" or head.kind == "output"
             arrows.append(_arrow(atlas, position[tail], position[head], bundle, stated))
 
+    reached: Counter[int] = Counter()
+
     def wire(arrow: Arrow) -> Wire:
+        ports = [end for end in (arrow.tail, arrow.head) if boxes[end].kind == "port"]
+        reached.update(ports)
+        if any(reached[port] > MOST_PORTS for port in ports):  # It would bend the whole page around a stub.
+            return Wire(arrow.tail, arrow.head, 0, 0)
         room = round(max(text_width(label, LABEL_SIZE) for label in arrow.labels.values())) + 6
         # The model after the change runs straight down, and what was removed stands aside.
         return Wire(arrow.tail, arrow.head, room, 3 if atlas.sides[-1] in arrow.labels else 1)
@@ -135,7 +141,7 @@ def _arrow(atlas: Atlas, tail: int, head: int, links: list[Link], stated: bool) 
     for side in atlas.sides:
         values = list(dict.fromkeys(link.sides[side] for link in links if side in link.sides))
         if values:
-            text = shorten(operators.type_text(atlas.pairing.models[side], values[0], 12), 44)
+            text = shorten(operators.type_text(atlas.pairing.models[side], values[0], 16), 48)
             arrow.labels[side] = counted(len(values), "tensor") if len(values) > 1 else "" if stated else text
             arrow.tooltips[side] = "\n".join(name(value) for value in values[:12])
             arrow.tensor = atlas.pairing.tensor_id(side, values[0])

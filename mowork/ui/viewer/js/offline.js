@@ -10,15 +10,12 @@ import { GraphViewer } from "./viewer.js";
  */
 function packedAnswers(store, state, themed) {
   const records = new Map(state.records.map((at) => [store[at].id, store[at]]));
-  const unpacked = new Map();
   const picture = (view, key) => {
     const packed = store[state.pictures[view][key]];
-    if (packed && !unpacked.has(view + key)) {
-      const svgs = packed.panes.map((lines) => lines.map((at) => store[at]).join("\n"));
-      const panes = view === "side-by-side" ? [svgs[0], svgs.at(-1)] : svgs;
-      unpacked.set(view + key, { trail: packed.trail, panes, plan: store[packed.plan] });
-    }
-    return unpacked.get(view + key);
+    if (!packed) return null;
+    const svgs = packed.panes.map((lines) => lines.map((at) => store[at]).join("\n"));
+    const panes = view === "side-by-side" ? [svgs[0], svgs.at(-1)] : svgs;
+    return { trail: packed.trail, panes, plan: store[packed.plan] };
   };
   return {
     picture,

@@ -2,6 +2,7 @@ import { boundsOf, Camera } from "./camera.js";
 import { element, fill, iconButton } from "./dom.js";
 import { listenForGestures } from "./gestures.js";
 import { Minimap } from "./minimap.js";
+import { addHandles, paintNearFirst } from "./pane.js";
 
 /** @typedef {{id?: string, page?: string}} Target Something to select, or a page to open. */
 /** @typedef {import("./camera.js").Area & Target & {kind: string, mark?: string, rows?: Target[]}} Box */
@@ -16,24 +17,6 @@ const LEGEND = {
   tainted: "error flows through",
 };
 
-/**
- * Give each edge a wider line to click on, and each box a ring to highlight.
- * @param {HTMLElement} pane Holds the picture.
- * @param {Plan} plan Where its boxes are.
- */
-function addHandles(pane, plan) {
-  for (const line of pane.querySelectorAll("g.edge > path")) {
-    line.insertAdjacentHTML("afterend", `<path class="mw-reach" d="${line.getAttribute("d")}"/>`);
-  }
-  for (const figure of pane.querySelectorAll("g.box")) {
-    const { width, height, kind } = plan.boxes[figure.dataset.index];
-    const radius = ["node", "group"].includes(kind) ? 9 : 18;
-    const place = `x="${-(width >> 1) - 4}" y="${-(height >> 1) - 4}" rx="${radius}"`;
-    const size = `width="${width + 8}" height="${height + 8}"`;
-    figure.firstChild.insertAdjacentHTML("afterend", `<rect class="mw-halo" ${place} ${size}/>`);
-  }
-}
-
 /** The picture on screen: its panes, its camera and its highlights. */
 export class Stage {
   /** @type {Plan} */
@@ -41,6 +24,7 @@ export class Stage {
   #panes = element("div.mw-panes");
   #legend = element("div.mw-legend");
   #start = null;
+  #drawn = "";
 
   /**
    * @param {HTMLElement} inspector The panel that may cover the right of the picture.
@@ -76,6 +60,8 @@ export class Stage {
   /** @param {Picture} picture What to show, in place of the last one. */
   draw({ panes, plan }) {
     this.plan = this.camera.picture = plan;
+    if (panes.join() === this.#drawn) return;
+    this.#drawn = panes.join();
     const shown = panes.map((svg, index) => {
       const pane = element(
         "div.mw-pane",
@@ -86,6 +72,7 @@ export class Stage {
       return pane;
     });
     fill(this.#panes, shown);
+    if (plan.boxes.length > 60) for (const pane of shown) paintNearFirst(pane, plan, this.camera);
     const has = (selector) => this.#panes.querySelector(selector);
     this.minimap.draw(plan.boxes, (index) => has(`g.faulty[data-index="${index}"]`));
     const used = Object.entries(LEGEND).filter(([mark]) => has(`g.box.${mark}`));
@@ -100,7 +87,13 @@ export class Stage {
   open(boxes) {
     const all = this.plan.boxes;
     const first = all.find((box) => box.mark) ?? all.find((box) => box.kind === "input");
-    const top = first ?? all.toSorted((a, b) => a.y - b.y)[0] ?? { x: 0, y: 0, width: 0, height: 0 };
+    const top = first ??
+      all.filter((box) => box.kind !== "port").sort((a, b) => a.y - b.y)[0] ?? {
+        x: 0,
+        y: 0,
+        width: 0,
+        height: 0,
+      };
     this.#start = boundsOf(boxes.length ? boxes : [top]);
     this.camera.open(this.#start);
   }

@@ -192,7 +192,7 @@ export class GraphViewer {
       stage.open(stage.boxes(ids));
     };
     const isDeep = ids.length && !onMain.has(ids[0]);
-    if (!isDeep || !this.picture) open(main); // A busy kernel answers late, but has sent the main page.
+    if (!isDeep || !this.trail.length) open(main); // A busy kernel answers late, but has sent the main page.
     if (isDeep) open(await ask("picture", view, (await ask("locate", view, [ids[0]]))[ids[0]] ?? "main"));
   }
 
@@ -207,7 +207,7 @@ export class GraphViewer {
       (await ask("picture", this.view, "main"));
     await this.#loadChanges(ask);
     const stays = picture.trail.at(-1).key === here;
-    if (picture !== this.picture) this.#draw(picture);
+    this.#draw(picture, stays ? this.trail : picture.trail);
     if (!stays) this.stage.open([]);
     await this.select(found, inspect);
     const boxes = this.stage.boxes(found);
@@ -237,7 +237,7 @@ export class GraphViewer {
   }
 
   #draw(picture, trail = picture.trail) {
-    Object.assign(this, { picture, trail });
+    this.trail = trail;
     this.stage.draw(picture);
     this.toolbar.showView(this.view);
     this.toolbar.showTrail(trail);
