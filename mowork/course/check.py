@@ -49,8 +49,8 @@ def reading(fork: str, shape: Any) -> str:
     if (fork := str(fork).strip().lower()) not in graph:
         raise unknown("node", fork, graph)
     if (readers := graph.out_degree(fork)) != 2:
-        count = "one node reads" if readers else "no node reads"
-        raise MoworkError(f"Just {count} the output of {fork}. Start at block2/add and follow its inputs up.")
+        count = "only one node" if readers else "no node"
+        raise MoworkError(f"{fork} feeds {count}. Start at block2/add and follow its inputs up.")
     right = bench.tensor("block2/relu").after.shape
     given = _numbers(shape, 4, "the shape")
     if tuple(given[:2]) != right[:2]:
@@ -130,7 +130,8 @@ def border(count: Any) -> str:
 
 @_exercise
 def merged_transposes(rewrite: Any) -> str:
-    pairs = {f"y{index}": pair for index, pair in enumerate(product(permutations(range(3)), repeat=2))}
+    perms = list(permutations(range(3)))
+    pairs = {f"y{index}": pair for index, pair in enumerate(product(perms, perms))}
     bench = Workbench(transposes(**pairs)).enable(rewrite)
     (step,) = bench.state.history.steps
     if step.error:

@@ -31,7 +31,7 @@ def export(source: Path, folder: Path, progress: Callable[[str], None]) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise MoworkError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from error
-    paths = sorted(source.glob("*.ipynb"), key=lambda path: (path.stem != "workbench", path.stem))
+    paths = [*source.glob("workbench.ipynb"), *sorted(source.glob("[0-9]-*.ipynb"))]
     lessons, files = [], {}
     for path in paths:
         progress(f"Running {path.name}")
@@ -49,7 +49,9 @@ def export(source: Path, folder: Path, progress: Callable[[str], None]) -> Path:
 def execute(notebook: nbformat.NotebookNode, folder: Path) -> None:
     """Fill in the outputs, with this very Python, whichever kernels the user has installed."""
     client = NotebookClient(notebook, store_widget_state=False, resources={"metadata": {"path": str(folder)}})
-    client.create_kernel_manager().kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
+    manager = client.create_kernel_manager()
+    manager.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
+    manager.transport_encryption = "auto"  # Or the kernel prints a warning.
     # `mowork lab MODEL` sets this variable, and the user's model does not belong in the course.
     client.execute(env={key: value for key, value in os.environ.items() if key != "MOWORK_MODEL"})
 
@@ -57,8 +59,8 @@ def execute(notebook: nbformat.NotebookNode, folder: Path) -> None:
 def _run(path: Path) -> tuple[dict[str, Any], str]:
     """What the templates need of one notebook, and the report on its `bench`."""
     notebook = nbformat.reads(read_text(path, "notebook"), as_version=4)
-    heading, lead, *_ = notebook.cells[0].source.split("\n\n")
-    title = heading.lstrip("# ")
+    heading, _, rest = notebook.cells[0].source.partition("\n\n")
+    title, lead = heading.lstrip("# "), rest.partition("\n\n")[0]
     report = f"bench{_SWITCH_ON.get(path.stem, '')}.report('report.html', title={title!r})"
     notebook.cells.append(nbformat.v4.new_code_cell(report))
     with TemporaryDirectory() as scratch:
