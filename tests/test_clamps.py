@@ -81,8 +81,9 @@ def test_a_default_is_no_bound_until_it_is_frozen():
     assert operators(bench.enable("cleanup", freeze_inputs=True)) == ["Clip"]
 
 
-def test_computed_bounds_fuse_once_they_are_folded():
-    model = clamp("l = Neg(hi) m = Min(x, hi) y = Max(m, l)")
+@pytest.mark.parametrize("lower", ["Neg(hi)", "CastLike(whole, x)"])
+def test_computed_bounds_fuse_once_they_are_folded(lower):
+    model = clamp(f"l = {lower} m = Min(x, hi) y = Max(m, l)", "float hi = {1}, int64 whole = {-1}")
     assert operators(hold(model, "relu1", "fold-constants")) == ["Clip"]
 
 

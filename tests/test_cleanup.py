@@ -60,6 +60,13 @@ def test_sizes_are_worked_out_once():
     assert [operators(bench).count(kind) for kind in ("Shape", "Gather", "Concat", "Reshape")] == [1, 2, 2, 3]
 
 
+def test_an_output_s_stale_shape_does_not_spread_to_other_readers():
+    body = "r = Relu(x) y = Identity(r) z = Shape(r)"
+    bench = hold(graph(body, "float[1, 3, 4] y, int64[3] z"), "cleanup")
+    assert run(bench.proto(), {"x": noise(5, 3, 4)}, optimise=True)["z"][0] == 5
+    assert count(hold(graph(body, "float[N, 3, 4] y, int64[3] z"), "cleanup"), "cleanup") == 1
+
+
 def test_outputs_keep_their_names_and_order():
     body = "r = Relu(x) b = Identity(r) a = Identity(r) c = Identity(a) d = Neg(b)"
     bench = hold(graph(body, ", ".join(f"float[N, 3, 4] {key}" for key in "abcd")), "cleanup")

@@ -187,6 +187,21 @@ def test_the_size_of_a_default_is_not_the_size_of_what_overrides_it():
     assert count(hold(model, FOLD, feeds=[{"k": noise(5)}]), FOLD) == 0
 
 
+@pytest.mark.parametrize("narrow", [2, 9])
+def test_sizes_that_pass_through_a_narrow_type(narrow):
+    body = f"s = Shape(x) n = Cast <to = {narrow}> (s) w = Cast <to = 7> (n) e = Expand(k, w) y = Shape(e)"
+    bench = hold(graph(body, inputs="float[300] x, float k", outputs="int64[1] y"), FOLD)
+    assert operators(bench) == ["Constant"]
+
+
+def test_a_branch_that_is_invalid_for_these_sizes_is_left_alone():
+    body = """s = Shape(x) n = Gather(s, first) c = Equal(n, one) y = If(c) <
+        then_branch = a () => (float[?, ?] t) { k = Abs(n) r = Reshape(v, k) t = Add(r, x) },
+        else_branch = b () => (float[?, ?] e) { e = Abs(x) }>"""
+    model = graph(body, "", "float[2, 4] x, float[V] v", "float[?, ?] y", first=ints(0), one=ints(1))
+    assert "never runs" in reasons(hold(model, FOLD), FOLD)
+
+
 def test_a_default_folds_only_when_frozen():
     bench = hold(graph("n = Neg(k) y = Mul(x, n)", "float k = {2}", "float[N, 4] x, float k"), FOLD)
     assert "cleanup(freeze_inputs=True)" in reasons(bench, FOLD)

@@ -124,17 +124,17 @@ def _clipped(
         x = link  # The Transpose stays, and clamping one side twice is cheaper than a second one.
     else:
         x = op(first.node.op_type, *first.operands) if len(first.operands) > 1 else first.operands[0]
-        x = _broadcast(model, x, first.operands[0], first)
+        x = _broadcast(model, x, first.operands[0], first, 0)
         for node in transposes:
             x = op("Transpose", x, **node.attributes)  # type: ignore[arg-type]
-    return _broadcast(model, x, link, second)
+    return _broadcast(model, x, link, second, max(array.ndim for array in first.bounds))
 
 
-def _broadcast(model: Snapshot, x: Expression, like: ir.Value, half: _Half) -> Expression:
+def _broadcast(model: Snapshot, x: Expression, like: ir.Value, half: _Half, least_rank: int) -> Expression:
     """Clip's bounds are single numbers, so an Expand takes over where a bound could enlarge `x`."""
     sizes = np.broadcast_shapes(*(array.shape for array in half.bounds))
     if not sizes or model.opset(half.node) < 8:  # Until then, Min and Max could not broadcast.
         return x
-    shape = model.shape(like) or ()
+    shape = model.shape(like) or (None,) * least_rank
     fits = all(size in (1, known) for size, known in zip(reversed(sizes), reversed(shape), strict=False))
     return x if fits and len(shape) >= len(sizes) else op("Expand", x, np.array(sizes, np.int64))

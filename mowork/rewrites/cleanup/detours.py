@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from mowork.engine import Edit, Refusal, op
 from mowork.graph import Snapshot
+from mowork.graph.protos import declared_shape
 from mowork.graph.snapshot import is_op
 from mowork.graph.traits import draws_randomly
 from mowork.rewrites.reasons import has_references, read_elsewhere, setting
@@ -29,6 +30,11 @@ def detours(model: Snapshot, live: set[ir.Node]) -> Iterator[Edit | Refusal]:
             if node.op_type == "Identity" and y.is_graph_output() and (not free or origin in renamed):
                 yield Refusal(node, "an output needs a name of its own, which this Identity gives it")
                 continue
+            if y.is_graph_output() and free and read_elsewhere(x, node) and _overstates(model, y):
+                yield Refusal(
+                    node, "the output states fixed sizes that the tensor's other readers cannot rely on"
+                )
+                continue
             source[y] = origin
             renamed.update([origin] if y.is_graph_output() else [])
             yield Edit(node, x)
@@ -40,6 +46,12 @@ def _copies(model: Snapshot, x: ir.Value, node: ir.Node) -> bool:
     if node.op_type == "Transpose":
         return _keeps_order(setting(node, "perm"))
     return node.op_type != "Concat" or len(node.inputs) == 1
+
+
+def _overstates(model: Snapshot, output: ir.Value) -> bool:
+    """Runtimes forgive a stale shape on an output, but would fold it into a Shape that reads the same tensor."""
+    stated = {axis: size for axis, size in enumerate(declared_shape(output) or ()) if isinstance(size, int)}
+    return bool(stated) and not stated.items() <= set(enumerate(model.shape(output) or ()))
 
 
 def _why_dropout_stays(model: Snapshot, node: ir.Node) -> str:

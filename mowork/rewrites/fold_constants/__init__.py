@@ -3,7 +3,7 @@ from typing import Annotated
 
 import onnx_ir as ir
 
-from mowork.engine import Constant, Edit, Option, Refusal, rewrite
+from mowork.engine import Constant, Edit, Option, Refusal, op, rewrite
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
 from mowork.rewrites.fold_constants.plan import Plan
@@ -43,6 +43,7 @@ def fold_constants(model: Snapshot, max_growth: Annotated[int, _GROWTH] = 1024) 
                     nodes.append(source)
         yield Edit(nodes[::-1], {value: Constant(plan.tensor(value)) for value in ends[last]})
     yield from _constant_nodes(model, plan)
+    yield from _casts_like(model, plan)
     yield from condensed(plan.refusals)
 
 
@@ -52,6 +53,16 @@ def _needed(node: ir.Node, plan: Plan) -> list[ir.Value]:
         for value in node.outputs
         if value.is_graph_output() or any(use.node not in plan.folded for use in value.uses())
     ]
+
+
+def _casts_like(model: Snapshot, plan: Plan) -> Iterator[Edit]:
+    """CastLike reads only the type of its second input. As a Cast, it folds in the next round."""
+    for node in model.nodes("CastLike"):
+        x, like = (*node.inputs, None, None)[:2]
+        if node in plan.folded or like is None or model.tensor(x) is None or model.function_of(node):
+            continue
+        if (dtype := model.dtype(like)) is not None:
+            yield Edit(node, op("Cast", x, to=dtype, **node.attributes))  # type: ignore[arg-type]
 
 
 def _constant_nodes(model: Snapshot, plan: Plan) -> Iterator[Edit]:

@@ -7,12 +7,12 @@ from mowork.engine import Refusal
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
-from mowork.graph.topology import bodies, name, upstream
+from mowork.graph.topology import bodies, name, upstream, walk
 from mowork.graph.traits import draws_randomly
 from mowork.graph.weights import PLAIN_TYPES, frozen
 from mowork.rewrites.fold_constants.evaluation import Kind, predict, program
 from mowork.rewrites.fold_constants.sizes import fixed_sizes, is_unsure
-from mowork.rewrites.reasons import OVERRIDABLE, has_references
+from mowork.rewrites.reasons import OVERRIDABLE, has_references, setting
 from mowork.runtime import RunError
 
 _LIGHT_BYTES = 2**16
@@ -42,6 +42,8 @@ class Plan:
         waiting = list(self._candidates)
         while len(later := self._wave(waiting)) < len(waiting):
             waiting = later
+        for node in model.nodes("If"):
+            self._spare_unused_branch(node)
 
     def tensor(self, value: ir.Value) -> ir.TensorProtocol:
         """The result of a folded node."""
@@ -58,6 +60,17 @@ class Plan:
                 raise MoworkError(f"{site} cannot be folded: {error}. Switch that match off.") from error
 
         return ir.LazyTensor(compute, kind.dtype, ir.Shape(kind.shape or ()), cache=True)
+
+    def _spare_unused_branch(self, node: ir.Node) -> None:
+        """A branch that never runs may be invalid for these sizes, and folding would let checkers see that."""
+        value = node.inputs[0] if node.inputs else None
+        condition = self._known.get(value) or self._model.tensor(value) if value else None
+        if condition is not None and condition.size == 1:
+            unused = setting(node, "else_branch" if condition.numpy().item() else "then_branch", ())
+            if spared := [
+                member for member in walk(unused or ()) if self.folded.pop(member, None) is not None
+            ]:
+                self.refusals.append(Refusal(spared, "it lies in a branch that never runs"))
 
     def _find_candidates(self) -> dict[ir.Node, None]:
         """The nodes that would fold if size were no object, in order."""
@@ -103,7 +116,8 @@ class Plan:
                 continue
             largest = max(kind.nbytes for kind in (*results.values(), *map(self._kinds.__getitem__, inputs)))
             is_heavy = largest > _LIGHT_BYTES or not self._deferred.isdisjoint(computing)
-            if is_unsure(self._model, node) or (not sized and (is_heavy or not is_op(node, *_SELECTING))):
+            unsure = not is_op(node, "Cast") and is_unsure(self._model, node)
+            if unsure or (not sized and (is_heavy or not is_op(node, *_SELECTING))):
                 self._refuse(node, "the size of its result cannot be told for sure without computing it")
             elif divides and not _divides_safely(*(self._known[value].numpy() for value in inputs)):
                 self._refuse(node, "it divides a whole number by zero, or the quotient overflows")

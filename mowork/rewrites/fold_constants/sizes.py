@@ -8,10 +8,12 @@ import onnx_ir as ir
 
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
+from mowork.graph.weights import PLAIN_TYPES
 from mowork.rewrites.reasons import has_references, setting
 
 _FREE = -1
 _INDEX_TYPES = {ir.DataType.INT64: np.int64, ir.DataType.INT32: np.int32}
+_NARROW_TYPES = {dtype for dtype in PLAIN_TYPES if dtype.itemsize <= 2}
 
 
 def fixed_sizes(model: Snapshot) -> Iterator[tuple[ir.Node, np.ndarray | None]]:
@@ -71,7 +73,7 @@ def _doubtful(model: Snapshot) -> set[ir.Value]:
 
 
 def is_unsure(model: Snapshot, node: ir.Node) -> bool:
-    """Whether ONNX Runtime may give the node's result another size than inference does."""
+    """Whether inference may get a size wrong here, or further down."""
     if is_op(node, "MaxPool", "AveragePool", "LpPool"):
         padded_apart = setting(node, "auto_pad", "NOTSET") != "NOTSET" and "dilations" in node.attributes
         return padded_apart or setting(node, "ceil_mode", 0) != 0
@@ -81,4 +83,7 @@ def is_unsure(model: Snapshot, node: ir.Node) -> bool:
         numbers = [setting(node, "scales"), *map(model.constant, node.inputs)]
         fractions = any(n is not None and np.any(np.mod(n, 0.5)) for n in numbers)
         return fractions or "keep_aspect_ratio_policy" in node.attributes
+    if is_op(node, "Cast") and setting(node, "to") in _NARROW_TYPES and (x := node.inputs[0]):
+        # Inference carries a list of sizes through a Cast unchanged, even one that cannot hold them.
+        return model.dtype(x) in _INDEX_TYPES and len(model.shape(x) or ()) <= 1
     return is_op(node, "Loop", "Scan", "SequenceMap")
