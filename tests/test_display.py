@@ -1,5 +1,7 @@
 """Rich displays, and what a notebook shows where no widget can live."""
 
+import re
+
 import nbclient
 import nbconvert
 import nbformat
@@ -31,6 +33,11 @@ def test_every_result_has_a_rich_and_a_plain_display(bench, result, words):
     bundle = result(bench)._repr_mimebundle_()
     assert words in bundle["text/html"]
     assert "<div" not in bundle["text/plain"]
+
+
+def test_a_diffs_picture_opens_on_its_first_change():
+    html = mowork.Workbench().enable("relu1").diff()._repr_mimebundle_()["text/html"]
+    assert float(re.search(r'<i style="top: (.*)px', html)[1]) > 400
 
 
 def test_a_divergence_has_a_display():

@@ -163,6 +163,13 @@ def test_it_holds_hashes_but_no_local_path(tmp_path):
     assert f"onnx {onnx.__version__}" in text
 
 
+def test_a_file_that_changed_since_it_was_opened_is_not_hashed(tmp_path):
+    path = mowork.Workbench("example:lookalikes").save(tmp_path / "model.onnx")
+    bench = mowork.Workbench(path)
+    mowork.Workbench().save(path)
+    assert "SHA-256 of the file" not in bench.report(tmp_path / "report.html").read_text("utf-8")
+
+
 def test_the_picture_can_be_left_out_everywhere(tmp_path, report):
     bench = mowork.Workbench().enable("remove-preprocessor").enable("relu1")
     assert "data:image/" in everything(report)

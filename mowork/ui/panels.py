@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -99,8 +100,10 @@ def graph(diff: Diff, errors: Errors | None = None, view: str = "diff") -> Marku
 
 def graph_image(svg: bytes) -> Markup:
     """As an <img>, which outlasts the sanitisers of GitHub and of untrusted notebooks."""
-    image = Markup('<div class="mw-graph"><img alt="The graph" src="data:image/svg+xml;base64,{}"></div>')
-    return image.format(base64.b64encode(svg).decode())
+    changed = re.findall(rb'<g class="box[^"]*(?:added|removed|changed)[^>]*translate\([^,]*,([\d.]+)', svg)
+    return render(
+        "graph", source=base64.b64encode(svg).decode(), first_change=min(map(float, changed), default=0)
+    )
 
 
 @lru_cache(32)

@@ -18,12 +18,12 @@ from markupsafe import Markup
 import mowork
 from mowork.analysis.comparison import Comparison
 from mowork.errors import MoworkError
-from mowork.files import reading
-from mowork.graph import Snapshot, saving
+from mowork.graph import Snapshot
 from mowork.graph.topology import name, reads
 from mowork.runtime import session
 from mowork.state import Inputs, State
 from mowork.ui import panels, viewer
+from mowork.ui.hashes import hashes
 from mowork.ui.markup import asset, render, stylesheet
 from mowork.ui.outputs import outputs
 from mowork.ui.tensor import tensor
@@ -31,6 +31,7 @@ from mowork.ui.tensor import tensor
 MOST_COMBINED = 4
 """Up to this many rewrites, every combination is worked out. Beyond, they go on in the recipe's order."""
 _SMALL_NODES, _FEW_TENSORS, _TENSOR_CHARACTERS = 80, 6, 1_500_000
+_MOST_NODES_WITH_TIMELINE = 2000
 _ACTIONS = {"reveal", "divergence", "tensor", "copy"}
 
 
@@ -41,7 +42,7 @@ def render_report(
     comparison = state.compare()
     variations = _variations(state, comparison)
     steps = [step.rewrite.name for step in state.history.steps if step.commits]
-    steps = steps if len(steps) > 1 else []
+    steps = steps if len(steps) > 1 and len(state.original.by_name) <= _MOST_NODES_WITH_TIMELINE else []
     graphs = [(each.diff(), each.compare().node_errors()) for each in variations.values()]
     contents = _Contents(picture)
     shown = [contents.add(each) for each in variations.values()]
@@ -78,7 +79,7 @@ def render_report(
                 for step in state.history.steps
             ],
             recipe=panels.recipe(state.recipe, _ACTIONS),
-            hashes=_hashes(state),
+            hashes=hashes(state),
             versions=_versions(),
             style=Markup(
                 "\n".join([viewer.stylesheet(), stylesheet(), asset("switches.css"), asset("report.css")])
@@ -182,37 +183,6 @@ def _script() -> str:
 def _title(state: State) -> str:
     against = f" against {state.against.source.title}" if state.against else ""
     return state.original.source.title + against
-
-
-def _hashes(state: State) -> list[tuple[str, str, str]]:
-    """For each model: what it is, the SHA-256 of its file if it has one, and that of its graph and weights."""
-    models = [("Original", state.original)] + ([("Compared with", state.against)] if state.against else [])
-    rows = [
-        (f"{role}: {model.source.title}", _file_hash(model), saving.digest(model)) for role, model in models
-    ]
-    if (current := state.history.current) is not models[-1][1]:
-        rows.append(("Rewritten", _saved_hash(current), saving.digest(current)))
-    return rows
-
-
-def _file_hash(model: Snapshot) -> str:
-    path = model.source.path
-    if not (path and path.is_file()):
-        return ""
-    with reading(path, "model") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-
-
-def _saved_hash(model: Snapshot) -> str:
-    """Of the file that `save` writes. One with a side file holds that file's name, which is not known yet."""
-    try:
-        return (
-            ""
-            if model.source.side_files
-            else hashlib.sha256(saving.to_proto(model).SerializeToString()).hexdigest()
-        )
-    except MoworkError:
-        return ""
 
 
 def _versions() -> dict[str, str]:

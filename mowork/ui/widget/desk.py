@@ -5,7 +5,8 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from threading import RLock
+from itertools import count
+from threading import RLock, Timer
 from typing import TYPE_CHECKING
 
 from mowork.display import listener
@@ -18,6 +19,9 @@ from mowork.ui.widget.lane import Lane
 if TYPE_CHECKING:
     from mowork.workbench import Workbench
 
+_NOTICEABLE = 0.25
+"""Seconds. A notice of quicker work would only flicker."""
+
 
 class Desk:
     def __init__(self, bench: Workbench, show_busy: Callable[[str], None]) -> None:
@@ -26,10 +30,11 @@ class Desk:
         self.clicks: dict[str, Callable[..., object]] = {"accept": self._accept, "dismiss": self.say}
         """What to do for each action that a panel offers."""
         # Apart, so that an endless run holds up neither a switch nor a tab.
-        self.changes, self.numbers, self.details, self.files = (Lane(self.fail) for _ in range(4))
-        self.lanes = [self.changes, self.numbers, self.details, self.files]
+        self.lanes = [Lane(self.fail) for _ in range(5)]
+        self.changes, self.numbers, self.details, self.previews, self.files = self.lanes
         self._show_busy = show_busy
-        self._doing: dict[object, str] = {}
+        self._doing: dict[int, str] = {}
+        self._tasks = count()
         self.lock = RLock()
         self._offered: Callable[[], object] | None = None
 
@@ -46,19 +51,36 @@ class Desk:
 
     @contextmanager
     def busy(self, doing: str) -> Iterator[Callable[[str], None]]:
-        """Say what is going on. Gives a function with which to say more."""
-        task = object()
+        """Say what is going on, if it lasts. Gives a function with which to say more."""
+        task = next(self._tasks)
 
         def tell(text: str) -> None:
             with self.lock:
-                self._doing = {key: old for key, old in (self._doing | {task: text}).items() if old}
-                self._show_busy(next(reversed(self._doing.values()), ""))
+                self._doing = {key: words for key, words in (self._doing | {task: text}).items() if words}
+                self._show_busy(self._doing[max(self._doing)] if self._doing else "")
 
-        tell(doing)
         try:
-            yield tell
+            with self.if_slow(lambda: tell(self._doing.get(task, doing))):
+                yield tell
         finally:
             tell("")
+
+    @contextmanager
+    def if_slow(self, notify: Callable[[], object]) -> Iterator[None]:
+        """Call `notify` if the block lasts, and never after its end."""
+
+        def fire() -> None:
+            with self.lock:
+                if not timer.finished.is_set():
+                    notify()
+
+        timer = Timer(_NOTICEABLE, fire)
+        timer.start()
+        try:
+            yield
+        finally:
+            with self.lock:
+                timer.cancel()
 
     def say(self, text: str = "", kind: str = "done") -> None:
         self._offered = None

@@ -36,6 +36,10 @@ class Lane:
     def is_waiting(self, key: Hashable) -> bool:
         return key in self._jobs
 
+    def check(self) -> None:
+        """For the running job to call: ends it here if it has been stopped."""
+        self._running[1].check()
+
     def interrupt(self) -> None:
         self._running[1].request()
 

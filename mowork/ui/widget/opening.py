@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -110,11 +110,22 @@ class Opening:
         field.on_msg(lambda *_: enter(field.value) if label in self._failed else None)
         return field
 
+    @contextmanager
+    def _progress(self) -> Iterator[Callable[[str], None]]:
+        """For the stages of a TensorFlow conversion, between which Stop takes effect."""
+        with self._desk.busy("Opening…") as tell:
+
+            def progress(stage: str) -> None:
+                self._desk.changes.check()
+                tell(stage)
+
+            yield progress
+
     def _open(self, model: Any) -> None:
         if model is None:
             return
         bench, last = self._desk.bench, self._desk.bench.state
-        with self._desk.busy("Opening…") as progress:
+        with self._progress() as progress:
             bench.open(model, progress=progress)
         is_own = isinstance(last.inputs.source, str | os.PathLike | bytes)
         with suppress(
@@ -125,7 +136,7 @@ class Opening:
 
     def _compare(self, model: Any) -> None:
         state = self._desk.bench.state
-        with self._desk.busy("Opening…") as progress:
+        with self._progress() as progress:
             self._desk.bench.open(
                 state.original,
                 state.inputs.source,
@@ -163,7 +174,7 @@ class Opening:
                     return self._set_sample(
                         arrays.load_arrays(path, what) if is_arrays else path.read_bytes()
                     )
-                with self._desk.busy("Opening…") as progress:
+                with self._progress() as progress:
                     # Through a proto, so that no weight is mapped from a file that is about to go.
                     loaded = graph.load(graph.saving.to_proto(graph.load(path, progress)))
             return (self._open if what == "model" else self._compare)(

@@ -33,19 +33,23 @@ class Result:
         put(self.tolerance, "" if state.tolerance is None else f"{state.tolerance:g}")
 
     def run(self, state: State, stop: Stop, slow: Callable[[], None]) -> Comparison | str:
-        """Compare, and show the verdict. Returns it, or why there is none. `slow` is told if models must run."""
+        """Compare, and show the verdict. Returns it, or why there is none. `slow` is told of a long run."""
 
         def progress(done: int, total: int) -> None:
             stop.check()
-            mark(self.progress, "gone", total == 1)
-            self.progress.max, self.progress.value = total, done
-            self.progress.description = f"{done} of {total} samples"
-            if done == 0:
-                self.verdict.show(render("pending", word="running", text="Running both sides…"))
-                slow()
+            if total > 1:
+                mark(self.progress, "gone", False)
+                with self.progress.hold_sync():
+                    self.progress.max, self.progress.value = total, done
+                    self.progress.description = f"{done} of {total} samples"
+
+        def take_old_numbers_down() -> None:
+            self.verdict.show(render("pending", word="running", text=""))
+            slow()
 
         try:
-            comparison = state.compare(progress)
+            with self._desk.if_slow(take_old_numbers_down):
+                comparison = state.compare(progress)
         except (Cancelled, Exception) as error:
             if state is not self._desk.bench.state:
                 raise Cancelled from None

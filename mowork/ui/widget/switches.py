@@ -35,16 +35,19 @@ class Switch:
 
     def reset(self, suggested: Mapping[str, Any]) -> None:
         self._found = self._step = None
+        self.tally.show()
         self.form.adopt(dict(suggested))
 
     def follow(self, state: State) -> None:
+        last = self._step
         self._step = next((step for step in state.history.steps if step.rewrite is self.rewrite), None)
         if not self._desk.changes.is_waiting(self):
             put(self.checkbox, self._step is not None)
             if entry := state.recipe.get(self.rewrite.name):
                 self.form.adopt(entry.parameters)
         self._found = self._step.matches if self._step else self._found
-        self._show()
+        if self._step is not last or not self.tally.value:
+            self._show()
 
     def preview(self, state: State) -> None:
         """What it would find if it were switched on now."""
@@ -54,7 +57,7 @@ class Switch:
         with suppress(MoworkError):  # Switching on will say what is wrong with them.
             parameters = self.rewrite.read(self.form.values)
         found = state.matches(self.rewrite.name, parameters)
-        if self._step is None:
+        if self._step is None and found is not self._found:
             self._found = found
             self._show()
 
@@ -76,7 +79,7 @@ class Switch:
         if self.checkbox.value:
             self._apply()
         else:
-            self._desk.numbers.submit(self, lambda _: self.preview(self._desk.bench.state))
+            self._desk.previews.submit(self, lambda _: self.preview(self._desk.bench.state))
 
     def _apply(self) -> None:
         bench, name, on, values = self._desk.bench, self.rewrite.name, self.checkbox.value, self.form.values
@@ -84,9 +87,10 @@ class Switch:
         def apply() -> None:
             try:
                 bench.enable(name, **values) if on else bench.disable(name)
-            finally:
+            except BaseException:
                 self.follow(bench.state)
-            if self._step and not self._step.commits and self.rewrite.parameters and not self.details:
+                raise
+            if on and self.rewrite.parameters and not self.details and not bench.matches(name).applied:
                 self.expand()  # Its parameters may be what it lacks.
 
         self._desk.act(self, f"{'Applying' if on else 'Taking out'} {name}…", apply)

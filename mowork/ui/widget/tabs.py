@@ -53,6 +53,13 @@ class Tabs:
             self.bar.show(render("tabs", names=NAMES, current=subject.tab))
             self._desk.details.submit("tab", lambda stop: self._fill(subject, stop))
 
+    def note_rewrite(self, name: str) -> None:
+        """The one that the user touched last is the one to explain."""
+        with self._desk.lock:
+            self.subject = replace(self.subject, rewrite=name)
+            if self.subject.tab == "Explanation":
+                self.show()
+
     def show_tensor(self, after: str | None, before: str | None = None) -> None:
         wanted = (after, None if after else before)
         if wanted != self.subject.tensor:

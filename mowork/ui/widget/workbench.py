@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import weakref
+from concurrent.futures import wait
+from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
 
 from mowork.analysis.comparison import Comparison
+from mowork.analysis.diff import Diff
+from mowork.draw.paint import Errors
 from mowork.runtime import Stop
 from mowork.state import State
 from mowork.ui.markup import render
@@ -27,6 +31,9 @@ if TYPE_CHECKING:
     from mowork.workbench import Workbench
 
 HEIGHT = 500
+_PICTURE_FIRST, _NUMBERS_FIRST = 0.5, 3.0
+"""Seconds for which each has the processor to itself before what comes next starts too."""
+_RUNNING = "Running…"
 _DRAWERS = {"open": "Model and sample", "save": "Save and export"}
 _widgets: weakref.WeakKeyDictionary[Workbench, WorkbenchWidget] = weakref.WeakKeyDictionary()
 
@@ -50,13 +57,14 @@ class WorkbenchWidget:
         """The only strong hold on the workbench, which may have no name in the notebook."""
         self.is_on_show = True
         self.viewer = Viewer(height=HEIGHT)
-        self.viewer.show(bench.state.diff())
+        self._drawing: tuple[Diff, Errors | None] = bench.state.diff(), None
+        self._drawn = self.viewer.show(*self._drawing)
         self.desk = desk = Desk(bench, self._show_busy)
         self.tabs, self.result, self.still = Tabs(desk), Result(desk), Still(desk)
-        self.switches = Switches(desk, lambda switch: self.tabs.show(rewrite=switch.rewrite.name))
+        self.switches = Switches(desk, lambda switch: self.tabs.note_rewrite(switch.rewrite.name))
         self.drawers: dict[str, Opening | Saving] = {}
         self._open: str | None = None
-        self._errors: Any = None
+        self._errors: Errors | None = None
         self.bridge, self.heading, self._drawer = Bridge(_dom_classes=["mw-gone"]), Panel(), box("gone")
         self.root = w.VBox(
             [
@@ -113,6 +121,7 @@ class WorkbenchWidget:
 
     def _changed(self) -> None:
         self.desk.numbers.clear()
+        self.desk.previews.clear()
         self.desk.withdraw_offer()
         self._mark("stale", True)
         self.desk.changes.submit("follow", self._follow)
@@ -123,23 +132,28 @@ class WorkbenchWidget:
             steps = [step.rewrite.name for step in state.history.steps if step.commits]
             state.diff()
             with self.desk.lock:
-                kept = {} if state.original is last.state.original else {"tensor": (None, None)}
+                tensor = last.tensor if state.original is last.state.original else (None, None)
                 step = last.step if state.recipe == last.state.recipe and last.step in steps else None
                 self._errors = None
-                self.tabs.show(state=state, numbers=None, step=step, **kept)
-                self.viewer.steps, self.viewer.step = steps, steps.index(step) if step else None
+                self.tabs.subject = replace(
+                    self.tabs.subject, state=state, numbers=None, step=step, tensor=tensor
+                )
                 self._draw()
+                with self.viewer.hold_sync():
+                    self.viewer.steps, self.viewer.step = steps, steps.index(step) if step else None
+            wait([self._drawn], _PICTURE_FIRST)
+            self.tabs.show()
             for part in (self.switches, self.result, *self.drawers.values()):
                 part.follow(state)
             self._show_heading()
             self.still.update(state)
             if state is self.desk.bench.state:
                 self.desk.numbers.submit("compare", lambda stop: self._compare(state, stop))
-                self.desk.numbers.submit("preview", lambda stop: self._preview(state, stop))
+                self.desk.previews.submit("preview", lambda stop: self._preview(state, stop))
 
     def _compare(self, state: State, stop: Stop) -> None:
-        with self.desk.busy("Running…"):
-            self.viewer._drawing.submit(int).result()
+        with self.desk.busy(_RUNNING):
+            self._drawn.result()
             numbers = self.result.run(state, stop, lambda: self._show_numbers(state, "Running both sides…"))
             self._show_numbers(state, numbers)
             if isinstance(numbers, Comparison):
@@ -151,7 +165,8 @@ class WorkbenchWidget:
                         self._draw()
 
     def _preview(self, state: State, stop: Stop) -> None:
-        self.desk.details.idle.wait(1)
+        self.desk.numbers.idle.wait(_NUMBERS_FIRST)
+        self.desk.details.idle.wait(_NUMBERS_FIRST)
         self.switches.preview(state, stop)
 
     def _show_numbers(self, state: State, numbers: Comparison | str) -> None:
@@ -162,7 +177,9 @@ class WorkbenchWidget:
 
     def _draw(self) -> None:
         subject = self.tabs.subject
-        self.viewer.show(subject.state.diff(subject.step), None if subject.step else self._errors)
+        diff, errors = subject.state.diff(subject.step), None if subject.step else self._errors
+        if diff is not self._drawing[0] or errors is not self._drawing[1]:
+            self._drawing, self._drawn = (diff, errors), self.viewer.show(diff, errors)
 
     def _choose_step(self) -> None:
         with self.desk.lock:
@@ -183,16 +200,10 @@ class WorkbenchWidget:
         self.tabs.show_tensor(node)
 
     def _show_heading(self) -> None:
-        state = self.desk.bench.state
-        samples = state.inputs.samples
-        sample = samples[0].name if len(samples) == 1 else f"{len(samples)} samples"
-        if sample == "picture":
-            is_own = not state.example or isinstance(state.inputs.source, bytes)
-            sample = "your picture" if is_own else "a picture"
-        self.heading.show(render("heading", state=state, sample=sample, drawers=_DRAWERS, open=self._open))
+        self.heading.show(render("heading", state=self.desk.bench.state, drawers=_DRAWERS, open=self._open))
 
     def _show_busy(self, doing: str) -> None:
-        self.viewer.busy = doing
+        self.viewer.busy = "" if doing == _RUNNING else doing  # The verdict says that, and covers no node.
         self._mark("busy", bool(doing))
 
     def _mark(self, kind: str, on: bool) -> None:

@@ -1,0 +1,39 @@
+"""What lets a report's reader tell which models it is about."""
+
+import hashlib
+from contextlib import suppress
+
+from mowork.errors import MoworkError
+from mowork.files import reading
+from mowork.graph import Snapshot, load, saving
+from mowork.state import State
+
+
+def hashes(state: State) -> list[tuple[str, str, str]]:
+    """For each model: what it is, the SHA-256 of its file if it has one, and that of its graph and weights."""
+    rows = []
+    for role, model in (("Original", state.original), ("Compared with", state.against)):
+        if model:
+            digest = saving.digest(model)
+            rows.append((f"{role}: {model.source.title}", _file_hash(model, digest), digest))
+    if (current := state.history.current) is not (state.against or state.original):
+        rows.append(("Rewritten", _saved_hash(current), saving.digest(current)))
+    return rows
+
+
+def _file_hash(model: Snapshot, digest: str) -> str:
+    """Empty if the file has gone, or holds another model by now."""
+    path = model.source.path
+    with suppress(MoworkError):
+        if path and path.is_file() and saving.digest(load(path)) == digest:
+            with reading(path, "model") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    return ""
+
+
+def _saved_hash(model: Snapshot) -> str:
+    """Of the file that `save` writes. One with a side file holds that file's name, which is not known yet."""
+    with suppress(MoworkError):
+        if not model.source.side_files:
+            return hashlib.sha256(saving.to_proto(model).SerializeToString()).hexdigest()
+    return ""
