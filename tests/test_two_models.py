@@ -161,6 +161,15 @@ def test_a_new_export_may_rename_its_interface():
     assert len(bench.diff().interface) == 2
 
 
+def test_a_model_that_takes_whole_pixels_agrees_with_its_source():
+    camera = (
+        mowork.Workbench("example:classifier")
+        .enable("mean-std")
+        .enable("input-format", dtype="uint8", layout="NHWC")
+    )
+    assert mowork.Workbench("example:classifier", against=camera.proto()).compare().verdict == "identical"
+
+
 def test_a_lost_output_is_a_divergence():
     both = parse("g (float[4] x) => (float[4] y, float[4] z) { y = Sin(x)  z = Cos(x) }")
     one = parse("g (float[4] x) => (float[4] y) { y = Sin(x) }")

@@ -14,6 +14,7 @@ from mowork.analysis.pairing import Pairing, pair_interface, pair_nodes
 from mowork.display import Displayed
 from mowork.engine.commit import Applied, Commit
 from mowork.engine.matches import operators
+from mowork.errors import listed
 from mowork.graph import Snapshot, protos
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name
@@ -130,7 +131,7 @@ class Diff(Displayed):
             return "The graph is unchanged."
         counts = f"{len(self.added)} added, {len(self.removed)} removed, {len(self.changed)} changed"
         lines = [f"{cause.rewrite}: {cause}" if cause.rewrite else str(cause) for cause in self.causes]
-        guesses = [f"The pairing of {len(self.unsure)} nodes is a guess."] if self.unsure else []
+        guesses = [f"Paired by a guess: {listed(sorted(self.unsure), 3)}"] if self.unsure else []
         return "\n  ".join([f"Nodes: {counts}", *lines, *self.interface, *guesses])
 
     @property
@@ -210,9 +211,9 @@ def _story(commit: Commit, edit: Applied) -> tuple[str, Sequence[str]]:
 
 def _words(olds: list[ir.Node], result: str, replaced: bool) -> str:
     if not olds:
-        return f"{result} was added"
+        return f"{result} {'were' if ' + ' in result else 'was'} added"
     if not replaced:
-        return f"{operators(olds)} was removed"
+        return f"{operators(olds)} {'were' if ' + ' in operators(olds) else 'was'} removed"
     return f"{result} changed" if operators(olds) == result else f"{operators(olds)} became {result}"
 
 

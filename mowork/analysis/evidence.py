@@ -69,7 +69,7 @@ def feeds_along(history: History, sample: Sample) -> list[dict[str, Any]]:
     owns = [{first: key for key, first in alias.items()} for alias in aliases]
     return [
         {own.get(k, k): v for k, v in feeds.items()}
-        for feeds, own in zip(sample.feeds(callers), owns, strict=True)
+        for feeds, own in zip(sample.feeds(callers, history.against is not None), owns, strict=True)
     ]
 
 

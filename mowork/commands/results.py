@@ -26,10 +26,7 @@ def tell(bench: Workbench, args: Namespace, saved: Path | None = None) -> None:
     history = bench.state.history
     lines = [*map(_step_text, history.steps), repr(bench.diff()), repr(bench.compare())]
     if history.callers[-1] != history.callers[0]:
-        lines += [
-            "\n  ".join([f"For {key}, the caller must now:", *steps])
-            for key, steps in bench.caller.describe().items()
-        ]
+        lines.append(f"What the caller must now do\n{bench.caller!r}")
     lines += [f"Wrote {path}" for path in (saved, args.report) if path]
     # A model's names must not be able to steer the terminal.
     print("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in "\n".join(lines)))

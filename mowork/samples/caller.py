@@ -11,7 +11,7 @@ from mowork.samples import pixels
 from mowork.samples.steps import Action, Steps, show_shape
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Caller(Mapping[str, Steps], Displayed):
     """{input name: Steps}. A padded picture's `true_shape` input belongs to that picture's steps."""
 
@@ -30,6 +30,9 @@ class Caller(Mapping[str, Steps], Displayed):
 
     def __hash__(self) -> int:
         return hash(frozenset(self.steps.items()))
+
+    def __repr__(self) -> str:
+        return "\n".join("\n  ".join([f"For {name}:", *steps]) for name, steps in self.describe().items())
 
     def updated(self, changes: Mapping[str, Steps]) -> "Caller":
         return replace(self, steps={**self.steps, **changes})

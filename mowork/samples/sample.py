@@ -41,8 +41,11 @@ class Sample:
     def __repr__(self) -> str:
         return f"Sample({self.name!r}, {self.kind})"
 
-    def feeds(self, callers: Sequence[Caller]) -> list[Feed]:
-        """A feed for each caller, the original's first. Equal steps give the same, read-only array."""
+    def feeds(self, callers: Sequence[Caller], unrelated: bool = False) -> list[Feed]:
+        """A feed for each caller, the original's first. Equal steps give the same, read-only array.
+
+        Between `unrelated` models no step declares a rounding, so if one takes whole pixels, all get those.
+        """
         names = dict.fromkeys(name for caller in callers for name in caller)
         chains = {name: [caller[name] for caller in callers if name in caller] for name in names}
         shapes = choose_shapes(chains, self._shapes)
@@ -50,7 +53,9 @@ class Sample:
         with self._lock:
             for name, chain in chains.items():
                 distinct = list(dict.fromkeys(map(_doings, chain)))
-                made[name] = dict(zip(distinct, self._make(name, distinct, chain[0], shapes), strict=True))
+                made[name] = dict(
+                    zip(distinct, self._make(name, distinct, chain[0], shapes, unrelated), strict=True)
+                )
             self._trim_cache()
         return [
             {name: array for name, array in self._arrays.items() if name in caller.optional}
@@ -58,7 +63,9 @@ class Sample:
             for caller in callers
         ]
 
-    def _make(self, name: str, chain: list[Steps], first: Steps, shapes: Shapes) -> list[Feed]:
+    def _make(
+        self, name: str, chain: list[Steps], first: Steps, shapes: Shapes, unrelated: bool
+    ) -> list[Feed]:
         if name in self._arrays:
             batch = fixed_size(chain, "N") if first.is_picture and first.size("N") is None else None
             given = self._cached(
@@ -70,7 +77,8 @@ class Sample:
             for s in chain
         )
         if all(steps.is_picture for steps in chain) and (wants_pixels or self.picture is not None):
-            return self._from_picture(name, chain, shapes[name])
+            whole = unrelated and len({steps.is_integer for steps in chain}) > 1
+            return self._from_picture(name, chain, shapes[name], whole)
         key = (name, shapes[name], wants_pixels, first.dtype)
         if not wants_pixels:
             return self._derive(
@@ -87,7 +95,7 @@ class Sample:
         following = self._cached(key, lambda: converted(name, feed, chain[0], chain[1]))
         return [feed, *self._derive(name, key, following, chain[1:])]
 
-    def _from_picture(self, name: str, chain: list[Steps], shape: tuple[int, ...]) -> list[Feed]:
+    def _from_picture(self, name: str, chain: list[Steps], shape: tuple[int, ...], whole: bool) -> list[Feed]:
         sizes = {"N": 1, "C": 1} | dict(zip(chain[0].layout or "", shape, strict=True))
         if (picture := self.picture) is None:
             origin: tuple = (name, *(sizes[axis] for axis in "NHWC"))
@@ -95,7 +103,7 @@ class Sample:
         else:
             size = [sizes[a] if name in self._shapes else fixed_size(chain, a) or 0 for a in "HW"]
             origin, raw = (name,), picture[None]
-            if any(size) and any(s.resize or [s.size(a) or 0 for a in "HW"] != size for s in chain):
+            if any(size) and any(whole or s.resize or [s.size(a) or 0 for a in "HW"] != size for s in chain):
                 # The callers would resize differently, so all start from the size that one of them needs.
                 check_size(name, [*size, 3])
                 origin = (name, *size)
