@@ -84,8 +84,10 @@ def _box(box: Box, card: Card, muted: bool, introduced: float, carried: float) -
     width, height = box.size
     left, top = -(width // 2), -(height // 2)
     pill = box.kind in ("input", "output", "port")
-    header, ink = _header_colours(box, card, muted, carried)
-    body = header if pill or not card.rows else "card"
+    # In a diff, a changed node keeps its mark's colour, and shows its error in its body.
+    warm_body = carried > 1 and muted and bool(box.mark and card.rows) and not pill
+    header, ink = _header_colours(box, card, muted, 0 if warm_body else carried)
+    body = header if pill or not card.rows else "heat-1" if warm_body else "card"
     frame = Rect(left, top, width, height, body, radius=min(height / 2, 16) if pill else RADIUS)
 
     if box.kind == "group":

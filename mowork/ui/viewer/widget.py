@@ -74,14 +74,18 @@ class Viewer(anywidget.AnyWidget):
         if answers is not self._wanted:
             return
         view = self.view
+        opening = {"view": view, "serial": self._opening.get("serial", 0) + 1}
         try:
-            opening = {"view": view, "picture": answers.picture(view, MAIN), "changes": answers.changes(view)}
+            opening |= {
+                "picture": answers.picture(view, MAIN),
+                "changes": answers.changes(view),
+                "subject": str(id(answers.diff.before.source)),
+            }
         except Exception as error:
-            opening = {"error": _plain(error)}
+            opening["error"] = _plain(error)
         if answers is self._wanted:
             self._shown = answers
-            serial, subject = self._opening.get("serial", 0) + 1, str(id(answers.diff.before.source))
-            self._opening = opening | {"serial": serial, "subject": subject}
+            self._opening = opening
             self._pending = answers is not self._wanted
 
     def _reveal(self, names: list[str]) -> None:

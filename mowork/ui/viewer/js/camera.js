@@ -117,14 +117,17 @@ export class Camera {
     this.moved(false);
   }
 
-  /** @param {Area} area Brought into sight by the shortest move. */
-  bringIn(area) {
+  /**
+   * Bring an area into sight by the shortest move.
+   * @param {Area} area Part of the picture.
+   * @param {number} [margin] The share of the width to keep between it and the inspector.
+   */
+  bringIn(area, margin = 0) {
     const { width, height, covered } = this.pane();
-    const [right, down] = [
-      width / 2 / this.zoom - area.width / 2 - 16,
-      height / 2 / this.zoom - area.height / 2 - 16,
-    ];
-    const x = clamp(this.x, area.x - right + covered / this.zoom, area.x + right);
+    const right = (width / this.zoom - area.width) / 2 - 16;
+    const down = (height / this.zoom - area.height) / 2 - 16;
+    const taken = covered && covered + margin * (width - covered);
+    const x = clamp(this.x, area.x - right + taken / this.zoom, area.x + right);
     const y = clamp(this.y, area.y - down, area.y + down);
     if (x !== this.x || y !== this.y) this.moveTo(x, y, true);
   }

@@ -254,6 +254,6 @@ export class GraphViewer {
   async #choose(box) {
     if (box.kind === "port") return this.jump([box.id]);
     await this.select([box.id]);
-    if (this.selection[0] === box.id) this.stage.camera.bringIn(box);
+    if (this.selection[0] === box.id) this.stage.camera.bringIn(box, 0.28);
   }
 }
