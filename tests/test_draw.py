@@ -121,6 +121,12 @@ def test_a_changed_weight_and_a_changed_input_are_marked():
     assert "was float32 N×3" in changed["x"]
 
 
+def test_a_changed_attribute_is_told_once():
+    a, b = (parse(f"g (float[2,2] x) => (float[2,2] y) {{ y = Softmax<axis={axis}>(x) }}") for axis in (0, 1))
+    [box] = figures(mowork.Workbench(a, against=b).diff(), "changed")
+    assert [text for text in box.texts if "axis" in text] == ["axis: 0 → 1"]
+
+
 def test_a_diff_shows_its_changes_in_context_and_folds_the_rest():
     diff = chain_with_clamps(1000, {300, 700})
     assert titles(diff, "node").count("Relu1") == 2

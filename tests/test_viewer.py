@@ -217,6 +217,17 @@ def test_a_diff_opens_inside_the_body_that_changed(offline):
     expect(page.locator("g.box.added")).to_be_visible()
 
 
+def test_a_double_click_opens_a_loop_that_the_inspector_comes_to_cover(offline):
+    page = offline(mowork.Workbench(TRAPS / "relu1_inside_loop.onnx").diff())
+    loop = page.locator("g.box text:text-is('Loop')")
+    page.mouse.move(200, 300)
+    page.mouse.down()
+    page.mouse.move(200 + 1200 - loop.bounding_box()["x"], 300, steps=3)
+    page.mouse.up()
+    loop.dblclick(delay=100)
+    expect(page.locator(".mw-trail [aria-current]")).to_have_text("Loop body")
+
+
 def test_a_constant_is_revealed_in_the_box_that_shows_it(offline):
     text = (
         'g (float[2] x) => (float[2] y) { ["two"] c = Constant<value = float {2}>() ["times"] y = Mul(x, c) }'

@@ -66,12 +66,11 @@ def item_card(atlas: Atlas, item: Item, side: str) -> Card:
             rows.append(Row(slot, text, tensor=atlas.pairing.tensor_id(side, value)))
     if len(rows) > MOST_WEIGHTS:
         rows[MOST_WEIGHTS - 1 :] = [Row("", f"and {len(rows) - MOST_WEIGHTS + 1:,} more", "faint")]
-    if text := operators.glance(part):
+    changed = item.mark == "changed" and side == "after"
+    details = atlas.pairing.details.get(item.name, [])[:2] if changed else []
+    if text := operators.glance(part, told=[detail.partition(":")[0] for detail in details]):
         rows.append(Row("", shorten(text, 40), "faint"))
-    if item.mark == "changed" and side == "after":
-        rows += [
-            Row("", shorten(text, 48), "changed") for text in atlas.pairing.details.get(item.name, [])[:2]
-        ]
+    rows += [Row("", shorten(detail, 48), "changed") for detail in details]
     for label, body in item.bodies[:MOST_WEIGHTS]:
         count = sum(member.kind == "node" and side in member.sides for member in body.items)
         rows.append(Row(shorten(label), f"{counted(count, 'node')} ›", "accent", page=atlas.bodies[body]))

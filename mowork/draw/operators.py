@@ -1,5 +1,6 @@
 """What ONNX says about an operator, and how a node's parts read as text."""
 
+from collections.abc import Container
 from functools import lru_cache
 
 import onnx
@@ -96,12 +97,12 @@ def attribute_text(attribute: ir.Attr) -> str:
     return ", ".join(texts) + (f", … ({len(values):,} values)" if len(values) > 24 else "")
 
 
-def glance(node: ir.Node) -> str:
-    """The telling attributes in one line: "strides 2×2 · group 32"."""
+def glance(node: ir.Node, told: Container[str]) -> str:
+    """The telling attributes that are not already `told`, in one line: "strides 2×2 · group 32"."""
     said = []
     for key, attribute in node.attributes.items():
         values = attribute.value if isinstance(attribute.value, list | tuple) else [attribute.value]
-        if key not in _TELLING or all(value == _TELLING[key] for value in values):
+        if key not in _TELLING or key in told or all(value == _TELLING[key] for value in values):
             continue
         if key == "kernel_shape" and "Conv" in node.op_type:  # The weight's shape says it.
             continue

@@ -5,11 +5,11 @@ from typing import Protocol
 
 from mowork.draw.atlas import Atlas, Page
 from mowork.draw.cards import HEADER, PADDING, ROW, ROW_SIZE, SHADOW, TITLE_SIZE, Card
-from mowork.draw.layout import MARGIN, Route
+from mowork.draw.layout import Route
 from mowork.draw.pairing import SIDES
 from mowork.draw.scene import LABEL_SIZE, Arrow, Box, scene_of
 from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle
-from mowork.draw.wording import text_width, times
+from mowork.draw.wording import text_width
 
 SIGNS = {"added": "+", "removed": "−", "changed": "~"}
 RADIUS = 6
@@ -43,7 +43,7 @@ def panes(atlas: Atlas, page: Page, view: str, errors: Errors | None) -> list[Pa
             if side := shown_side(box.cards, sides):
                 introduced, carried = _worst(box, errors if title != "before" else None)
                 fault = "faulty" if introduced > 1 else "tainted" if carried > 1 else ""
-                shapes = tuple(_box(box, box.cards[side], muted, introduced, carried))
+                shapes = tuple(_box(box, box.cards[side], muted, introduced, carried, centre[0]))
                 classes = " ".join(filter(None, ["box", box.kind, box.mark, fault]))
                 figures.append(Figure(classes, index, box.cards[side].tooltip, centre, shapes))
         painted.append(Pane(title.capitalize(), scene.layout.width, scene.layout.height, figures))
@@ -80,7 +80,10 @@ def _arrow(route: Route, label: str, mark: str) -> Iterator[Shape]:
         yield Text(route.label[0] + 5 - tip_x, route.label[1] - tip_y, label, mark or "faint", LABEL_SIZE)
 
 
-def _box(box: Box, card: Card, muted: bool, introduced: float, carried: float) -> Iterator[Shape]:
+def _box(
+    box: Box, card: Card, muted: bool, introduced: float, carried: float, room: float
+) -> Iterator[Shape]:
+    """`room` is how far the picture reaches to the left of the box's centre."""
     width, height = box.size
     left, top = -(width // 2), -(height // 2)
     pill = box.kind in ("input", "output", "port")
@@ -109,7 +112,7 @@ def _box(box: Box, card: Card, muted: bool, introduced: float, carried: float) -
             yield Text(0, top + 31 + ROW * index, row.text, row.colour, ROW_SIZE, centred=True)
     else:
         yield from _contents(card, frame, ink, muted)
-    yield from _badges(box, frame, introduced, carried)
+    yield from _badges(box, frame, introduced, room)
 
 
 def _header_colours(box: Box, card: Card, muted: bool, carried: float) -> tuple[str, str]:
@@ -148,7 +151,7 @@ def _contents(card: Card, frame: Rect, ink: str, muted: bool) -> Iterator[Shape]
             left += count * per_node
 
 
-def _badges(box: Box, frame: Rect, introduced: float, carried: float) -> Iterator[Shape]:
+def _badges(box: Box, frame: Rect, introduced: float, room: float) -> Iterator[Shape]:
     """Marks in signs and words, for readers who cannot tell the colours apart."""
 
     def badge(left: float, middle: float, text: str, colour: str) -> tuple[Rect, Text]:
@@ -167,7 +170,8 @@ def _badges(box: Box, frame: Rect, introduced: float, carried: float) -> Iterato
         yield from (pill, sign)
         left += pill.width + 1
     if introduced > 1:
-        text = f"error starts {'inside' if len(box.members) > 1 else 'here'}: {times(introduced)}"
-        # Left of the edge that leaves the box, as far as the picture's margin allows.
-        left = max(frame.x - MARGIN + 2, -text_width(text, 10, True) - 14)
-        yield from badge(left, frame.y + frame.height + 7, text, "error")
+        # Left of the edge that leaves the box, as far as the picture has room.
+        text = f"error starts {'inside' if len(box.members) > 1 else 'here'}"
+        yield from badge(
+            max(2 - room, -text_width(text, 10, True) - 14), frame.y + frame.height + 4, text, "error"
+        )

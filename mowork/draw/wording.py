@@ -1,6 +1,5 @@
 """Types, values and counts as short text, and how wide text will be."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -64,11 +63,6 @@ def values_text(values: np.ndarray, digits: int = 4) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def times(multiple: float) -> str:
-    """An error as a multiple of the tolerance."""
-    return f"{rounded(multiple)}× the tolerance" if math.isfinite(multiple) else "beyond any tolerance"
 
 
 def rounded(count: float, units: Sequence[str] = ("", "k", "M", "B")) -> str:

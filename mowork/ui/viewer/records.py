@@ -6,6 +6,7 @@ weight's statistics, and `manual:DOMAIN:OPERATOR:VERSION`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from inspect import cleandoc
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ from mowork.draw.cards import within
 from mowork.draw.flow import weight
 from mowork.draw.paint import Errors
 from mowork.draw.pairing import SIDES
-from mowork.draw.wording import times
+from mowork.draw.wording import rounded
 from mowork.graph.provenance import origin
 from mowork.graph.topology import name, reads
 from mowork.ui.viewer.weights import statistics
@@ -118,8 +119,8 @@ class Records:
         if side == "after" and node.name in self.pairing.unsure:
             yield ["Pairing", "a guess: other nodes fit as well"]
         if side == "after" and (error := self.errors.get(name(node))):
-            yield ["Error made here", times(error.introduced)]
-            yield ["Error in output", times(error.carried)]
+            yield ["Error made here", _times(error.introduced)]
+            yield ["Error in output", _times(error.carried)]
 
     def _tensor(self, side: str, value: ir.Value, kind: str) -> Record:
         model, other = self.models[side], SIDES[side == "before"]
@@ -148,6 +149,10 @@ class Records:
             "more": max(0, len(nodes) - MOST_READERS),
             "names": {side: value.name, other: None if twin is None else twin.name},
         }
+
+
+def _times(multiple: float) -> str:
+    return f"{rounded(multiple)}× the tolerance" if math.isfinite(multiple) else "beyond any tolerance"
 
 
 def _manual(domain: str, op_type: str, version: str) -> Record:

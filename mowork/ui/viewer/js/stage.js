@@ -28,7 +28,7 @@ export class Stage {
 
   /**
    * @param {HTMLElement} inspector The panel that may cover the right of the picture.
-   * @param {(target: Target | null, event: MouseEvent) => void} clicked Called with what was clicked.
+   * @param {(target: Target | null) => void} clicked Called with what was clicked.
    */
   constructor(inspector, clicked) {
     const pane = () => ({
@@ -48,7 +48,7 @@ export class Stage {
     const label = "Model graph. Arrow keys follow the edges, and Enter opens a group.";
     const attributes = { tabindex: 0, role: "application", "aria-label": label };
     this.element = element("div.mw-stage", attributes, this.#panes, this.minimap.element, zoom, this.#legend);
-    listenForGestures(this.#panes, this.camera, (event) => clicked(this.#targetOf(event), event));
+    listenForGestures(this.#panes, this.camera, (event) => clicked(this.#targetOf(event)));
     // A notebook builds its outputs before it gives them a size.
     const resized = new ResizeObserver(() => {
       if (this.#start && !this.camera.touched) this.camera.open(this.#start);

@@ -22,6 +22,7 @@ export class GraphViewer {
   #changes = [];
   #change = -1;
   #openedOn = null;
+  #clicked = null;
   /** A jump that is under way. A new diff must not cut it short. */
   #jumping = null;
 
@@ -34,9 +35,10 @@ export class GraphViewer {
     Object.assign(this, { source, onView });
     this.status = new Status(this.element, source);
     this.inspector = new Inspector(this, onSelect);
-    this.stage = new Stage(this.inspector.element, (target, event) => this.#click(target, event));
+    this.stage = new Stage(this.inspector.element, (target) => this.#click(target));
     this.toolbar = new Toolbar(this);
     const body = element("div.mw-body", {}, this.stage.element, this.inspector.element, this.status.elements);
+    body.addEventListener("click", (event) => this.#secondClick(event), { capture: true });
     this.element.append(this.toolbar.element, body);
     host.append(this.element);
   }
@@ -243,10 +245,20 @@ export class GraphViewer {
     this.toolbar.showTrail(trail);
   }
 
-  #click(target, event) {
+  // The first click may have moved the picture, or put the inspector under the pointer.
+  #secondClick(event) {
+    const first = this.#clicked;
+    this.#clicked = null;
+    if (event.detail < 2 || !first) return;
+    event.stopPropagation();
     this.focus();
-    if (event.detail > 1) this.openSelection();
-    else if (target?.page) this.#openPage(target.page, this.trail);
+    if (first.kind === "node") this.openSelection();
+  }
+
+  #click(target) {
+    this.focus();
+    this.#clicked = target;
+    if (target?.page) this.#openPage(target.page, this.trail);
     else if (target?.kind) this.#choose(target);
     else this.select(target ? [target.id] : []);
   }
