@@ -35,7 +35,7 @@ def test_rewrite_saves_a_model_and_a_recipe_that_repeats_it(tmp_path, capsys):
         main(f"rewrite example:classifier {apply} -o a.onnx --save-recipe r.json --report r.html".split())
         == 0
     )
-    assert "the caller must now" in capsys.readouterr().out and (tmp_path / "r.html").exists()
+    assert "caller must now" in capsys.readouterr().out and (tmp_path / "r.html").exists()
     assert main(["rewrite", "example:classifier", "--recipe", "r.json", "-o", "b.onnx", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert (result["saved"], result["first_divergence"], len(result["outputs"])) == ("b.onnx", None, 1)

@@ -165,13 +165,18 @@ def test_a_side_file_that_is_cut_off_or_changes_is_noticed(tmp_path):
         mowork.Workbench(path)
 
 
-def test_sparse_initializers_are_kept():
+@pytest.mark.parametrize("as_node", [False, True])
+def test_sparse_weights_are_kept(as_node):
     model = parse("g (float[2, 2] x) => (float[2, 2] y) { y = Add(x, s) }")
     values, indices = (
         onnx.numpy_helper.from_array(np.float32([5]), "s"),
         onnx.numpy_helper.from_array(np.int64([3])),
     )
-    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2, 2]))
+    sparse = onnx.helper.make_sparse_tensor(values, indices, [2, 2])
+    if as_node:
+        model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["s"], sparse_value=sparse))
+    else:
+        model.graph.sparse_initializer.append(sparse)
     result = run(mowork.Workbench(model).proto(), {"x": np.zeros((2, 2), np.float32)})
     assert result["y"].tolist() == [[0, 0], [0, 5]]
 

@@ -155,11 +155,20 @@ def _check_text(model: ir.Model, graphs: list[ir.Graph], title: str) -> None:
 
 
 def _without_sparse_weights(proto: onnx.ModelProto) -> onnx.ModelProto:
-    if not any(graph.sparse_initializer for graph in [proto.graph, *body_protos(proto.graph.node)]):
+    def sparse_parts(model: onnx.ModelProto) -> tuple[list[onnx.GraphProto], list[onnx.AttributeProto]]:
+        graphs = [model.graph, *body_protos(model.graph.node)]
+        constants = [node for graph in graphs for node in graph.node if node.op_type == "Constant"]
+        values = [a for node in constants for a in node.attribute if a.HasField("sparse_tensor")]
+        return [graph for graph in graphs if graph.sparse_initializer], values
+
+    if not any(sparse_parts(proto)):
         return proto
     dense = onnx.ModelProto()
     dense.CopyFrom(proto)
-    for graph in [dense.graph, *body_protos(dense.graph.node)]:
+    graphs, values = sparse_parts(dense)
+    for graph in graphs:
         graph.initializer.extend(map(densify, graph.sparse_initializer))
         del graph.sparse_initializer[:]
+    for value in values:
+        value.CopyFrom(onnx.helper.make_attribute("value", densify(value.sparse_tensor)))
     return dense
