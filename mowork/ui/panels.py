@@ -101,8 +101,10 @@ def graph(diff: Diff, errors: Errors | None = None, view: str = "diff") -> Marku
 def graph_image(svg: bytes) -> Markup:
     """As an <img>, which outlasts the sanitisers of GitHub and of untrusted notebooks."""
     changed = re.findall(rb'<g class="box[^"]*(?:added|removed|changed)[^>]*translate\([^,]*,([\d.]+)', svg)
+    height = re.findall(rb'height="(\d+)"', svg[:200])[0]
+    source = base64.b64encode(svg).decode()
     return render(
-        "graph", source=base64.b64encode(svg).decode(), first_change=min(map(float, changed), default=0)
+        "graph", source=source, first_change=min(map(float, changed), default=0), height=int(height)
     )
 
 

@@ -8,6 +8,7 @@ import hashlib
 import json
 import platform
 import re
+from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 from itertools import product
@@ -17,6 +18,8 @@ from markupsafe import Markup
 
 import mowork
 from mowork.analysis.comparison import Comparison
+from mowork.analysis.tensors import TensorPair
+from mowork.draw.paint import Errors
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
 from mowork.graph.topology import name, reads
@@ -43,7 +46,7 @@ def render_report(
     variations = _variations(state, comparison)
     steps = [step.rewrite.name for step in state.history.steps if step.commits]
     steps = steps if len(steps) > 1 and len(state.original.by_name) <= _MOST_NODES_WITH_TIMELINE else []
-    graphs = [(each.diff(), each.compare().node_errors()) for each in variations.values()]
+    graphs = [(each.diff(), _errors(each, each is state)) for each in variations.values()]
     contents = _Contents(picture)
     shown = [contents.add(each) for each in variations.values()]
     data = {
@@ -112,6 +115,13 @@ def _variations(state: State, comparison: Comparison) -> dict[str, State]:
     }
 
 
+def _errors(state: State, is_whole: bool) -> Errors | None:
+    """Colours take another run of both sides, which a large model's sound variations are not worth."""
+    comparison = state.compare()
+    is_worth_it = is_whole or comparison.first_divergence or len(state.original.by_name) <= _SMALL_NODES
+    return comparison.node_errors() if is_worth_it else None
+
+
 class _Contents:
     """Each state's panels, cut into pieces, so that a picture or a panel that recurs is stored once."""
 
@@ -144,16 +154,19 @@ class _Contents:
             values = [node.outputs[0] for node in (*diff.added, *diff.changed) if node.outputs][:_FEW_TENSORS]
         else:
             values = []
-        values = [*diff.after.graph.outputs[:_FEW_TENSORS], *values]
+        ends = {
+            o.name: TensorPair(o.name, o.name, o.before, o.after) for o in comparison.outputs[:_FEW_TENSORS]
+        }
+        first = [divergence.tensor] if divergence else []
         fed, made = _fed(diff.after), {}
-        for key in dict.fromkeys([*([divergence.tensor] if divergence else []), *map(name, values)]):
-            if self._room > 0 or (divergence and key == divergence.tensor):
-                try:
-                    made[key] = tensor(state.tensor(key), picture=self._picture and key in fed)
-                except MoworkError:
-                    continue
-                self._room -= sum(len(piece) for piece in _cut(made[key]) if piece not in self.pieces)
-                self._keep({key: made[key]})
+        for key in dict.fromkeys([*first, *ends, *map(name, values)]):
+            if self._room > 0 or key in first:
+                with suppress(MoworkError):  # It lies inside a Loop, or the model does not run.
+                    made[key] = tensor(
+                        ends.get(key) or state.tensor(key), picture=self._picture and key in fed
+                    )
+                    self._room -= sum(len(piece) for piece in _cut(made[key]) if piece not in self.pieces)
+                    self._keep({key: made[key]})
         return made
 
     def _keep(self, made: dict[str, Markup]) -> list[tuple[str, list[int]]]:

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
+import numpy as np
 
 from mowork.analysis.comparison import Comparison
 from mowork.analysis.diff import Diff
@@ -200,7 +201,10 @@ class WorkbenchWidget:
         self.tabs.show_tensor(node)
 
     def _show_heading(self) -> None:
-        self.heading.show(render("heading", state=self.desk.bench.state, drawers=_DRAWERS, open=self._open))
+        state = self.desk.bench.state
+        self.heading.show(
+            render("heading", state=state, sample=_sample(state), drawers=_DRAWERS, open=self._open)
+        )
 
     def _show_busy(self, doing: str) -> None:
         self.viewer.busy = "" if doing == _RUNNING else doing  # The verdict says that, and covers no node.
@@ -215,3 +219,12 @@ class WorkbenchWidget:
             lane.clear()
         for widget in (self.root, *(drawer.box for drawer in self.drawers.values())):
             close(widget)
+
+
+def _sample(state: State) -> str:
+    samples, example = state.inputs.samples, state.example
+    if len(samples) > 1:
+        return f"{len(samples)} samples"
+    if example and example.shows and np.array_equal(samples[0].picture, example.picture()):  # type: ignore[arg-type]
+        return f"sample: a {example.shows}"
+    return f"sample: {samples[0].name}"
