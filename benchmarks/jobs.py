@@ -71,12 +71,7 @@ def fold_mowork(path: str) -> Result:
         bench = Workbench(path)
         for name in FOLDING:
             bench.enable(name)
-        graph = bench.state.history.current.graph
-        for (
-            value
-        ) in graph.initializers.values():  # Folded weights are computed on first use; that must count.
-            np.asarray(value.const_value)
-        return len(graph)
+        return _finish(bench.state.history.current.graph)
 
     return _folded(fold)
 
@@ -85,7 +80,7 @@ def fold_onnxscript(path: str) -> Result:
     import onnx_ir
     from onnxscript.optimizer import optimize
 
-    return _folded(lambda: len(optimize(onnx_ir.load(path)).graph))
+    return _folded(lambda: _finish(optimize(onnx_ir.load(path)).graph))
 
 
 def fold_onnxsim(path: str) -> Result:
@@ -100,6 +95,13 @@ def fold_onnxslim(path: str) -> Result:
     import onnxslim
 
     return _folded(lambda: len(onnxslim.slim(onnx.load(path)).graph.node))
+
+
+def _finish(graph: Any) -> int:
+    """mowork computes folded weights on first use, and onnxscript leaves strided views. Neither may put that off."""
+    for value in graph.initializers.values():
+        np.ascontiguousarray(value.const_value.numpy())
+    return len(graph)
 
 
 def _folded(fold: Callable[[], int]) -> Result:

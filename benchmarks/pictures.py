@@ -13,10 +13,10 @@ from urllib.parse import quote
 
 from playwright.sync_api import Browser, Page
 
-from benchmarks.jobs import Result, timed
+from benchmarks.jobs import Result
 from tests.browser import jupyter_lab
 
-_PATIENCE_MS = 180_000
+_PATIENCE_MS = 90_000
 _DRAWN = "n => document.querySelectorAll('.mw-viewer')[n]?.querySelector('g.box')"
 _NEXT_FRAME = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 # Clicks a switch, and resolves once the graph shows as many added nodes as asked and that frame is painted.
@@ -97,29 +97,31 @@ def _server(program: str, *arguments: str) -> Iterator[str]:
             server.kill()
 
 
-def picture_netron(browser: Browser, model: Path) -> Result:
-    with _server("netron", str(model)) as url, _page(browser) as page:
-
-        def show() -> None:
+def _load(browser: Browser, url: str, drawn: str) -> Result:
+    """Until the JavaScript expression `drawn` holds. It is watched from within, as Netron forbids `eval`."""
+    with _page(browser) as page:
+        page.add_init_script(f"""(async () => {{
+            do await {_NEXT_FRAME}; while (!({drawn}));
+            await {_NEXT_FRAME};
+            console.log("drawn");
+        }})()""")
+        start = time.perf_counter()
+        with page.expect_console_message(lambda message: message.text == "drawn"):
             page.goto(url)
-            # It asks before drawing a large graph; the answer here takes no time.
-            page.wait_for_function("""() => {
-                const body = document.body.classList;
-                if (body.contains('notification') || body.contains('alert')) document.getElementById('message-button').click();
-                return body.contains('default') && document.querySelector('#origin .node');
-            }""")
-            page.evaluate(_NEXT_FRAME)
+        return {"seconds": time.perf_counter() - start}
 
-        return {"seconds": timed(show)[0]}
+
+def picture_netron(browser: Browser, model: Path) -> Result:
+    # It starts only once its notice about cookies is answered. Its reports go nowhere: no host name resolves.
+    answer = (
+        "[...document.querySelectorAll('#message-button')].find(b => b.textContent === 'Accept')?.click()"
+    )
+    with _server("netron", str(model)) as url:
+        return _load(browser, url, f"{answer}, document.querySelector('body.default #origin .graph-node')")
 
 
 def picture_model_explorer(browser: Browser, model: Path) -> Result:
     options = ("--no_open_in_browser", "--skip_health_check", "--extensions", "model_explorer_onnx")
-    with _server("model-explorer", *options) as url, _page(browser) as page:
-
-        def show() -> None:
-            page.goto(f"{url}?data={quote(json.dumps({'models': [{'url': str(model)}]}))}")
-            page.wait_for_selector("webgl-renderer canvas", state="attached")
-            page.evaluate(_NEXT_FRAME)
-
-        return {"seconds": timed(show)[0]}
+    with _server("model-explorer", *options) as url:
+        query = quote(json.dumps({"models": [{"url": str(model)}]}))
+        return _load(browser, f"{url}?data={query}", "document.querySelector('webgl-renderer canvas')")

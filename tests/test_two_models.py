@@ -119,7 +119,7 @@ def chain(middle, tail="Sigmoid(q)", output="y", x="x"):
         ("[m] q = Elu(p)", "m", "LeakyRelu became Elu"),
         ("r = LeakyRelu(p)  [m] q = Abs(r)", "m", "Abs was added"),
         ("r = LeakyRelu(p)  [m] q = Transpose(r)", "m", "Transpose was added"),
-        ("q = Identity(p)", "last", "LeakyRelu became Identity"),
+        ("[m] q = Identity(p)", "m", "LeakyRelu became Identity"),
     ],
 )
 def test_other_kinds_of_fault(middle, node, cause):

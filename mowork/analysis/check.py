@@ -152,7 +152,6 @@ def _blame_edit(
 
 def _check_unrelated(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Check:
     after = before.next(commit.after, feeds, {})
-    after.outputs()
     link, errors = link_by_values(pair_nodes(commit), before, after)
     result = Check(commit, link, before, after)
     result.carried = errors

@@ -103,11 +103,11 @@ class Examiner:
             lambda: Trace(self.store, history.original, feeds[0], optimise),
         )
         evidence = Evidence(sample, start)
-        running = history.original.source.title
         try:
-            start.outputs()
+            if history.against is None:  # Pairing two models runs both anyway.
+                start.outputs()
             for commit, fed, digest in zip(history.commits, feeds[1:], digests[1:], strict=True):
-                running, before = commit.after.source.title, evidence.end
+                before = evidence.end
                 try:
                     step = self._checks.peek(key := (commit, before, digest)) or self._checks.put(
                         key, check(commit, before, fed)
@@ -123,18 +123,23 @@ class Examiner:
                     return evidence, False
             _conclude(evidence)
         except RunError as error:
-            evidence.failure = f"{running} cannot run: {error}."
+            second_fails = history.against and _runs(start)
+            model = history.current if second_fails else history.original
+            evidence.failure = f"{model.source.title} cannot run: {error}."
             return evidence, not isinstance(error, OutOfMemory)
         return evidence, False
 
 
 def _conclude(evidence: Evidence) -> None:
+    evidence.start.outputs()
     try:
         evidence.outputs = compare_outputs(evidence.start, evidence.end)
     except OutOfMemory:
         raise
     except RunError as error:
         guilty = next(step.commit for step in evidence.checks if not _runs(step.after))
+        if not guilty.rewrite:
+            raise
         evidence.findings.append(_broken(guilty.rewrite, guilty.after, error))
         return
     if all(output.error.excess() <= CARRIED_ALLOWANCE for output in evidence.outputs):

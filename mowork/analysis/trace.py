@@ -49,6 +49,7 @@ class Trace:
         # The runtime fuses nodes, or skips float16 rounding between them, so a resumed run would differ.
         self._resumes = not optimise and not unusual_types(model)
         self._parent, self._inherited = parent, (inherited or {}) if self._resumes else {}
+        self._output_names = [name(value) for value in model.graph.outputs]
         self._identity = object()
         self._failure: RunError | None = None
 
@@ -59,7 +60,7 @@ class Trace:
         if self._failure:
             raise self._failure
         try:
-            return self.fetch([name(value) for value in self.model.graph.outputs])
+            return self.fetch(self._output_names)
         except RunError as error:
             self._failure = type(error)(*error.args)  # Without the traceback, which holds the run's tensors.
             raise
@@ -84,7 +85,10 @@ class Trace:
         for key, result in results.items():
             if isinstance(result, np.ndarray):
                 result.flags.writeable = False
-            if result is not None and self.model.value(key).producer() is not None:
+            value = self.model.value(key)
+            # Where asking for inner tensors changes the rounding, outputs come only from a run of their own.
+            tainted = value.is_graph_output() and not self._resumes and list(names) != self._output_names
+            if result is not None and value.producer() is not None and not tainted:
                 self.store.tensors.put(self._key(key), result)
         return {key: results[key] if key in results else known.found[key] for key in names}
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mowork.analysis.error import Error
-from mowork.analysis.link import Link, Promise, carried
+from mowork.analysis.error import Error, measure
+from mowork.analysis.link import Link, Promise, carried, precision
 from mowork.analysis.pairing import Pairing, pair_interface
 from mowork.analysis.trace import Trace
 from mowork.graph import Snapshot
@@ -23,14 +23,23 @@ _MOST_SEARCHED = 400
 
 @dataclass(frozen=True)
 class _Sketch:
+    """A few of a tensor's values."""
+
     kind: tuple[object, ...]
     values: np.ndarray
 
-    def distance(self, other: "_Sketch") -> float:
-        if self.kind != other.kind:
+    def distance(self, other: "_Sketch | None") -> float:
+        if other is None or self.kind != other.kind:
             return np.inf
         gap = np.abs(self.values - other.values).sum()
         return float(gap and gap / max(np.abs(self.values).sum(), np.abs(other.values).sum()))
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    distance: float
+    promise: Promise
+    error: Error | None = None
 
 
 def link_by_values(pairing: Pairing, before: Trace, after: Trace) -> tuple[Link, dict[str, Error]]:
@@ -38,37 +47,60 @@ def link_by_values(pairing: Pairing, before: Trace, after: Trace) -> tuple[Link,
     outputs = pair_interface(before.model.graph.outputs, after.model.graph.outputs)
     chosen = {name(new): Promise(name(old), name(new)) for old, new in outputs}
     claimed = {promise.before for promise in chosen.values()}
-    for distance, promise in sorted(_proposals(pairing, before, after), key=lambda item: item[0]):
-        if promise.after not in chosen and (distance < _SAME or promise.before not in claimed):
+    proposals = _propose(pairing, before, after)
+    for proposal in sorted(proposals, key=lambda proposal: proposal.distance):
+        promise = proposal.promise
+        if promise.after not in chosen and (proposal.distance < _SAME or promise.before not in claimed):
             chosen[promise.after] = promise
             claimed.add(promise.before)
-    errors = carried({key: promise.before for key, promise in chosen.items()}, before, after)
+    errors = {
+        p.promise.after: p.error for p in proposals if p.error and chosen.get(p.promise.after) is p.promise
+    }
+    errors |= carried({key: p.before for key, p in chosen.items() if key not in errors}, before, after)
     ordered = _without_false_pairs(after.model, errors)
     ordered += [name(new) for _, new in outputs if new.producer() is None]
     return Link([chosen[key] for key in ordered]), {key: errors[key] for key in ordered if key in errors}
 
 
-def _proposals(pairing: Pairing, before: Trace, after: Trace) -> list[tuple[float, Promise]]:
-    olds, news = _sketches(before), _sketches(after)
+def _propose(pairing: Pairing, before: Trace, after: Trace) -> list[_Proposal]:
+    """One pass through both models, in step. The likeliest pair is measured while its tensors are at hand."""
+    proposals, strays = [], {}
+    fetchable = dict.fromkeys(_varying(before))
+    floors = precision(before.model), precision(after.model)
+    for batch, news in after.batches(_varying(after)):
+        wired = {key: _by_wiring(pairing, before.model, after.model.value(key)) for key in batch}
+        candidates = {old for made, read in wired.values() for old in (*made, *read)}
+        olds = before.fetch([key for key in fetchable if key in candidates], resumable=True)
+        for key, (made, read) in wired.items():
+            if (sketch := _sketch(news[key])) is None:
+                continue
+            distances = {old: sketch.distance(_sketch(olds[old])) for old in (*made, *read) if old in olds}
+            nearest = min(distances, key=distances.__getitem__, default="")
+            maker = after.model.value(key).producer()
+            for old, distance in distances.items():
+                if (both_ends := old in made and old in read) or distance < _RELATED:
+                    guess = distance >= _SAME and (not both_ends or (maker and maker.name) in pairing.unsure)
+                    floor = max(floors[0](old), floors[1](key))
+                    error = measure(olds[old], news[key]).at_least(floor) if old == nearest else None
+                    proposals.append(_Proposal(distance, Promise(old, key, unsure=guess), error))
+            if distances.get(nearest, 1) >= _RELATED and len(np.unique(sketch.values)) > 4:
+                strays[key] = sketch
+    return proposals + _search(before, strays)
+
+
+def _search(before: Trace, strays: dict[str, _Sketch]) -> list[_Proposal]:
+    """Where the wiring leads nowhere, look for the same values anywhere in the model before."""
     by_kind = defaultdict(list)
-    for key, sketch in olds.items():
-        by_kind[sketch.kind].append(key)
-    proposals = []
-    for key, sketch in news.items():
-        made, read = _by_wiring(pairing, before.model, after.model.value(key))
-        distances = {old: sketch.distance(olds[old]) for old in [*made, *read] if old in olds}
-        if min(distances.values(), default=1) >= _SAME and len(np.unique(sketch.values)) > 4:
-            found = {old: sketch.distance(olds[old]) for old in by_kind[sketch.kind][:_MOST_SEARCHED]}
-            distances |= {old: distance for old, distance in found.items() if distance < _SAME}
-        for old, distance in distances.items():
-            both_ends = old in made and old in read
-            if both_ends or distance < _RELATED:
-                guess = (
-                    not both_ends
-                    or name(after.model.value(key).producer() or after.model.value(key)) in pairing.unsure
-                )
-                proposals.append((distance, Promise(old, key, unsure=guess and distance >= _SAME)))
-    return proposals
+    for _, tensors in before.batches(_varying(before) if strays else ()):
+        for old, tensor in tensors.items():
+            if sketch := _sketch(tensor):
+                by_kind[sketch.kind].append((old, sketch))
+    return [
+        _Proposal(distance, Promise(old, key))
+        for key, stray in strays.items()
+        for old, sketch in by_kind[stray.kind][:_MOST_SEARCHED]
+        if (distance := stray.distance(sketch)) < _SAME
+    ]
 
 
 def _by_wiring(pairing: Pairing, before: Snapshot, value: ir.Value) -> tuple[list[str], list[str]]:
@@ -83,16 +115,13 @@ def _by_wiring(pairing: Pairing, before: Snapshot, value: ir.Value) -> tuple[lis
     return across(value.producer(), value.index(), "outputs"), read
 
 
-def _sketches(trace: Trace) -> dict[str, _Sketch]:
-    """A few values from each tensor that depends on the input."""
-    varying = set(trace.feeds)
-    names = []
+def _varying(trace: Trace) -> list[str]:
+    """The tensors that depend on the input, in order."""
+    varying = dict.fromkeys(trace.feeds)
     for node in trace.model.graph:
         if any(value.name in varying for value in reads(node)):
-            names += [name(value) for value in node.outputs if value.name]
-            varying.update(name(value) for value in node.outputs)
-    found = {key: _sketch(tensor) for _, tensors in trace.batches(names) for key, tensor in tensors.items()}
-    return {key: sketch for key, sketch in found.items() if sketch}
+            varying |= dict.fromkeys(name(value) for value in node.outputs if value.name)
+    return list(varying)[len(trace.feeds) :]
 
 
 def _sketch(tensor: Any) -> _Sketch | None:
