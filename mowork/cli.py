@@ -66,6 +66,7 @@ def _parser() -> argparse.ArgumentParser:
         "-o", "--output", metavar="OUT", help="where to save the model; without it, only check"
     )
     rewrite.add_argument("--force", action="store_true", help="save even if the verdict is diverged")
+    rewrite.add_argument("--strict", action="store_true", help="also fail if a rewrite changes nothing")
     rewrite.add_argument("--save-recipe", metavar="FILE", help="write the recipe as JSON")
     _add_recipe(rewrite)
     _add_check(rewrite)

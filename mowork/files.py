@@ -1,6 +1,7 @@
 """Reading and writing users' files: plain errors, and never half a file."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -54,5 +55,12 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 
 
 def write_text(path: PathLike, text: str) -> None:
+    """Text never replaces a binary file: that would be a model or a picture, and a slip of the hand."""
+    if Path(path).expanduser().is_file():
+        with reading(path, "file") as old:
+            if re.search(rb"[\x00-\x08]", old.read(4096)):
+                raise MoworkError(
+                    f"{path} is not a text file, so it is not replaced by one. Choose another name."
+                )
     with atomic_write(path) as file:
         file.write(text.encode())

@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import Any
 
 from mowork import graph
-from mowork.analysis.comparison import Comparison, compare
+from mowork.analysis.comparison import Comparison
 from mowork.analysis.diff import Diff
 from mowork.analysis.evidence import Examiner, feeds_along
+from mowork.analysis.survey import compare
 from mowork.analysis.tensors import TensorPair, pair_tensor
 from mowork.cache import Cache
 from mowork.engine import Rewrite

@@ -295,10 +295,16 @@ class Workbench(Displayed):
         return draw.render(self.diff(step), view=view, format=kind, errors=colours, **options)
 
     def writable(self, path: PathLike) -> Path:
-        """`path`, unless it belongs to a source model."""
+        """`path`, unless it belongs to a source model or is the sample."""
         target = Path(path).expanduser()
         for model in filter(None, (self.state.original, self.state.against)):
             saving.check_not_source(model, target)
+        sample = self.state.inputs.source
+        for source in sample if isinstance(sample, list | tuple) else [sample]:
+            if isinstance(source, str | Path) and Path(source).expanduser().resolve() == target.resolve():
+                raise MoworkError(
+                    f"{target.name} is the sample, which is never overwritten. Choose another name."
+                )
         return target
 
     def _switch(self, rewrite: str | Rewrite, match: str | int | Match, on: bool) -> Self:

@@ -126,3 +126,9 @@ def test_help_starts_without_the_graph_libraries():
         "networkx",
         "graphviz",
     }
+
+
+def test_a_rewrite_that_changes_nothing_warns_or_with_strict_fails(tmp_path, capsys):
+    command = ["rewrite", "example:classifier", "--apply", "input-format", "dtype=uint8", "-o", "out.onnx"]
+    assert main([*command, "--strict"]) == 1 and not (tmp_path / "out.onnx").exists()
+    assert main(command) == 0 and "input-format changed nothing" in capsys.readouterr().err

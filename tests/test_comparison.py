@@ -8,8 +8,8 @@ from support import noise, parse, run
 
 import mowork
 from mowork import Edit, op
-from mowork.analysis.comparison import compare
 from mowork.analysis.evidence import Examiner
+from mowork.analysis.survey import compare
 from mowork.examples import picture
 from mowork.runtime import Cancelled, Stop, session
 
@@ -84,7 +84,7 @@ def test_the_tolerance_changes_without_a_run(runs):
 
 
 def test_a_bit_equal_edit_runs_nothing_downstream_and_a_toggle_back_runs_nothing(runs):
-    bench = mowork.Workbench(parse(CHAIN))
+    bench = mowork.Workbench(parse(CHAIN.replace("N,", "1,")))
     bench.compare()
     runs.clear()
     step = scaling(a=1.0)
@@ -249,3 +249,22 @@ def test_a_model_that_runs_only_optimised_gets_a_verdict(corpus):
     comparison = bench.enable("remove-preprocessor", dtype="float32").compare()
     assert comparison.verdict in ("identical", "close")
     assert "optimisation on" in " ".join(comparison.notes)
+
+
+def test_taking_the_batch_for_one_is_caught():
+    def flatten_as_reshape(model):
+        yield Edit(model.node("a"), op("Reshape", model.value("x"), [1, -1]))
+
+    model = parse("g (float[N, 3, 4] x) => (float[N, 12] y) { [a] p = Flatten(x)  y = Relu(p) }")
+    bench = mowork.Workbench(model).enable(flatten_as_reshape)
+    for comparison in (bench.compare(), mowork.Workbench(model, against=bench.proto()).compare()):
+        assert comparison.first_divergence.error.fault == "has shape [1, 24] instead of [2, 12]"
+
+
+def test_a_detectors_boxes_are_also_compared_as_a_set(corpus):
+    bench = mowork.Workbench(
+        corpus / "detectors/ssdlite_pedestrian/model.onnx", corpus / "photos/astronaut.png"
+    )
+    assert "1 of the 1 best boxes are on both sides" in " ".join(
+        bench.enable("remove-preprocessor").compare().notes
+    )

@@ -86,7 +86,7 @@ def test_bad_files_name_their_cause(tmp_path, content, cause):
     [
         ("nowhere.onnx", "No such file"),
         (TRAPS, "directory|folder"),
-        (42, "not a int"),
+        (42, "not int"),
         ("example:shaeps", "Did you mean 'shapes'"),
         (TRAPS / "malformed/cycle.onnx", "cycle: .*Min.*Max|cycle: .*Max.*Min"),
         (TRAPS / "malformed/missing_external_data.onnx", "weights file .* is missing"),
@@ -245,6 +245,8 @@ def test_nothing_is_written_over_the_source_or_its_side_file(tmp_path):
             bench.save(tmp_path / target)
     with pytest.raises(MoworkError, match="belongs to the source model"):
         bench.report(source)
+    with pytest.raises(MoworkError, match="not a text file"):
+        bench.recipe.save(source)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

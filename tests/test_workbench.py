@@ -1,5 +1,6 @@
 import gc
 import json
+import shutil
 import weakref
 from typing import Literal
 
@@ -266,3 +267,19 @@ def test_the_graph_is_handed_out_to_networkx():
     assert graph.nodes["a"]["op_type"] == "Relu" and [
         data["tensors"] for *_, data in graph.edges(data=True)
     ] == [["p"], ["q"]]
+
+
+def test_a_picture_of_the_graph_never_replaces_the_sample(tmp_path):
+    sample = shutil.copy(DATA / "pictures/palette.png", tmp_path)
+    with pytest.raises(MoworkError, match="is the sample"):
+        mowork.Workbench(sample=sample).draw(sample)
+
+
+def test_a_rewrite_that_changed_nothing_is_named_beside_the_verdict():
+    notes = mowork.Workbench("example:classifier").enable("input-format", dtype="uint8").compare().notes
+    assert notes[0].startswith("input-format is on but changed nothing: its caller still normalises")
+
+
+def test_a_mean_on_the_wrong_scale_is_questioned():
+    bench = mowork.Workbench().enable("mean-std", preset="imagenet", mean="123.7, 116.3, 103.5")
+    assert "meant for 0 to 255?" in bench.compare().notes[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -12,9 +12,9 @@ from typing import Any
 
 from mowork.analysis.check import Finding
 from mowork.analysis.error import Error
-from mowork.analysis.evidence import Evidence, Examiner, Output
+from mowork.analysis.evidence import Evidence, Output
 from mowork.analysis.link import carried
-from mowork.analysis.weakness import weaknesses
+from mowork.analysis.notes import about_boxes, about_history
 from mowork.display import Displayed
 from mowork.engine.replay import History
 from mowork.errors import MoworkError, listed
@@ -129,9 +129,8 @@ class Comparison(Displayed):
         if needed in (0, math.inf):
             return needed
         unit = 10 ** (math.floor(math.log10(needed)) - 1)
-        return float(
-            f"{math.ceil(needed / unit * (1 + 1e-9)) * unit:.2g}"
-        )  # Rounded up, so that it does pass.
+        rounded_up = math.ceil(needed / unit * (1 + 1e-9)) * unit
+        return float(f"{rounded_up:.2g}")
 
     @property
     def reason(self) -> str:
@@ -154,11 +153,7 @@ class Comparison(Displayed):
     @cached_property
     def notes(self) -> list[str]:
         """What else a reader must know: failed rewrites, assumptions, near-ties, weak evidence."""
-        notes = [
-            f"{step.rewrite.name} was left out. {step.error}" for step in self.history.steps if step.error
-        ]
-        edits = [applied.edit for commit in self.history.commits for applied in commit.edits]
-        notes += [edit.note for edit in edits if edit.note and (edit.assumes or edit.change)]
+        notes = [*about_history(self.history), *about_boxes(self.outputs)]
         if len(self.samples) > 1:
             notes.append(f"The worst of {len(self.samples)} samples is {self.sample.name}.")
         weak = self.weaknesses if self.verdict is not Verdict.DIVERGED else ()
@@ -218,42 +213,3 @@ def check_tolerance(tolerance: Any) -> float | None:
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
         raise MoworkError(f"A tolerance is a number from 0 up, such as 1e-3, not {tolerance!r}.")
     return None if tolerance is None else float(tolerance)
-
-
-def compare(
-    examiner: Examiner,
-    history: History,
-    samples: Sequence[Sample],
-    progress: Callable[[int, int], None] | None = None,
-) -> Comparison:
-    """Only the worst sample's tensors are kept, so memory does not grow with the number of samples."""
-    results = []
-    worst: tuple[tuple[float, ...], Evidence] | None = None
-    weak: list[str] | None = None
-    for done, sample in enumerate(samples):
-        if progress:
-            progress(done, len(samples))
-        evidence = examiner.examine(history, sample)
-        results.append(result := _summarise(evidence))
-        excess = max((error.excess() for error in result.worst), default=0.0)
-        rank = (list(Verdict).index(result.verdict()), max(excess, 1), result.largest_error)
-        if worst is None or rank > worst[0]:
-            worst = rank, evidence
-        if weak != []:
-            weak = [words for words in weaknesses(evidence) if weak is None or words in weak]
-    assert worst is not None
-    if progress:
-        progress(len(samples), len(samples))
-    return Comparison(history, worst[1], tuple(results), tuple(weak or ()))
-
-
-def _summarise(evidence: Evidence) -> SampleResult:
-    by_type = {f.error.tolerance: f.error for f in sorted(evidence.findings, key=lambda f: f.error.needed)}
-    if evidence.failure or not evidence.outputs:
-        verdict = Verdict.NOT_RUN
-    elif all(output.error.identical for output in evidence.outputs):
-        verdict = Verdict.IDENTICAL
-    else:
-        verdict = Verdict.CHANGED if any(step.changes for step in evidence.checks) else Verdict.CLOSE
-    largest = max((output.error.absolute for output in evidence.outputs), default=0.0)
-    return SampleResult(evidence.sample.name, tuple(by_type.values()), largest, verdict)

@@ -187,6 +187,8 @@ class Diff(Displayed):
                         self.tensor_partner(name(source)) if side else source.name
                     ) or f"new {node.name}"
                 clusters[roots[node]][side].append(node)
+        for nodes, verb in ((self.removed, "removed"), (self.added, "added")):
+            yield from ((f"Constant was {verb}", [name(node)]) for node in nodes if is_op(node, "Constant"))
         for olds, news in clusters.values():
             yield _words(olds, operators(news), bool(news)), [name(node) for node in news or olds]
 

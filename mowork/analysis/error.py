@@ -127,7 +127,9 @@ def _measure_floats(old: np.ndarray, new: np.ndarray, slack: float) -> Error:
     needed, index = 0.0, 0
     for start in starts:
         gap, size, _ = block(start)
-        ratios = (gap - slack if slack else gap) / (size + (magnitude if magnitude < _HUGE else np.float64(magnitude)))
+        ratios = (gap - slack if slack else gap) / (
+            size + (magnitude if magnitude < _HUGE else np.float64(magnitude))
+        )
         worst = int(ratios.argmax())
         if ratios[worst] > needed:
             needed, index = float(ratios[worst]), start + worst

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,8 +21,6 @@ from mowork.graph import Snapshot
 from mowork.graph.topology import name
 from mowork.runtime import OutOfMemory, RunError
 from mowork.samples.sample import Sample
-
-Feeds = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -78,7 +75,7 @@ class Examiner:
 
     def __init__(self, memory_budget: int = MEMORY_BUDGET) -> None:
         self.store = Store(memory_budget)
-        self._traces: Cache[object, Trace] = Cache(4)
+        self._traces: Cache[object, Trace] = Cache(6)
         self._checks: Cache[object, Check] = Cache(32)
 
     def examine(self, history: History, sample: Sample) -> Evidence:
@@ -94,19 +91,19 @@ class Examiner:
             return second
         return evidence
 
+    def trace(self, model: Snapshot, feeds: dict[str, Any], optimise: bool) -> Trace:
+        key = model, *_digests([feeds]), optimise
+        return self._traces.get(key, lambda: Trace(self.store, model, feeds, optimise))
+
     def _attempt(
         self, history: History, sample: Sample, feeds: list[dict[str, Any]], optimise: bool
     ) -> tuple[Evidence, bool]:
-        digests = _digests(feeds)
-        start = self._traces.get(
-            (history.original, digests[0], optimise),
-            lambda: Trace(self.store, history.original, feeds[0], optimise),
-        )
+        start = self.trace(history.original, feeds[0], optimise)
         evidence = Evidence(sample, start)
         try:
             if history.against is None:  # Pairing two models runs both anyway.
                 start.outputs()
-            for commit, fed, digest in zip(history.commits, feeds[1:], digests[1:], strict=True):
+            for commit, fed, digest in zip(history.commits, feeds[1:], _digests(feeds[1:]), strict=True):
                 before = evidence.end
                 try:
                     step = self._checks.peek(key := (commit, before, digest)) or self._checks.put(
@@ -123,7 +120,7 @@ class Examiner:
                     return evidence, False
             _conclude(evidence)
         except RunError as error:
-            second_fails = history.against and _runs(start)
+            second_fails = history.against and start.runs()
             model = history.current if second_fails else history.original
             evidence.failure = f"{model.source.title} cannot run: {error}."
             return evidence, not isinstance(error, OutOfMemory)
@@ -137,7 +134,7 @@ def _conclude(evidence: Evidence) -> None:
     except OutOfMemory:
         raise
     except RunError as error:
-        guilty = next(step.commit for step in evidence.checks if not _runs(step.after))
+        guilty = next(step.commit for step in evidence.checks if not step.after.runs())
         if not guilty.rewrite:
             raise
         evidence.findings.append(_broken(guilty.rewrite, guilty.after, error))
@@ -166,14 +163,6 @@ def compare_outputs(before: Trace, after: Trace) -> list[Output]:
             Output(key, *values, measure(*values).at_least(max(floors[0](name(old)), floors[1](key))))
         )
     return outputs
-
-
-def _runs(trace: Trace) -> bool:
-    try:
-        trace.outputs()
-    except RunError:
-        return False
-    return True
 
 
 def _broken(rewrite: str, model: Snapshot, error: RunError) -> Finding:

@@ -65,6 +65,13 @@ class Trace:
             self._failure = type(error)(*error.args)  # Without the traceback, which holds the run's tensors.
             raise
 
+    def runs(self) -> bool:
+        try:
+            self.outputs()
+        except RunError:
+            return False
+        return True
+
     def fetch(self, names: Sequence[str], resumable: bool = False) -> Tensors:
         """With `resumable`, also keep what a later fetch would need to carry on from here."""
         known = _Known(self)

@@ -49,7 +49,7 @@ def _flaw(values: np.ndarray) -> str:
 def _is_class_number(values: np.ndarray) -> bool:
     first = values.flat[0] if values.size else None
     return isinstance(first, np.integer) or (
-        isinstance(first, np.floating) and first > 0 and float(first).is_integer()
+        isinstance(first, np.floating) and float(first) > 0 and float(first).is_integer()
     )
 
 

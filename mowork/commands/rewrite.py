@@ -13,9 +13,11 @@ def run(args: Namespace) -> int:
         raise MoworkError(f"Give --recipe FILE, or --apply with one of: {listed(bench.rewrites, 30)}.")
     if args.output:
         bench.writable(args.output)
-    failed = bench.compare().verdict is Verdict.DIVERGED or any(
-        step.error for step in bench.state.history.steps
-    )
+    steps = bench.state.history.steps
+    idle = [step for step in steps if step.idle_because]
+    for step in idle:
+        print(f"mowork: {step.rewrite.name} changed nothing: {step.idle_because}.", file=sys.stderr)
+    failed = bench.compare().verdict is Verdict.DIVERGED or any(step.error or args.strict for step in idle)
     saved = bench.save(args.output, force=args.force) if args.output and (args.force or not failed) else None
     if args.save_recipe:
         bench.recipe.save(bench.writable(args.save_recipe))

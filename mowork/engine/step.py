@@ -36,6 +36,12 @@ class Step:
     bad_parameters: bool = False
 
     @property
+    def idle_because(self) -> str:
+        """Why nothing changed, unless that is because the user switched the matches off."""
+        refused = self.matches.refused
+        return refused[0].reason.rstrip(".") if len(refused) == len(self.matches) else ""
+
+    @property
     def after(self) -> Snapshot:
         return self.commits[-1].after if self.commits else self.before
 
@@ -106,10 +112,7 @@ def _find(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller) -> li
 
 def _outline(model: Snapshot) -> list[object]:
     def attributes(node: ir.Node) -> list[object]:
-        return [
-            (key, a.type.name.startswith("GRAPH") or id(a))
-            for key, a in node.attributes.items()
-        ]
+        return [(key, a.type.name.startswith("GRAPH") or id(a)) for key, a in node.attributes.items()]
 
     nodes = [
         (key, n.op_type, [v and v.name for v in n.inputs], attributes(n)) for key, n in model.by_name.items()

@@ -55,7 +55,7 @@ def load(model: Model, progress: Callable[[str], None] = lambda _: None) -> Snap
         return _from_proto(ir.to_proto(model), model.graph.name or "model", beside=beside)
     if not isinstance(model, str | os.PathLike):
         raise MoworkError(
-            f"A model is a path, an onnx.ModelProto or an onnx_ir.Model, not a {type(model).__name__}."
+            f"A model is a path, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}."
         )
     path = Path(model).expanduser().absolute()
     readable = tensorflow.convert(path, progress) if tensorflow.is_tensorflow(path) else path

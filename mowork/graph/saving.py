@@ -24,6 +24,8 @@ def save(snapshot: Snapshot, path: PathLike, external_data: bool | None = None) 
     check_not_source(snapshot, target)
     if target.is_dir():
         raise MoworkError(f"{path} is a folder. Give a file name, such as {target / 'model.onnx'}.")
+    if target.suffix.lower() == ".tflite":
+        raise MoworkError(f"mowork writes ONNX, not TFLite. Save it as {target.stem}.onnx.")
     if external_data is None:
         external_data = bool(snapshot.source.side_files) or _weight_bytes(snapshot) > _PROTOBUF_LIMIT
     if external_data:

@@ -33,10 +33,7 @@ def _has_no_bodies(op_type: str, domain: str) -> bool:
     """Asked of every node in every pass, and far quicker than looking through its attributes."""
     if not (isinstance(op_type, str) and isinstance(domain, str) and onnx.defs.has(op_type, domain)):
         return False
-    return all(
-        a.type.value not in (_GRAPH, _GRAPHS)
-        for a in onnx.defs.get_schema(op_type, domain).attributes.values()
-    )
+    return not any("GRAPH" in str(a.type) for a in onnx.defs.get_schema(op_type, domain).attributes.values())
 
 
 def walk(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:

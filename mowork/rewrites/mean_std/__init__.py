@@ -99,6 +99,11 @@ def _normalize(
     if assumed:
         steps = replace(steps, normalization=normalization, could_normalize=False)
         notes.append("This assumes that the original model's caller did the same.")
+    mean = normalization.mean
+    if steps.is_picture and isinstance(mean, tuple) and max(mean) > 255 / normalization.divisor > 0:
+        notes.append(
+            f"The mean lies above every pixel divided by {normalization.divisor:g}: is it meant for 0 to 255?"
+        )
     if own := own_normalization(model, name):
         notes.append(f"The model already normalises this input, in {listed(own)}; now both apply.")
 
