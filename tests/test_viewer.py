@@ -275,6 +275,30 @@ def test_shared_pictures_are_the_ones_that_a_kernel_would_send():
                 assert svgs == set(Answers(diff, None).picture(view, key)["panes"])
 
 
+def chain(length):
+    nodes = " ".join(f"t{i + 1} = Sin(t{i})" for i in range(length))
+    return parse(f"g (float[2] t0) => (float[2] y) {{ {nodes} same = Identity(t{length}) y = Cos(same) }}")
+
+
+def test_a_large_models_later_states_still_have_every_view(offline, monkeypatch):
+    monkeypatch.setattr("mowork.ui.viewer.offline.MOST_NODES_LAID_OUT_THRICE", 0)
+    bench = mowork.Workbench(chain(2))
+    page = offline(bench.diff(), bench.enable("cleanup").diff())
+    page.evaluate("viewer.show(1)")
+    for view, removed in (("Before", 1), ("After", 0), ("Side by side", 1)):
+        page.get_by_text(view, exact=True).click()
+        expect(page.locator("g.box.removed")).to_have_count(removed)
+
+
+def test_a_huge_model_keeps_its_changes_and_says_what_it_left_out(offline, monkeypatch):
+    monkeypatch.setattr("mowork.ui.viewer.offline.MOST_NODES_WHOLE", 100)
+    monkeypatch.setattr("mowork.ui.viewer.offline.BOXES_OF_FIRST", 1)
+    page = offline(mowork.Workbench(chain(400)).enable("cleanup").diff())
+    expect(page.locator("g.box.removed")).to_have_count(1)
+    page.locator("g.box.group").last.click()
+    expect(page.locator(".mw-error")).to_contain_text("too large")
+
+
 def test_a_packed_model_holds_no_path_and_no_bulk_weights():
     model = parse("g (float[1,700] x) => (float[1,700] y) { y = MatMul(x, W) }", W=noise(700, 700))
     model.graph.node[0].doc_string = f"File {DATA}/train.py, line 3"

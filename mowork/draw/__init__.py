@@ -5,10 +5,10 @@ and arrows (cards, scene), which Graphviz places (layout), then shapes (paint), 
 """
 
 from mowork.draw.atlas import VIEWS
-from mowork.draw.export import FORMATS, format_of, render
+from mowork.draw.export import FORMATS, Overview, format_of, overview, render
 from mowork.draw.process import worker
 
-__all__ = ["FORMATS", "VIEWS", "format_of", "render", "warm_up"]
+__all__ = ["FORMATS", "VIEWS", "Overview", "format_of", "overview", "render", "warm_up"]
 
 
 def warm_up() -> None:

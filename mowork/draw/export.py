@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from mowork.draw.atlas import atlas_of
 from mowork.draw.cairo import to_cairo
 from mowork.draw.dot import to_dot
 from mowork.draw.paint import Errors, panes
 from mowork.draw.palette import THEMES, colours
+from mowork.draw.scene import scene_of
 from mowork.draw.shapes import beside
 from mowork.draw.svg import to_svg
 from mowork.errors import MoworkError, unknown
@@ -21,6 +22,13 @@ if TYPE_CHECKING:
 FORMATS = ("svg", "png", "pdf", "dot")
 
 
+class Overview(NamedTuple):
+    svg: bytes
+    height: float
+    first_change: float
+    """From the top, in pixels."""
+
+
 def format_of(path: PathLike) -> str:
     ending = Path(path).suffix.lower().removeprefix(".")
     if ending not in (*FORMATS, "gv"):
@@ -28,6 +36,15 @@ def format_of(path: PathLike) -> str:
             f"Cannot tell what kind of picture {path} is. End its name in .svg, .png, .pdf or .dot."
         )
     return "dot" if ending == "gv" else ending
+
+
+def overview(diff: Diff, errors: Errors | None = None) -> Overview:
+    """The main page of the diff as SVG, with what a host needs to scroll to its first change."""
+    atlas = atlas_of(diff, "diff")
+    scene = scene_of(atlas, atlas.main)
+    placed = zip(scene.boxes, scene.layout.centres, strict=True)
+    first_change = min((y for box, (_, y) in placed if box.mark or box.changes_inside), default=0)
+    return Overview(render(diff, errors=errors), scene.layout.height, first_change)
 
 
 def render(

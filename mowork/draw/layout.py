@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-import graphviz
-
 from mowork.draw.process import GraphvizStopped, worker
 
 MOST_ROUTED = 360
@@ -79,20 +77,17 @@ def _spans(count: int, wires: tuple[Wire, ...]) -> list[int]:
 
 
 def _source(sizes: tuple[tuple[int, int], ...], wires: dict[int, Wire]) -> str:
-    graph = graphviz.Digraph(
-        graph_attr={"ranksep": "0.26", "nodesep": "0.3", "nslimit": "30", "mclimit": "0.6"},
-        node_attr={"shape": "box", "fixedsize": "true", "label": ""},
-        edge_attr={"arrowsize": "0.6"},
-    )
+    lines = [
+        "ranksep=0.26 nodesep=0.3 nslimit=30 mclimit=0.6",
+        'node [shape=box fixedsize=true label=""] edge [arrowsize=0.6]',
+    ]
     for index, (width, height) in enumerate(sizes):
-        graph.node(
-            str(index), width=f"{width / POINTS_PER_INCH:.3f}", height=f"{height / POINTS_PER_INCH:.3f}"
-        )
+        lines.append(f"{index} [width={width / POINTS_PER_INCH:.3f} height={height / POINTS_PER_INCH:.3f}]")
     for index, wire in sorted(wires.items()):
         room = f'fixedsize="true" width="{max(wire.label_width, 8)}" height="{LABEL_HEIGHT}" cellpadding="0"'
         label = f"<<table {room}><tr><td></td></tr></table>>"
-        graph.edge(str(wire.tail), str(wire.head), label, id=str(index), weight=str(wire.weight))
-    return graph.source
+        lines.append(f"{wire.tail} -> {wire.head} [label={label} id={index} weight={wire.weight}]")
+    return "\n".join(["digraph {", *lines, "}"])
 
 
 def _place(

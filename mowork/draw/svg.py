@@ -60,4 +60,4 @@ def _points(points: Sequence[Point]) -> str:
 
 
 def _literal(text: str) -> str:
-    return escape(_NOT_IN_XML.sub("\ufffd", text))
+    return escape(_NOT_IN_XML.sub("\ufffd", text)).replace("\n", "&#10;")

@@ -42,7 +42,7 @@ def bundle(shown: Any) -> dict[str, Any]:
 
 def show(bench: Workbench) -> None:
     """Display the widget, and after it the still that a saved notebook shows in its place."""
-    widget = widget_of(bench)
+    widget = widget_of(bench, _is_watched())
     display(_live(widget, bench), raw=True)
     if _is_watched():
         widget.still.display(repr(bench))
@@ -76,7 +76,7 @@ def _is_watched() -> bool:
 def _parts(shown: Any) -> list[Markup]:
     match shown:
         case Diff():
-            return [panels.changes(shown), panels.graph_image(draw.render(shown))]
+            return [panels.changes(shown), panels.graph_image(draw.overview(shown))]
         case Comparison():
             return [panels.verdict(shown), outputs(shown, shown.labels)]
         case Divergence():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -14,6 +13,7 @@ from markupsafe import Markup
 from mowork.analysis.comparison import Comparison
 from mowork.analysis.diff import Diff
 from mowork.analysis.evidence import feeds_along
+from mowork.draw import Overview
 from mowork.draw.atlas import atlas_of
 from mowork.draw.paint import Errors, panes
 from mowork.draw.shapes import beside
@@ -98,14 +98,9 @@ def graph(diff: Diff, errors: Errors | None = None, view: str = "diff") -> Marku
     return Markup(to_svg(beside(panes(atlas, atlas.main, view, errors)), VARIABLES))
 
 
-def graph_image(svg: bytes) -> Markup:
+def graph_image(picture: Overview) -> Markup:
     """As an <img>, which outlasts the sanitisers of GitHub and of untrusted notebooks."""
-    changed = re.findall(rb'<g class="box[^"]*(?:added|removed|changed)[^>]*translate\([^,]*,([\d.]+)', svg)
-    height = re.findall(rb'height="(\d+)"', svg[:200])[0]
-    source = base64.b64encode(svg).decode()
-    return render(
-        "graph", source=source, first_change=min(map(float, changed), default=0), height=int(height)
-    )
+    return render("graph", picture=picture, source=base64.b64encode(picture.svg).decode())
 
 
 @lru_cache(32)

@@ -17,13 +17,13 @@ def styled(*parts: Markup, kind: str = "") -> str:
 def still(state: State, comparison: Comparison | None) -> dict[str, str]:
     """A workbench's verdict, changes, graph and outputs, as a mime bundle."""
     diff = state.diff()
-    svg = draw.render(diff, errors=comparison.node_errors() if comparison else None)
+    picture = draw.overview(diff, comparison.node_errors() if comparison else None)
     waiting = "The run had not ended."
     verdict = panels.verdict(comparison) if comparison else render("pending", word="not run", text=waiting)
-    parts = [verdict, panels.changes(diff), panels.graph_image(svg)]
+    parts = [verdict, panels.changes(diff), panels.graph_image(picture)]
     parts += [outputs(comparison, state.labels)] if comparison else []
     return {
         "text/plain": f"{diff!r}\n{comparison or f'not run: {waiting}'}",
         "text/html": styled(*(Markup("<div>{}</div>").format(part) for part in parts), kind="mw-still"),
-        "image/svg+xml": svg.decode(),
+        "image/svg+xml": picture.svg.decode(),
     }

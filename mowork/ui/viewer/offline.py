@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mowork.draw import VIEWS
-from mowork.draw.atlas import Page, atlas_of
+from mowork.draw.atlas import Atlas, Page, atlas_of
 from mowork.draw.cards import within
 from mowork.draw.flow import Item, weight
 from mowork.draw.paint import Errors
@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     from mowork.analysis.diff import Diff
 
 MOST_VALUES = 2**18
+MOST_NODES_LAID_OUT_THRICE = 1000
+"""Beyond, a later state's views before and after are the panes of its side by side, and need no layout."""
+MOST_NODES_WHOLE = 10_000
+BOXES_OF_FIRST, BOXES_OF_LATER = 3000, 600
+"""How much of a model that is not held whole goes into each view of a state."""
 
 
 def pack(states: Sequence[tuple[Diff, Errors | None]]) -> str:
@@ -38,10 +43,27 @@ def pack(states: Sequence[tuple[Diff, Errors | None]]) -> str:
                 id(errors or None),
             )  # A switch that matches nothing adds none.
             if identity not in packed:
-                packed[identity] = store.keep(_State(Answers(diff, errors), store).packed())
+                packed[identity] = store.keep(_State(Answers(diff, errors), store, not packed).packed())
             numbers.append(packed[identity])
     text = f'{{"states":{numbers},"store":[{",".join(store.texts)}]}}'
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+
+
+def _held(atlas: Atlas, room: int | None) -> list[Page]:
+    """Pages with about `room` boxes in all: first those on the way to a change, then from the top down."""
+    if room is None:
+        return list(atlas.pages.values())
+    held: dict[Page, None] = {}
+    homes = dict.fromkeys(atlas.home[ids[0]] for ids in atlas.changes)
+    for wanted in (*homes, *atlas.pages.values()):
+        if room > 0:
+            room -= sum(len(page.parts) for page in wanted.trail() if page not in held)
+            held |= dict.fromkeys(wanted.trail())
+    return list(held)
+
+
+def _boxed(page: Page) -> list[Item]:
+    return [part for part in page.parts if isinstance(part, Item)]
 
 
 class _Store:
@@ -58,21 +80,27 @@ class _Store:
 
 
 class _State:
-    def __init__(self, answers: Answers, store: _Store) -> None:
+    def __init__(self, answers: Answers, store: _Store, is_first: bool) -> None:
         self.answers, self.store = answers, store
         self.records = Records(answers.diff, answers.errors, MOST_VALUES)
         self.kept: dict[str, int] = {}
         self.two_faced: set[str] = set()
         """The records that tell of a difference between the two models."""
-        self.looks = {item.id: self._look(item) for item in within(self.records.atlas.main.items)}
+        size = max(len(answers.diff.before.by_name), len(answers.diff.after.by_name))
+        self.views = VIEWS if is_first or size <= MOST_NODES_LAID_OUT_THRICE else ("diff", "side-by-side")
+        self.room = None if size <= MOST_NODES_WHOLE else BOXES_OF_FIRST if is_first else BOXES_OF_LATER
+        self.pages = {view: _held(atlas_of(answers.diff, view), self.room) for view in self.views}
+        shown = {part.id for pages in self.pages.values() for page in pages for part in _boxed(page)}
+        self.items = [i for i in within(self.records.atlas.main.items) if not self.room or i.id in shown]
+        self.looks = {item.id: self._look(item) for item in self.items}
 
     def packed(self) -> dict[str, Any]:
         keep = self.store.keep
         return {
-            "pictures": {view: self._pictures(view) for view in VIEWS},
-            "changes": {view: keep(self.answers.changes(view)) for view in VIEWS},
+            "pictures": {view: self._pictures(view) for view in self.views},
+            "changes": {view: keep(self.answers.changes(view)) for view in self.views},
             "records": list(self.kept.values()),
-            "index": list(map(keep, self.records.index())),
+            "index": list(map(keep, self.records.index(self.items))),
             "summary": keep(self.answers.summary()),
         }
 
@@ -105,14 +133,16 @@ class _State:
         return [key, *related]
 
     def _pictures(self, view: str) -> dict[str, int]:
-        atlas, keep, known = atlas_of(self.answers.diff, view), self.store.keep, self.store.known
+        keep, known = self.store.keep, self.store.known
 
         def identity(page: Page) -> Hashable:
+            if self.room and len(_boxed(page)) < len(page.parts):  # Not all in its groups has a record.
+                return page, view
             looks = tuple(self.looks.get(item.id, (False, item)) for item in within(page.items))
             seen_as = None if all(alike for alike, _ in looks) else (view, self.answers.diff.before)
             return seen_as, tuple((step.key, step.title) for step in page.trail()), looks
 
-        identities = {key: identity(page) for key, page in atlas.pages.items()}
+        identities = {page.key: identity(page) for page in self.pages[view]}
         new = [key for key in identities if identities[key] not in known]
         with ThreadPoolExecutor(2) as pool:  # One page is composed while Graphviz lays out another.
             for key, drawn in zip(new, pool.map(partial(self.answers.picture, view), new), strict=True):

@@ -7,7 +7,7 @@ weight's statistics, and `manual:DOMAIN:OPERATOR:VERSION`.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from inspect import cleandoc
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ import onnx_ir as ir
 from mowork.draw import operators
 from mowork.draw.atlas import atlas_of
 from mowork.draw.cards import within
-from mowork.draw.flow import weight
+from mowork.draw.flow import Item, weight
 from mowork.draw.paint import Errors
 from mowork.draw.pairing import SIDES
 from mowork.draw.wording import rounded
@@ -58,9 +58,9 @@ class Records:
             found = None if value is None else self._tensor(side, value, kind)
         return None if found is None else {"id": key} | {field: v for field, v in found.items() if v}
 
-    def index(self) -> Iterator[list[str]]:
-        """For each box of the diff: its id, its title, its operator, and the other names that find it."""
-        for item in within(self.atlas.main.items):
+    def index(self, items: Iterable[Item] | None = None) -> Iterator[list[str]]:
+        """For each item (by default, all): its id, its title, its operator, and the other names that find it."""
+        for item in items or within(self.atlas.main.items):
             if item.kind != "node":
                 yield [item.id, item.kind]
                 continue

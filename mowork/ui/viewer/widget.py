@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import anywidget
@@ -48,8 +49,10 @@ class Viewer(anywidget.AnyWidget):
         self._shown: Answers | None = None
         self._drawing = ThreadPoolExecutor(1, "mowork-draw")
         self._answering = ThreadPoolExecutor(2, "mowork-answer")
+        self.painted = Event()
+        """Set once a browser has the first picture on screen."""
         super().__init__(**traits)
-        self.on_msg(lambda _widget, question, _buffers: self._answering.submit(self._answer, question))
+        self.on_msg(lambda _widget, message, _buffers: self._hear(message))
 
     def show(self, diff: Diff, errors: Errors | None = None) -> Future[None]:
         """Draw `diff`, coloured by `errors` if given. The camera stays on what the user was looking at.
@@ -90,6 +93,12 @@ class Viewer(anywidget.AnyWidget):
 
     def _reveal(self, names: list[str]) -> None:
         self._revealed = {"names": names, "serial": self._revealed.get("serial", 0) + 1}
+
+    def _hear(self, message: dict[str, Any]) -> None:
+        if message.get("painted"):
+            self.painted.set()
+        else:
+            self._answering.submit(self._answer, message)
 
     def _answer(self, question: dict[str, Any]) -> None:
         if self._shown is None or question.get("ask") not in QUESTIONS:

@@ -16,7 +16,25 @@ from mowork.ui.markup import panel
 _from_code = ContextVar("from_code", default=False)
 
 
-class Panel(w.HTML):
+class Bare:
+    """Without the Layout and the Style, each a widget of its own to send and build. The stylesheet does their job."""
+
+    layout = style = None
+
+
+class Box(Bare, w.VBox):
+    pass
+
+
+class Row(Bare, w.HBox):
+    pass
+
+
+class Checkbox(Bare, w.Checkbox):
+    pass
+
+
+class Panel(Bare, w.HTML):
     """Holds what a template gave. Its clicks reach the kernel over the bridge."""
 
     def show(self, *parts: str) -> None:
@@ -24,7 +42,7 @@ class Panel(w.HTML):
 
 
 def box(kind: str, *children: w.Widget, across: bool = False) -> w.Box:
-    return (w.HBox if across else w.VBox)(children, _dom_classes=[f"mw-{kind}"])
+    return (Row if across else Box)(children, _dom_classes=[f"mw-{kind}"])
 
 
 def line(*children: w.Widget) -> w.Box:
@@ -115,7 +133,7 @@ class Form:
 def _control(parameter: Parameter) -> w.Widget:
     labelled = {"description": parameter.name, "tooltip": parameter.help}
     if parameter.kind == "flag":
-        return w.Checkbox(indent=False, **labelled)
+        return Checkbox(indent=False, **labelled)
     if parameter.kind == "choice":
         options = [(str(choice), choice) for choice in parameter.choices]
         return w.Dropdown(

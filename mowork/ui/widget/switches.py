@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-import ipywidgets as w
-
 from mowork.engine import Rewrite
 from mowork.engine.matches import Matches
 from mowork.engine.step import Step
@@ -16,14 +14,14 @@ from mowork.runtime import Stop
 from mowork.state import State
 from mowork.ui import panels
 from mowork.ui.markup import render
-from mowork.ui.widget.controls import Form, Panel, box, close, put, watched
+from mowork.ui.widget.controls import Checkbox, Form, Panel, box, close, put, watched
 from mowork.ui.widget.desk import Desk
 
 
 class Switch:
     def __init__(self, desk: Desk, rewrite: Rewrite, touched: Callable[[Switch], None]) -> None:
         self._desk, self.rewrite, self._touched = desk, rewrite, touched
-        self.checkbox = watched(w.Checkbox(description=rewrite.name, indent=False), lambda _: self._apply())
+        self.checkbox = watched(Checkbox(description=rewrite.name, indent=False), lambda _: self._apply())
         self.tally = Panel()
         self.box = box("switch", self.checkbox, self.tally)
         self.form = Form(rewrite.parameters.values(), self._edited)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-import ipywidgets as w
 import numpy as np
 
 from mowork.analysis.comparison import Comparison
@@ -19,7 +18,7 @@ from mowork.state import State
 from mowork.ui.markup import render
 from mowork.ui.viewer import Viewer
 from mowork.ui.widget.bridge import Bridge
-from mowork.ui.widget.controls import Panel, box, close, mark
+from mowork.ui.widget.controls import Box, Panel, box, close, mark
 from mowork.ui.widget.desk import Desk
 from mowork.ui.widget.opening import Opening
 from mowork.ui.widget.result import Result
@@ -39,21 +38,21 @@ _DRAWERS = {"open": "Model and sample", "save": "Save and export"}
 _widgets: weakref.WeakKeyDictionary[Workbench, WorkbenchWidget] = weakref.WeakKeyDictionary()
 
 
-def widget_of(bench: Workbench) -> WorkbenchWidget:
+def widget_of(bench: Workbench, is_watched: bool = False) -> WorkbenchWidget:
     """Its one widget, however often it is displayed."""
     # ipywidgets never lets go of a widget, so each run of a cell would otherwise keep another model in memory.
     for widget in list(_widgets.values()):
         if not widget.is_on_show:
             widget.keeps = None
     if bench not in _widgets:
-        _widgets[bench] = WorkbenchWidget(bench)
+        _widgets[bench] = WorkbenchWidget(bench, is_watched)
     widget = _widgets[bench]
     widget.keeps, widget.is_on_show = bench, True
     return widget
 
 
 class WorkbenchWidget:
-    def __init__(self, bench: Workbench) -> None:
+    def __init__(self, bench: Workbench, is_watched: bool = False) -> None:
         self.keeps: Workbench | None = bench
         """The only strong hold on the workbench, which may have no name in the notebook."""
         self.is_on_show = True
@@ -67,7 +66,7 @@ class WorkbenchWidget:
         self._open: str | None = None
         self._errors: Errors | None = None
         self.bridge, self.heading, self._drawer = Bridge(_dom_classes=["mw-gone"]), Panel(), box("gone")
-        self.root = w.VBox(
+        self.root = Box(
             [
                 self.bridge,
                 self.heading,
@@ -94,6 +93,8 @@ class WorkbenchWidget:
         self._show_heading()
         bench.observe(self._changed)
         weakref.finalize(bench, self._close).atexit = False
+        if is_watched:
+            desk.changes.submit("picture", lambda _: self._let_picture_appear())
         self._changed()
 
     def click(self, action: str, *about: Any) -> None:
@@ -126,6 +127,11 @@ class WorkbenchWidget:
         self.desk.withdraw_offer()
         self._mark("stale", True)
         self.desk.changes.submit("follow", self._follow)
+
+    def _let_picture_appear(self) -> None:
+        """The switches and the run would compete with the browser. A busy kernel does not hear from it."""
+        wait([self._drawn], _PICTURE_FIRST)
+        self.viewer.painted.wait(_PICTURE_FIRST)
 
     def _follow(self, stop: Stop) -> None:
         state, last = self.desk.bench.state, self.tabs.subject

@@ -26,6 +26,11 @@ export function fill(parent, ...children) {
   parent.replaceChildren(...children.flat(3).filter(Boolean));
 }
 
+/** @param {() => void} action Called when the next frame is on screen. */
+export function afterPaint(action) {
+  requestAnimationFrame(() => setTimeout(action));
+}
+
 const ICONS = {
   previous: "M4 10l4-4 4 4",
   next: "M4 6l4 4 4-4",

@@ -1,4 +1,4 @@
-import { fromBase64 } from "./dom.js";
+import { afterPaint, fromBase64 } from "./dom.js";
 import { GraphViewer } from "./viewer.js";
 
 /**
@@ -63,9 +63,11 @@ function render({ model, el }) {
   watch(["view"], (view) => (subject ? viewer.setView(view) : (viewer.view = view)));
   watch(["_opening"], (opening) => {
     source.restart(opening);
-    if (opening.subject !== subject) viewer.forget();
+    const isNew = opening.subject !== subject;
+    if (isNew) viewer.forget();
     subject = opening.subject;
-    if (opening.picture) viewer.refresh();
+    if (opening.picture)
+      viewer.refresh().then(() => isNew && afterPaint(() => model.send({ painted: true })));
     else viewer.status.showError(opening.error ?? "");
   });
   watch(["_revealed"], ({ names }) => names && opened() && viewer.reveal(names));

@@ -10,23 +10,26 @@ import { GraphViewer } from "./viewer.js";
  */
 function packedAnswers(store, state, themed) {
   const records = new Map(state.records.map((at) => [store[at].id, store[at]]));
+  const held = (view) => (view in state.pictures ? view : "side-by-side");
   const picture = (view, key) => {
-    const packed = store[state.pictures[view][key]];
+    const packed = store[state.pictures[held(view)][key]];
     if (!packed) return null;
     const svgs = packed.panes.map((lines) => lines.map((at) => store[at]).join("\n"));
-    const panes = view === "side-by-side" ? [svgs[0], svgs.at(-1)] : svgs;
-    return { trail: packed.trail, panes, plan: store[packed.plan] };
+    const panes = { before: [svgs[0]], "side-by-side": [svgs[0], svgs.at(-1)] }[view] ?? [svgs.at(-1)];
+    const plan = store[packed.plan];
+    const boxes = plan.boxes.map((box) => ({ ...box, rows: box[`rows-${view}`] ?? box.rows }));
+    return { trail: packed.trail, panes, plan: { ...plan, boxes } };
   };
   return {
     picture,
-    changes: (view) => store[state.changes[view]],
+    changes: (view) => store[state.changes[held(view)]],
     records: (ids) => ids.map((id) => records.get(id)),
     index: () => state.index.map((at) => store[at]),
     summary: () => store[state.summary],
     locate(view, ids) {
       const wanted = new Set(ids);
-      const found = Object.keys(state.pictures[view]).flatMap((key) =>
-        store[store[state.pictures[view][key]].plan].boxes
+      const found = Object.keys(state.pictures[held(view)]).flatMap((key) =>
+        store[store[state.pictures[held(view)][key]].plan].boxes
           .filter((box) => !["port", "group"].includes(box.kind) && wanted.has(box.id))
           .map((box) => [box.id, key]),
       );
@@ -56,7 +59,11 @@ export async function mountOffline(host, payload, { height = 560, state = 0, onS
   const stream = new Blob([fromBase64(payload.trim())]).stream().pipeThrough(new DecompressionStream("gzip"));
   const { store, states } = await new Response(stream).json();
   let answers;
-  const source = { formats: ["svg"], ask: async (question, ...about) => answers[question](...about) };
+  const source = {
+    formats: ["svg"],
+    absent: "The model is too large for a report to hold this part of it.",
+    ask: async (question, ...about) => answers[question](...about),
+  };
   const viewer = new GraphViewer(host, source, { onSelect });
   viewer.element.style.height = `${height}px`;
   const show = (index) => {

@@ -1,41 +1,58 @@
+import { afterPaint } from "./dom.js";
+
 /** @typedef {import("./stage.js").Plan} Plan */
 
-/**
- * Give each edge a wider line to click on, and each box a ring to highlight.
- * @param {HTMLElement} pane Holds the picture.
- * @param {Plan} plan Where its boxes are.
- */
-export function addHandles(pane, plan) {
-  for (const line of pane.querySelectorAll("g.edge > path")) {
-    line.insertAdjacentHTML("afterend", `<path class="mw-reach" d="${line.getAttribute("d")}"/>`);
-  }
-  for (const figure of pane.querySelectorAll("g.box")) {
-    const { width, height, kind } = plan.boxes[figure.dataset.index];
-    const radius = ["node", "group"].includes(kind) ? 9 : 18;
-    const place = `x="${-(width >> 1) - 4}" y="${-(height >> 1) - 4}" rx="${radius}"`;
-    const size = `width="${width + 8}" height="${height + 8}"`;
-    figure.firstChild.insertAdjacentHTML("afterend", `<rect class="mw-halo" ${place} ${size}/>`);
-  }
-}
+const FIGURES_A_FRAME = 40;
 
 /**
- * Setting a large page's text takes several frames, so what is out of sight waits until after the first.
- * @param {HTMLElement} pane Holds a picture that has not been painted yet.
+ * Put a picture in a pane. A large one would take several frames, so what is out of sight follows the first.
+ * @param {HTMLElement} pane Empty.
+ * @param {string} svg From draw/svg.py, which has escaped all that comes from the model.
  * @param {Plan} plan Where its boxes are.
  * @param {import("./camera.js").Camera} camera In its place by the time of the next frame.
  */
-export function paintNearFirst(pane, plan, camera) {
-  const figures = [...pane.querySelectorAll("g[data-index]")];
-  const held = new Map(figures.map((figure) => [figure, [...figure.children].slice(1)]));
-  for (const figure of figures) figure.replaceChildren(figure.firstChild);
-  const show = (figure) => figure.append(...held.get(figure).splice(0));
-  requestAnimationFrame(() => {
-    const reach = camera.pane().height / camera.zoom;
-    const isNear = (index) => Math.abs(plan.boxes[index].y - camera.y) < reach;
-    for (const figure of figures) {
-      const edge = figure.classList.contains("edge") && plan.edges[figure.dataset.index];
-      if (edge ? isNear(edge.tail) || isNear(edge.head) : isNear(figure.dataset.index)) show(figure);
-    }
-    setTimeout(() => figures.forEach(show), 40);
+export function paint(pane, svg, plan, camera) {
+  // After the heading, a figure's own line alternates with that of its shapes.
+  const lines = svg.split("\n");
+  const shapes = lines.filter((_, at) => at && at % 2 === 0);
+  pane.innerHTML = lines.map((line, at) => (at && at % 2 === 0 ? "</g>" : line)).join("") + "</svg>";
+  const figures = [...pane.querySelectorAll("g[data-index]")].map((figure, at) => {
+    const edge = figure.classList.contains("edge") && plan.edges[figure.dataset.index];
+    const boxes = (edge ? [edge.tail, edge.head] : [figure.dataset.index]).map((index) => plan.boxes[index]);
+    const markup = shapes[at].slice(0, shapes[at].lastIndexOf("</g>"));
+    const show = () =>
+      figure.insertAdjacentHTML("beforeend", edge ? withReach(markup) : halo(boxes[0]) + markup);
+    return { show, top: Math.min(...boxes.map(({ y }) => y)), bottom: Math.max(...boxes.map(({ y }) => y)) };
   });
+  if (plan.boxes.length <= 60) {
+    for (const { show } of figures) show();
+    return;
+  }
+  const showSome = () => {
+    const distance = ({ top, bottom }) => Math.max(top - camera.y, camera.y - bottom);
+    const reach = camera.pane().height / camera.zoom / 2 + 100;
+    figures.sort((a, b) => distance(a) - distance(b));
+    const inSight = figures.filter((figure) => distance(figure) < reach).length;
+    for (const { show } of figures.splice(0, inSight || FIGURES_A_FRAME)) show();
+    if (figures.length && pane.parentNode) afterPaint(() => requestAnimationFrame(showSome));
+  };
+  requestAnimationFrame(showSome);
+}
+
+/**
+ * @param {string} edge Its shapes, of which the line is first.
+ * @returns {string} With a wider line to click on.
+ */
+function withReach(edge) {
+  return edge.replace(/^<path (d="[^"]*")[^>]*>/, '$&<path class="mw-reach" $1/>');
+}
+
+/**
+ * @param {import("./stage.js").Box} box Any box.
+ * @returns {string} A ring to highlight it with.
+ */
+function halo({ width, height, kind }) {
+  const radius = ["node", "group"].includes(kind) ? 9 : 18;
+  const place = `x="${-(width >> 1) - 4}" y="${-(height >> 1) - 4}" rx="${radius}"`;
+  return `<rect class="mw-halo" ${place} width="${width + 8}" height="${height + 8}"/>`;
 }

@@ -2,7 +2,7 @@ import { boundsOf, Camera } from "./camera.js";
 import { element, fill, iconButton } from "./dom.js";
 import { listenForGestures } from "./gestures.js";
 import { Minimap } from "./minimap.js";
-import { addHandles, paintNearFirst } from "./pane.js";
+import { paint } from "./pane.js";
 
 /** @typedef {{id?: string, page?: string}} Target Something to select, or a page to open. */
 /** @typedef {import("./camera.js").Area & Target & {kind: string, mark?: string, rows?: Target[]}} Box */
@@ -67,12 +67,10 @@ export class Stage {
         "div.mw-pane",
         panes.length > 1 ? { "data-side": ["before", "after"][index] } : {},
       );
-      pane.innerHTML = svg; // draw/svg.py has escaped all that comes from the model.
-      addHandles(pane, plan);
+      paint(pane, svg, plan, this.camera);
       return pane;
     });
     fill(this.#panes, shown);
-    if (plan.boxes.length > 60) for (const pane of shown) paintNearFirst(pane, plan, this.camera);
     const has = (selector) => this.#panes.querySelector(selector);
     this.minimap.draw(plan.boxes, (index) => has(`g.faulty[data-index="${index}"]`));
     const used = Object.entries(LEGEND).filter(([mark]) => has(`g.box.${mark}`));

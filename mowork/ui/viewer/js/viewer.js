@@ -11,6 +11,7 @@ import { Toolbar } from "./toolbar.js";
  * @typedef {object} Source Where answers come from: a kernel, or a packed file.
  * @property {(question: string, ...about: unknown[]) => Promise<unknown>} ask See answers.py.
  * @property {string[]} formats Those that it can export.
+ * @property {string} [absent] What to say of a page or a box that it does not have.
  */
 
 /** What is on show and what is selected, and every way to change them. */
@@ -105,7 +106,9 @@ export class GraphViewer {
    * @param {boolean} [inspect] Whether to open the inspector on it.
    */
   jump(ids, inspect = true) {
-    this.#travel((ask) => this.#goTo(ask, ids, inspect), true);
+    this.#travel(async (ask) => {
+      if (!(await this.#goTo(ask, ids, inspect))) this.status.showError(this.source.absent ?? "");
+    }, true);
   }
 
   /**
@@ -220,7 +223,7 @@ export class GraphViewer {
   #openPage(key, above, cameFrom) {
     this.#travel(async (ask) => {
       const picture = await ask("picture", this.view, key);
-      if (!picture) return;
+      if (!picture) return this.status.showError(this.source.absent ?? "");
       // A function has one page for all its callers, so the way back is the way that the user came.
       this.#draw(picture, [...above, picture.trail.at(-1)]);
       const leadsThere = (box) => [box, ...(box.rows ?? [])].some((part) => part?.page === cameFrom);
