@@ -267,3 +267,34 @@ def test_a_model_past_protobufs_limit_gets_a_side_file(tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "_PROTOBUF_LIMIT", 1000)
     saved = mowork.Workbench(clamp_model()).save(tmp_path / "out.onnx")
     assert saved.stat().st_size < 1000 < (tmp_path / "out.onnx.data").stat().st_size
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["FLOAT", "BOOL", "INT64", "BFLOAT16", "INT4", "STRING"]),
+            st.lists(st.integers(0, 40), max_size=2),
+        )
+    ),
+    st.booleans(),
+)
+def test_any_weights_come_back_from_a_saved_file(tmp_path_factory, kinds, external_data):
+    model = parse("g (float[1] x) => (float[1] y) { y = Neg(x) }", opset=21, ir_version=10)
+    for index, (kind, shape) in enumerate(kinds):
+        values = np.asarray(noise(*shape, seed=index) * 2)
+        values = (
+            values.astype(str).astype(object)
+            if kind == "STRING"
+            else values.astype(ir.DataType[kind].numpy())
+        )
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, f"w{index}"))
+    path = mowork.Workbench(model).save(
+        tmp_path_factory.mktemp("saved") / "m.onnx", external_data=external_data
+    )
+    for saved in (onnx.load(path), mowork.Workbench(path).proto()):
+        sides = [
+            {t.name: (t.data_type, t.dims, t.raw_data, t.string_data) for t in m.graph.initializer}
+            for m in (model, saved)
+        ]
+        assert sides[0] == sides[1]

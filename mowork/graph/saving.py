@@ -1,18 +1,20 @@
 """Write a snapshot: whole or not at all, and never over the model that it came from."""
 
+import copy
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
 from mowork.errors import MoworkError
 from mowork.files import PathLike, atomic_write
+from mowork.graph import wire
 from mowork.graph.protos import SMALL_BYTES
 from mowork.graph.snapshot import Snapshot, all_graphs, building
+from mowork.graph.weights import raw_bytes
 
 _PROTOBUF_LIMIT = 2**31 - 2**26
 _ALIGNMENT = 64
@@ -31,18 +33,13 @@ def save(snapshot: Snapshot, path: PathLike, external_data: bool | None = None) 
     if external_data:
         _save_with_side_file(snapshot, target)
     else:
-        proto = to_proto(snapshot)
-        with atomic_write(target) as file:
-            file.write(proto.SerializeToString())
+        _save_as_one_file(snapshot, target)
     return target
 
 
 def to_proto(snapshot: Snapshot) -> onnx.ModelProto:
     """The whole model, weights included."""
-    if _weight_bytes(snapshot) > _PROTOBUF_LIMIT:
-        raise MoworkError(
-            "The model is over 2 GB, more than one ModelProto holds. Save it with external data."
-        )
+    _check_fits(snapshot)
     return _serialise(snapshot, snapshot.model)
 
 
@@ -61,6 +58,13 @@ def digest(snapshot: Snapshot) -> str:
     return total.hexdigest()
 
 
+def _check_fits(snapshot: Snapshot) -> None:
+    if _weight_bytes(snapshot) > _PROTOBUF_LIMIT:
+        raise MoworkError(
+            "The model is over 2 GB, more than one ModelProto holds. Save it with external data."
+        )
+
+
 def _weight_bytes(snapshot: Snapshot) -> int:
     tensors = [value.const_value or snapshot.tensor(value) for value in snapshot.values.values()]
     return sum(tensor.nbytes for tensor in tensors if tensor is not None)
@@ -72,12 +76,40 @@ def _serialise(snapshot: Snapshot, model: ir.Model) -> onnx.ModelProto:
     proto.training_info.extend(snapshot.source.training_info)
     for info in proto.training_info:
         trained = {binding.key for binding in (*info.initialization_binding, *info.update_binding)}
-        if lost := trained - {*model.graph.initializers, *(t.name for t in info.algorithm.initializer)}:
+        if lost := trained - {*snapshot.graph.initializers, *(t.name for t in info.algorithm.initializer)}:
             raise MoworkError(
                 f"The model's training_info updates {min(lost)!r}, which a rewrite removed. "
                 "Clear training_info, or switch that rewrite off."
             )
     return proto
+
+
+def _save_as_one_file(snapshot: Snapshot, target: Path) -> None:
+    _check_fits(snapshot)
+    graph, model = snapshot.graph, copy.copy(snapshot.model)
+    # An initializer that carries annotations stays with onnx-ir, which knows where they go.
+    weights = {
+        key: value.const_value
+        for key, value in graph.initializers.items()
+        if value.const_value and value.dtype != ir.DataType.STRING and not (value.meta or value.doc_string)
+    }
+    model.graph = ir.GraphView(  # type: ignore[assignment]
+        graph.inputs,
+        graph.outputs,
+        nodes=graph,
+        initializers=[value for key, value in graph.initializers.items() if key not in weights],
+        doc_string=graph.doc_string,
+        opset_imports=graph.opset_imports,
+        name=graph.name,
+        metadata_props=graph.metadata_props,
+    )
+    proto = _serialise(snapshot, model)
+    described = [value for value in map(graph.initializers.__getitem__, weights) if value.metadata_props]
+    proto.graph.value_info.extend(
+        ir.serde.serialize_value(value) for value in described if not value.is_graph_input()
+    )
+    with atomic_write(target) as file:
+        wire.write(file, proto, weights)
 
 
 def _save_with_side_file(snapshot: Snapshot, target: Path) -> None:
@@ -100,8 +132,7 @@ def _detach_weights(snapshot: Snapshot, write: Callable[[Any], object], location
             return tensor
         offset = written + -written % _ALIGNMENT
         write(bytes(offset - written))
-        packed = tensor.dtype.bitwidth < 8
-        write(tensor.tobytes() if packed else np.ravel(tensor.numpy()).view(np.uint8).data)
+        write(raw_bytes(tensor))
         written = offset + tensor.nbytes
         shape = ir.Shape(tensor.shape.numpy())
         return ir.ExternalTensor(

@@ -29,6 +29,11 @@ def frozen(array: np.ndarray, tensor_name: str | None = None) -> ir.Tensor:
     return ir.Tensor(view, name=tensor_name)
 
 
+def raw_bytes(tensor: ir.TensorProtocol) -> bytes | memoryview:
+    """As a file holds them, without a copy where the array is laid out that way already."""
+    return tensor.tobytes() if tensor.dtype.bitwidth < 8 else np.ravel(tensor.numpy()).view(np.uint8).data
+
+
 @dataclass(frozen=True, eq=False)
 class SideFile:
     path: Path

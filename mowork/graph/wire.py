@@ -1,21 +1,22 @@
-"""Parse an ONNX file with its large weights read straight into arrays.
+"""Read and write ONNX files with their weights going straight to and from arrays.
 
-Protobuf would copy every weight three times on its way to NumPy. Here it parses everything else.
+Protobuf would copy every weight three times on the way. Here it handles everything else.
 """
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from io import BufferedIOBase
 from math import prod
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
-from mowork.graph.weights import PLAIN_TYPES
+from mowork.graph.weights import PLAIN_TYPES, raw_bytes
 
 _GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD = 7, 5, 9
 _LARGE_BYTES = 4096
@@ -110,3 +111,32 @@ def _fill(file: BufferedIOBase, position: int, target: np.ndarray) -> None:
     file.seek(position)
     if file.readinto(target.data) != target.size:
         raise DecodeError("the file shrank while it was being read")
+
+
+def write(file: BinaryIO, model: onnx.ModelProto, weights: Mapping[str, ir.TensorProtocol]) -> None:
+    """Write `model` with `weights` as further initializers, straight from their arrays. Takes its graph."""
+    rest = model.graph.SerializeToString()
+    model.ClearField("graph")
+    heads = []
+    for key, tensor in weights.items():
+        described = onnx.TensorProto(
+            name=key, data_type=tensor.dtype, dims=tensor.shape.numpy(), doc_string=tensor.doc_string or None
+        )
+        for label, text in tensor.metadata_props.items():
+            described.metadata_props.add(key=label, value=text)
+        head = described.SerializeToString() + _opening(_RAW_DATA_FIELD, tensor.nbytes)
+        heads.append(_opening(_INITIALIZER_FIELD, len(head) + tensor.nbytes) + head)
+    length = len(rest) + sum(map(len, heads)) + sum(tensor.nbytes for tensor in weights.values())
+    file.write(model.SerializeToString() + _opening(_GRAPH_FIELD, length) + rest)
+    for head, tensor in zip(heads, weights.values(), strict=True):
+        file.write(head)
+        file.write(raw_bytes(tensor))
+
+
+def _opening(field: int, length: int) -> bytes:
+    """A field's tag and its length."""
+    encoded = [field << 3 | 2]
+    while length >= 0x80:
+        encoded.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*encoded, length])
