@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from mowork import catalogue, draw, graph
-from mowork.analysis.comparison import Comparison, Verdict, check_tolerance
+from mowork.analysis.comparison import Comparison, check_tolerance
 from mowork.analysis.diff import Diff
 from mowork.analysis.tensors import TensorPair
 from mowork.display import Displayed, progress_bar, show_widget, warn
@@ -27,7 +27,7 @@ from mowork.files import PathLike, atomic_write, write_text
 from mowork.graph import saving
 from mowork.graph.loading import Model
 from mowork.graph.topology import to_networkx
-from mowork.runtime import why_unloadable
+from mowork.safeguards import obstacle_to_saving, writable
 from mowork.samples.caller import Caller
 from mowork.samples.labels import read_labels
 from mowork.state import State
@@ -79,6 +79,15 @@ class Workbench(Displayed):
 
     # Changing things
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or name == "state" or hasattr(type(self), name):
+            return super().__setattr__(name, value)
+        # Otherwise `bench.model = ...` would be accepted, and change nothing.
+        settings = ["sample", "shapes", "preprocessing", "labels", "tolerance", "recipe"]
+        raise MoworkError(
+            f"{unknown('setting', name, settings)} For another model, call open(model, against=...)."
+        )
+
     def enable(self, rewrite: str | Callable[..., Any], /, **parameters: Any) -> Self:
         """Switch a rewrite on, with these parameters and the defaults for the rest.
 
@@ -124,6 +133,22 @@ class Workbench(Displayed):
         with self._lock:
             self._adopt(self.state.with_sample(sample, shapes))
         return self
+
+    @property
+    def sample(self) -> Any:
+        return self.state.inputs.source
+
+    @sample.setter
+    def sample(self, sample: Any) -> None:
+        self.set_sample(sample, self.shapes)
+
+    @property
+    def shapes(self) -> Any:
+        return self.state.inputs.shapes
+
+    @shapes.setter
+    def shapes(self, shapes: Any) -> None:
+        self.set_sample(self.sample, shapes)
 
     @property
     def recipe(self) -> Recipe:
@@ -250,14 +275,14 @@ class Workbench(Displayed):
         alone. errors: True to colour by error. theme: "light" or "dark".
         """
         picture = self._render(draw.format_of(path), view, **options)
-        with atomic_write(self.writable(path)) as file:
+        with atomic_write(writable(self.state, path)) as file:
             file.write(picture)
         return Path(path)
 
     def save(self, path: PathLike, *, force: bool = False, external_data: bool | None = None) -> Path:
         """Write the rewritten model, after checking it. A diverged one is written only with `force`."""
-        state, target = self.state, self.writable(path)
-        if not force and (obstacle := self._obstacle_to_saving(state)):
+        state, target = self.state, writable(self.state, path)
+        if not force and (obstacle := obstacle_to_saving(state)):
             raise MoworkError(
                 f"Nothing was saved: {obstacle.rstrip('.')}. Switch that off, or save with force=True."
             )
@@ -267,45 +292,14 @@ class Workbench(Displayed):
         """Write one HTML file that works offline. Options: title, notes, picture (False leaves the sample out)."""
         from mowork.ui.report import render_report
 
-        write_text(self.writable(path), render_report(self.state, **options))
+        write_text(writable(self.state, path), render_report(self.state, **options))
         return Path(path)
-
-    def _obstacle_to_saving(self, state: State) -> str:
-        history = state.history
-        for step in history.steps:
-            if step.error:
-                return f"{step.rewrite.name} could not be applied. {step.error}"
-        if not history.commits:
-            return ""
-        with progress_bar() as progress:
-            comparison = state.compare(progress)
-        if comparison.verdict is Verdict.DIVERGED:
-            return f"the verdict is diverged. {comparison.reason}"
-        if comparison.verdict is Verdict.NOT_RUN:
-            warn(f"Saving a model that could not be checked. {comparison.reason}", stacklevel=3)
-        if (reason := why_unloadable(history.current)) and not why_unloadable(history.original):
-            guilty = next(commit for commit in history.commits if why_unloadable(commit.after))
-            return f"after {guilty.rewrite or 'the second model'}, the model no longer opens: {reason}"
-        return ""
 
     def _render(
         self, kind: str, view: str, step: str | None = None, errors: bool = False, **options: Any
     ) -> bytes:
         colours = self.compare().node_errors() if errors else None
         return draw.render(self.diff(step), view=view, format=kind, errors=colours, **options)
-
-    def writable(self, path: PathLike) -> Path:
-        """`path`, unless it belongs to a source model or is the sample."""
-        target = Path(path).expanduser()
-        for model in filter(None, (self.state.original, self.state.against)):
-            saving.check_not_source(model, target)
-        sample = self.state.inputs.source
-        for source in sample if isinstance(sample, list | tuple) else [sample]:
-            if isinstance(source, str | Path) and Path(source).expanduser().resolve() == target.resolve():
-                raise MoworkError(
-                    f"{target.name} is the sample, which is never overwritten. Choose another name."
-                )
-        return target
 
     def _switch(self, rewrite: str | Rewrite, match: str | int | Match, on: bool) -> Self:
         with self._lock:

@@ -268,3 +268,30 @@ def test_a_detectors_boxes_are_also_compared_as_a_set(corpus):
     assert "1 of the 1 best boxes are on both sides" in " ".join(
         bench.enable("remove-preprocessor").compare().notes
     )
+
+
+def test_mixing_the_items_of_a_batch_is_caught():
+    right, wrong = (
+        parse(
+            f"g (float[N, 4] x) => (float[N, 4] y) {{ m = ReduceMax<axes={axes}>(z)  z = Mul(x, w)  y = Sub(x, m) }}",
+            w=noise(4),
+        )
+        for axes in ([1], [0, 1])
+    )
+    assert mowork.Workbench(right, against=wrong).compare().verdict == "diverged"
+
+
+def test_an_edit_cannot_excuse_itself_by_computing_in_float16():
+    def narrow(model):
+        wrong = op("Mul", model.value("p"), 1.01)
+        yield Edit(model.node("a"), op("Cast", op("Cast", wrong, to=10), to=1))
+
+    bench = mowork.Workbench(parse(CHAIN)).enable(narrow)
+    assert bench.compare().verdict == "diverged"
+    assert "brings in float16" in mowork.Workbench(parse(CHAIN), against=bench.proto()).compare().notes[0]
+
+
+def test_a_sample_that_no_camera_could_give_is_no_fault_of_the_rewrite():
+    bench = mowork.Workbench("example:classifier", {"image": noise(1, 3, 32, 32)}).enable("mean-std")
+    comparison = bench.enable("input-format", dtype="uint8").compare()
+    assert comparison.verdict == "changed" and "outside 0 to 255 are clamped" in comparison.reason

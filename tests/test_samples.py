@@ -127,7 +127,9 @@ def test_random_inputs_suit_a_text_model():
     )
     (feed,) = feeds(None, original_caller(load(model)), shapes={"ids": "2x40"})
     assert set(feed["ids"].ravel()) == set(range(5))
-    assert feed["attention_mask"].shape == (2, 40) and feed["attention_mask"].all()
+    assert (
+        feed["attention_mask"].shape == (2, 40) and feed["attention_mask"][0].tolist() == [1] * 30 + [0] * 10
+    )
     assert feed["lengths"].tolist() == [40, 40]
     assert feed["pace"] > 0
     assert np.isfinite(run(model, feed)["y"]).all()

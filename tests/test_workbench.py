@@ -63,6 +63,7 @@ def test_each_match_can_be_switched_off_alone():
         (lambda bench: bench.disable("nothing"), "no rewrite 'nothing'"),
         (lambda bench: bench.disable_match("relu1", "nowhere"), "no match of relu1"),
         (lambda bench: bench.disable_match("clip", 0), "not switched on"),
+        (lambda bench: setattr(bench, "smaple", None), "Did you mean 'sample'"),
         (lambda bench: bench.open("nowhere.onnx"), "No such file"),
         (lambda bench: bench.set_sample({"image": np.zeros((2, 2))}), "shape"),
         (lambda bench: bench.tensor("Head/poll"), "Did you mean 'Head/pool'"),
@@ -283,3 +284,11 @@ def test_a_rewrite_that_changed_nothing_is_named_beside_the_verdict():
 def test_a_mean_on_the_wrong_scale_is_questioned():
     bench = mowork.Workbench().enable("mean-std", preset="imagenet", mean="123.7, 116.3, 103.5")
     assert "meant for 0 to 255?" in bench.compare().notes[0]
+
+
+def test_assigning_a_sample_or_shapes_takes_effect():
+    bench = mowork.Workbench(parse(RELUS))
+    bench.shapes = {"x": [3, 4]}
+    assert bench.feeds()["x"].shape == (3, 4)
+    bench.sample = {"x": noise(2, 4)}
+    np.testing.assert_array_equal(bench.feeds()["x"], noise(2, 4))

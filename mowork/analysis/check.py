@@ -69,7 +69,8 @@ def _check_edits(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Che
     }
     link = link_commit(commit, refed)
     result = Check(commit, link, before, before.next(commit.after, feeds, {}))
-    floors = precision(commit.before, set(link.partners.values())), precision(commit.after, link.partners)
+    # Only the types that the model had count: an edit cannot excuse itself by computing in float16.
+    floor = precision(commit.before, set(link.partners.values()))
     inexact = set()
     for promise, old, new in _forced_or_failing(link, before, result.after):
         edit = promise.edits[0].edit if len(promise.edits) == 1 else None
@@ -83,9 +84,15 @@ def _check_edits(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Che
         if change and result.runs:
             result.changes += [change.reason] if error.needed > _NOTICEABLE else []
             expected = change.expect(feeds).get(promise.before, old) if change.expect else old
+            if change.bounds and np.any(
+                np.abs((expected := np.clip(old, *change.bounds)) - old) > change.slack
+            ):
+                result.changes.append(
+                    "the sample's values outside {:g} to {:g} are clamped".format(*change.bounds)
+                )
             error = measure(np.asarray(expected), new, leeway + change.slack)
         if not change or not change.slack:
-            error = error.at_least(max(floors[0](promise.before), floors[1](promise.after)))
+            error = error.at_least(floor(promise.before))
         if not error.identical:
             result.findings.append(_blame_edit(commit, promise, error, before, feeds))
     result.after = before.next(commit.after, feeds, _bit_equal(commit, link, inexact))

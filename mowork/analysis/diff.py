@@ -18,6 +18,7 @@ from mowork.errors import listed
 from mowork.graph import Snapshot, protos
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name
+from mowork.samples.steps import show_shape
 
 
 @dataclass(frozen=True)
@@ -242,8 +243,7 @@ def _essence(value: ir.Value) -> object:
 
 def _signature(value: ir.Value, named: bool = True) -> str:
     shape = protos.declared_shape(value)
-    sizes = ["?" if size is None or str(size).startswith("unk__") else str(size) for size in shape or ()]
     kind = value.dtype.numpy().name if value.dtype else "unknown type"
     return (
-        (f"{value.name}: " if named else "") + kind + (f" [{', '.join(sizes)}]" if shape is not None else "")
+        (f"{value.name}: " if named else "") + kind + (f" {show_shape(shape)}" if shape is not None else "")
     )

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from mowork.analysis.detections import pair_boxes, read_boxes
+from mowork.analysis.error import default_tolerance
 from mowork.analysis.evidence import Output
 from mowork.analysis.spread import CARRIED_ALLOWANCE
 from mowork.engine.replay import History
+from mowork.graph.traits import unusual_types
 
 
 def about_history(history: History) -> Iterator[str]:
@@ -17,6 +19,13 @@ def about_history(history: History) -> Iterator[str]:
             yield f"{step.rewrite.name} is on but changed nothing: {reason}."
     edits = [applied.edit for commit in history.commits for applied in commit.edits]
     yield from (edit.note for edit in edits if edit.note and (edit.assumes or edit.change))
+    for commit in history.commits:
+        narrower = unusual_types(commit.after) - unusual_types(commit.before) if not commit.edits else ()
+        for dtype in (dtype.numpy() for dtype in sorted(narrower) if dtype.is_floating_point()):
+            yield (
+                f"{commit.rewrite or 'The second model'} brings in {dtype}. What is computed in it is judged at "
+                f"{default_tolerance(dtype):g}, which a small fault can hide behind."
+            )
     if history.against:
         first, second = history.callers[:2]
         for old, (key, new) in zip(first.values(), second.items(), strict=False):

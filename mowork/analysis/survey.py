@@ -61,7 +61,7 @@ def _fault_in_a_batch(examiner: Examiner, history: History, evidence: Evidence) 
         evidence.notes.append(f"On a batch of 2, which its input allows, {found.failure}")
     if _summarise(found).verdict() is not Verdict.DIVERGED:
         return None
-    found.notes.append("A batch of 1 agrees; the fault shows when the sample is given twice.")
+    found.notes.append("A batch of 1 agrees; the fault shows in a batch of 2.")
     return found
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from mowork.analysis.error import Error
 from mowork.engine.step import Step
 from mowork.files import write_text
+from mowork.safeguards import writable
 from mowork.workbench import Workbench
 
 _MOST_REFUSALS = 5
@@ -22,7 +23,7 @@ def tell(bench: Workbench, args: Namespace, saved: Path | None = None) -> None:
         print(json.dumps(_data(bench, saved), indent=2))
         return
     if args.json:
-        write_text(bench.writable(args.json), json.dumps(_data(bench, saved), indent=2) + "\n")
+        write_text(writable(bench.state, args.json), json.dumps(_data(bench, saved), indent=2) + "\n")
     history = bench.state.history
     lines = [*map(_step_text, history.steps), repr(bench.diff()), repr(bench.compare())]
     if history.callers[-1] != history.callers[0]:

@@ -5,6 +5,7 @@ from mowork.analysis.comparison import Verdict
 from mowork.commands.opening import open_workbench
 from mowork.commands.results import tell
 from mowork.errors import MoworkError, listed
+from mowork.safeguards import writable
 
 
 def run(args: Namespace) -> int:
@@ -12,7 +13,7 @@ def run(args: Namespace) -> int:
     if not args.apply and not args.recipe:
         raise MoworkError(f"Give --recipe FILE, or --apply with one of: {listed(bench.rewrites, 30)}.")
     if args.output:
-        bench.writable(args.output)
+        writable(bench.state, args.output)
     steps = bench.state.history.steps
     idle = [step for step in steps if step.idle_because]
     for step in idle:
@@ -20,7 +21,7 @@ def run(args: Namespace) -> int:
     failed = bench.compare().verdict is Verdict.DIVERGED or any(step.error or args.strict for step in idle)
     saved = bench.save(args.output, force=args.force) if args.output and (args.force or not failed) else None
     if args.save_recipe:
-        bench.recipe.save(bench.writable(args.save_recipe))
+        bench.recipe.save(writable(bench.state, args.save_recipe))
     tell(bench, args, saved)
     if args.output and not saved:
         print("mowork: the model was not saved. --force saves it regardless.", file=sys.stderr)

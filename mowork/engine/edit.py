@@ -79,6 +79,8 @@ class Change:
     reason: str
     slack: float = 0.0
     """The absolute error allowed in the replaced float tensors, beyond rounding."""
+    bounds: tuple[float, float] | None = None
+    """Values outside them are clamped."""
     expect: Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]] | None = None
     """From the edited model's feeds, what replaced tensors (by their old names) must hold now."""
 

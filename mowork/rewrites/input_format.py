@@ -119,7 +119,10 @@ def _convert(model: Snapshot, name: str, old: Steps, dtype: str, layout: str | N
 
     change, note = None, ""
     if dtype == "uint8" and not old.is_integer:
-        change = Change(f"{name!r} is rounded to uint8", slack=0.5)
+        # If nobody has said that the input takes pixels, values out of range show that it does not.
+        change = Change(
+            f"{name!r} is rounded to uint8", slack=0.5, bounds=None if old.could_normalize else (0, 255)
+        )
         new = replace(new, could_normalize=False)
         note = "This assumes that the model takes raw pixels, from 0 to 255." if old.could_normalize else ""
     elif not old.is_integer and not np.can_cast(old.dtype, dtype):

@@ -1,4 +1,4 @@
-"""A sample given twice over, to try a batch of more than one."""
+"""A sample followed by a copy of itself, to try a batch of more than one."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from mowork.samples.sample import Feed, Sample
 
 class Doubled(Sample):
     def __init__(self, sample: Sample) -> None:
-        super().__init__(f"{sample.name}, twice", sample.picture)
+        super().__init__(f"{sample.name}, as a batch of 2", sample.picture)
         self.kind, self._once = sample.kind, sample
 
     @staticmethod
@@ -28,10 +28,14 @@ class Doubled(Sample):
 
     def feeds(self, callers: Sequence[Caller], unrelated: bool = False) -> list[Feed]:
         batched = self.batched(callers)
+        # A second item that differs also shows items being mixed, but only equal steps commute with a flip.
+        flip = all(len({caller.get(name) for caller in callers}) == 1 for name in batched)
+
+        def doubled(array: np.ndarray) -> np.ndarray:
+            return np.concatenate([array, np.flip(array, -1) if flip else array])
+
+        feeds = self._once.feeds(callers, unrelated)
         return [
-            {
-                name: np.concatenate([array, array]) if name in batched else array
-                for name, array in feed.items()
-            }
-            for feed in self._once.feeds(callers, unrelated)
+            {name: doubled(array) if name in batched else array for name, array in feed.items()}
+            for feed in feeds
         ]

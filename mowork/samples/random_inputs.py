@@ -108,6 +108,8 @@ def random_values(name: str, steps: Steps, shapes: Mapping[str, tuple[int, ...]]
         values = generator.integers(0, 10, shape).astype(str)
     elif _IS_MASK.search(name) and kind != "f":
         values = np.ones(shape, np.uint8)
+        if len(shape) > 1:  # Some padding, or a model that ignores its mask would pass.
+            values[..., shape[-1] - shape[-1] // 4 :] = 0
     elif kind == "b":
         values = generator.integers(0, 2, shape, np.uint8) if math.prod(shape) > 1 else np.ones(shape)
     elif _IS_LENGTH.search(name) and len(shape) < len(largest) and steps.is_integer:

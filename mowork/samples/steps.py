@@ -146,7 +146,8 @@ def perform(actions: Iterator[Action], x: np.ndarray) -> np.ndarray:
 
 
 def show_shape(shape: Shape | None) -> str:
-    return "any shape" if shape is None else f"[{', '.join('?' if n is None else str(n) for n in shape)}]"
+    sizes = ["?" if size is None or str(size).startswith("unk__") else str(size) for size in shape or ()]
+    return "any shape" if shape is None else f"[{', '.join(sizes)}]"
 
 
 def fits(actual: tuple[int, ...], shape: Shape | None) -> bool:

@@ -123,7 +123,7 @@ def _normalize(
         note=" ".join(notes),
         caller={name: raw},
         assumes={} if steps == held else {name: steps},
-        change=Change("; ".join(reasons), stages.slack(), expect) if reasons else None,
+        change=Change("; ".join(reasons), stages.slack(), expect=expect) if reasons else None,
     )
 
 

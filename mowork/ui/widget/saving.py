@@ -10,6 +10,8 @@ import ipywidgets as w
 
 from mowork.analysis.comparison import Verdict
 from mowork.errors import MoworkError
+from mowork.runtime import Cancelled
+from mowork.safeguards import writable
 from mowork.state import State
 from mowork.ui.widget.controls import box, button, line, typed_path
 from mowork.ui.widget.desk import Desk
@@ -58,7 +60,7 @@ class Saving:
             if not typed:
                 raise MoworkError("Give a name for the file.")
             desk.changes.idle.wait()  # A switch that was flipped before the click counts.
-            path = desk.bench.writable(typed)
+            path = writable(desk.bench.state, typed)
             written = [path, Path(f"{path}.data")] if field is self.model else [path]
             if taken := [file.name for file in written if file.is_file()]:
                 desk.ask(f"{taken[0]} already exists.", "Replace it", lambda: self._run(lambda: write(path)))
@@ -68,7 +70,13 @@ class Saving:
         self._run(begin)
 
     def _run(self, action: Callable[[], object]) -> None:
-        self._desk.act(action, "Writing…", action, self._desk.files)
+        def write() -> None:
+            try:
+                action()
+            except Cancelled:
+                self._desk.say("Nothing was saved: the check was stopped.", "warning")
+
+        self._desk.act(action, "Writing…", write, self._desk.files)
 
     def _save_model(self, path: Path, force: bool = False) -> None:
         state = self._desk.bench.state

@@ -1,0 +1,45 @@
+"""What is checked before a file is written."""
+
+from pathlib import Path
+
+from mowork.analysis.comparison import Verdict
+from mowork.display import progress_bar, warn
+from mowork.errors import MoworkError
+from mowork.files import PathLike
+from mowork.graph import saving
+from mowork.runtime import why_unloadable
+from mowork.state import State
+
+
+def writable(state: State, path: PathLike) -> Path:
+    """`path`, unless it belongs to a source model or is the sample."""
+    target = Path(path).expanduser()
+    for model in filter(None, (state.original, state.against)):
+        saving.check_not_source(model, target)
+    sample = state.inputs.source
+    for source in sample if isinstance(sample, list | tuple) else [sample]:
+        if isinstance(source, str | Path) and Path(source).expanduser().resolve() == target.resolve():
+            raise MoworkError(
+                f"{target.name} is the sample, which is never overwritten. Choose another name."
+            )
+    return target
+
+
+def obstacle_to_saving(state: State) -> str:
+    """Why the rewritten model should not be saved; empty if it may be."""
+    history = state.history
+    for step in history.steps:
+        if step.error:
+            return f"{step.rewrite.name} could not be applied. {step.error}"
+    if not history.commits:
+        return ""
+    with progress_bar() as progress:
+        comparison = state.compare(progress)
+    if comparison.verdict is Verdict.DIVERGED:
+        return f"the verdict is diverged. {comparison.reason}"
+    if comparison.verdict is Verdict.NOT_RUN:
+        warn(f"Saving a model that could not be checked. {comparison.reason}", stacklevel=3)
+    if (reason := why_unloadable(history.current)) and not why_unloadable(history.original):
+        guilty = next(commit for commit in history.commits if why_unloadable(commit.after))
+        return f"after {guilty.rewrite or 'the second model'}, the model no longer opens: {reason}"
+    return ""
