@@ -1,5 +1,6 @@
 """Reading and writing users' files: plain errors, and never half a file."""
 
+import errno
 import os
 import re
 import secrets
@@ -21,8 +22,8 @@ def reading(path: PathLike, what: str) -> Iterator[BinaryIO]:
         with Path(path).expanduser().open("rb") as file:
             yield file
     except OSError as error:
-        cause = error.strerror or error
-        raise MoworkError(f"Cannot read the {what} {path}: {cause}. Check the path.") from error
+        cure = "Free some memory" if error.errno == errno.ENOMEM else "Check the path"
+        raise MoworkError(f"Cannot read the {what} {path}: {error.strerror or error}. {cure}.") from error
 
 
 def read_text(path: PathLike, what: str) -> str:

@@ -1,6 +1,7 @@
 import gc
 import json
 import shutil
+import threading
 import weakref
 from typing import Literal
 
@@ -13,6 +14,7 @@ from support import DATA, noise, parse, run
 
 import mowork
 from mowork import Edit, MoworkError, Recipe, catalogue, op
+from mowork.runtime import Cancelled, Stop
 
 RELUS = "g (float[N, 4] x) => (float[N, 4] y) { [a] p = Relu(x)  q = Neg(p)  [b] y = Relu(q) }"
 
@@ -126,6 +128,11 @@ def yields_a_node(model):
     yield model.node("a")
 
 
+def never_ends(model):
+    while True:
+        yield mowork.Refusal(model.node("a"), "again")
+
+
 def forgets_to_return(model):
     del model.graph.node[:]
 
@@ -138,6 +145,7 @@ def forgets_to_return(model):
         (makes_a_cycle, "would break the graph: .*cycle"),
         (invents_an_operator, "no operator 'Rleu'"),
         (yields_a_node, "should yield an Edit"),
+        (never_ends, "does not stop yielding"),
         (forgets_to_return, "should return a ModelProto"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
@@ -292,3 +300,17 @@ def test_assigning_a_sample_or_shapes_takes_effect():
     assert bench.feeds()["x"].shape == (3, 4)
     bench.sample = {"x": noise(2, 4)}
     np.testing.assert_array_equal(bench.feeds()["x"], noise(2, 4))
+
+
+def test_an_own_rewrite_that_hangs_can_be_stopped():
+    def hangs(model):
+        turns = 0
+        while model:
+            turns += 1
+        yield
+
+    bench = mowork.Workbench(parse(RELUS))
+    with pytest.raises(Cancelled), Stop() as stop:
+        threading.Timer(0.1, stop.request).start()
+        bench.enable(hangs)
+    assert bench.enable("relu1").compare().verdict == "identical"

@@ -80,9 +80,20 @@ class Examiner:
 
     def examine(self, history: History, sample: Sample) -> Evidence:
         try:
+            return self._examine(history, sample)
+        except MemoryError:
+            return self._not_run(
+                history, sample, "The tensors do not fit in the free memory. Try a smaller input."
+            )
+
+    def _not_run(self, history: History, sample: Sample, reason: str) -> Evidence:
+        return Evidence(sample, Trace(self.store, history.original, {}), failure=reason)
+
+    def _examine(self, history: History, sample: Sample) -> Evidence:
+        try:
             feeds = feeds_along(history, sample)
         except MoworkError as error:
-            return Evidence(sample, Trace(self.store, history.original, {}), failure=str(error))
+            return self._not_run(history, sample, str(error))
         evidence, retry = self._attempt(history, sample, feeds, optimise=False)
         if retry and not (second := self._attempt(history, sample, feeds, optimise=True)[0]).failure:
             second.notes.append(

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import onnx
 import onnx_ir as ir
@@ -18,6 +19,7 @@ from mowork.graph.names import Names
 from mowork.graph.saving import to_proto
 from mowork.graph.snapshot import building
 from mowork.graph.topology import name
+from mowork.runtime.control import stoppable_python
 from mowork.samples.caller import Caller
 
 _MOST_ROUNDS = 50
@@ -97,8 +99,12 @@ def _find(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller) -> li
         return list(rewrite.call(model, caller, entry.parameters))
     with building():  # A user's function gets a copy, in case it edits in place.
         copy = Snapshot(model.model.clone(), model.source, model.retired)
-    result = rewrite.call(copy, caller, entry.parameters)
-    found = [result] if isinstance(result, Edit | Refusal) else list(result or ())
+    most = 1000 + 100 * len(model.by_name)
+    with stoppable_python(rewrite.function):
+        result = rewrite.call(copy, caller, entry.parameters)
+        found = [result] if isinstance(result, Edit | Refusal) else list(islice(result or (), most))
+    if len(found) == most:
+        raise _Broke(f"{rewrite.name} does not stop yielding. Look for a loop with no end")
     if _outline(Snapshot(copy.model, copy.source)) != _outline(model):
         raise _Broke(
             f"{rewrite.name} changed the model in place. It should only read it, and yield mowork.Edit(...)"
@@ -160,7 +166,8 @@ def _transform(
     site = "whole model"
     if preview or site in entry.off:
         return [Match(rewrite.name, site, Status.OFF)], []
-    result = rewrite.call(to_proto(before), caller, entry.parameters)
+    with stoppable_python(rewrite.function):
+        result = rewrite.call(to_proto(before), caller, entry.parameters)
     result = result[0] if isinstance(result, tuple) and result else result  # onnxsim adds its own verdict.
     if not isinstance(result, onnx.ModelProto):
         raise _Broke(f"{rewrite.name} returned a {type(result).__name__}. It should return a ModelProto")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import FrameType
+from typing import Any
 
 
 class RunError(Exception):
@@ -54,3 +57,25 @@ def stoppable(terminate: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         stop.check()
+
+
+@contextmanager
+def stoppable_python(function: Callable[..., Any]) -> Iterator[None]:
+    """Lets a Stop end a user's function, which may never return. A kernel's interrupt reaches only the main thread."""
+    stop, source = _current.get(), getattr(getattr(function, "__code__", None), "co_filename", None)
+    if stop is None:
+        yield
+        return
+
+    def watch(frame: FrameType, event: str, argument: Any) -> Any:
+        if frame.f_code.co_filename != source:
+            return None
+        stop.check()
+        return watch
+
+    previous = sys.gettrace()
+    sys.settrace(watch)
+    try:
+        yield
+    finally:
+        sys.settrace(previous)

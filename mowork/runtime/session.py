@@ -34,7 +34,7 @@ _CAUSES = {
         "IR version {0} is too new for this ONNX Runtime. Export with IR version {1}, or upgrade onnxruntime"
     ),
 }
-_NO_MEMORY = r"Available memory of|Failed to allocate|bad_alloc|nteger overflow"
+_NO_MEMORY = r"Available memory of|Failed to allocate|bad_alloc|nteger overflow|pthread_create failed|can't start new thread"
 # Status codes, and the file and signature of the C++ function that complained.
 _NOISE = (
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : "
@@ -96,7 +96,10 @@ class Session:
 
         with stoppable(terminate):
             # In a thread, so that Ctrl+C reaches this one while a Loop is spinning.
-            Thread(target=work, name="mowork-run", daemon=True).start()
+            try:
+                Thread(target=work, name="mowork-run", daemon=True).start()
+            except RuntimeError as error:
+                raise _explain(error) from error
             try:
                 while not wait([result], timeout=0.1).done:  # An untimed wait misses interrupts on Windows.
                     pass
