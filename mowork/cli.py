@@ -131,16 +131,18 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="-",
         metavar="FILE",
-        help="give the result as JSON, on standard output or in FILE",
+        help="give the result as JSON, on standard output or in FILE.json",
     )
 
 
 def _join_parameters(argv: Sequence[str]) -> list[str]:
-    """Let `--apply mean-std preset=imagenet` do without quotes."""
+    """Let `--apply mean-std preset=imagenet` do without quotes, and keep `--json` from taking a model for its file."""
     joined: list[str] = []
     for word in argv:
         if len(joined) > 1 and joined[-2] in ("--apply", "--preprocessing") and re.match(r"\w[\w-]*=", word):
             joined[-1] += f" {word}"
         else:
+            if joined[-1:] == ["--json"] and word != "-" and not word.lower().endswith(".json"):
+                joined[-1] = "--json=-"
             joined.append(word)
     return joined

@@ -59,7 +59,7 @@ def test_a_diverged_rewrite_fails_and_saves_nothing_unless_forced(tmp_path, caps
 def test_diff_exit_codes(capsys):
     model = onnx.load(TRAPS / "relu1_chain.onnx")
     mowork.Workbench(model).enable("relu1").save("b.onnx")
-    assert main(["diff", str(TRAPS / "relu1_chain.onnx"), "b.onnx", "--json"]) == 0
+    assert main(["diff", "--json", str(TRAPS / "relu1_chain.onnx"), "b.onnx"]) == 0
     assert json.loads(capsys.readouterr().out)["verdict"] == "identical"
     model.graph.node[0].op_type = "Unheard"
     onnx.save(model, "c.onnx")

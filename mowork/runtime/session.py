@@ -34,7 +34,9 @@ _CAUSES = {
         "IR version {0} is too new for this ONNX Runtime. Export with IR version {1}, or upgrade onnxruntime"
     ),
 }
-_NO_MEMORY = r"Available memory of|Failed to allocate|bad_alloc|nteger overflow|pthread_create failed|can't start new thread"
+_NO_MEMORY = (
+    r"Available memory of|Failed to allocate|bad_alloc|nteger overflow|pthread_create|start new thread"
+)
 # Status codes, and the file and signature of the C++ function that complained.
 _NOISE = (
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : "
@@ -106,6 +108,7 @@ class Session:
                 return result.result()
             finally:
                 terminate()
+                wait([result], timeout=5)  # Exiting while it is inside the runtime would crash the process.
 
 
 def _explain(error: Exception) -> RunError:
