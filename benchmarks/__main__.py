@@ -37,6 +37,11 @@ PACKAGES = (
 )
 # No host name resolves, so no page can report home.
 CHROMIUM_FLAGS = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+# Commands run through this small go-between, because a child's peak memory starts at its parent's.
+WAITER = """import os, subprocess, sys
+child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
+_, status, usage = os.wait4(child.pid, 0)
+print(status >> 8, usage.ru_maxrss)"""
 Measure = Callable[[Path], Result]
 
 
@@ -50,11 +55,9 @@ def job(name: str, path: Path) -> Result:
 
 def process(program: str, *arguments: str | Path, exit_code: int = 0) -> Result:
     """A whole command: its time, and the peak memory of its largest process."""
-    # Through a small go-between, because a child's peak starts at its parent's.
-    waiter = "import os, subprocess as s, sys; p = s.Popen(sys.argv[1:], stdout=s.DEVNULL); _, code, use = os.wait4(p.pid, 0); print(code >> 8, use.ru_maxrss)"
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        command = [sys.executable, "-S", "-c", waiter, Path(sys.executable).with_name(program), *arguments]
+        command = [sys.executable, "-S", "-c", WAITER, Path(sys.executable).with_name(program), *arguments]
         code, peak = map(int, subprocess.check_output(command, cwd=folder).split())
     assert code == exit_code, f"{program} exited with {code}"
     return {
@@ -222,7 +225,8 @@ def main() -> None:
         }
         parts["machine"] = (
             f"{os.cpu_count()} {platform.machine()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, "
-            f"{platform.system()}, Python {platform.python_version()}, headless Chromium {browser.version.split('.')[0]}; "
+            f"{platform.system()}, Python {platform.python_version()}, "
+            f"headless Chromium {browser.version.split('.')[0]}; "
             f"{', '.join(f'{package} {version(package)}' for package in PACKAGES)}. Medians of {args.repeats}."
         )
     if not args.only:
