@@ -14,6 +14,8 @@ from support import noise, parse, run
 import mowork
 from mowork import catalogue
 from mowork.examples import picture
+from mowork.runtime import Cancelled
+from mowork.state import State
 from mowork.ui.widget import widget_of
 
 ENDLESS = """
@@ -277,6 +279,38 @@ def test_an_endless_run_holds_up_nothing_and_can_be_stopped():
     widget.result.stop.click()
     assert widget.settle(60)
     assert "The run was stopped" in widget.result.verdict.value
+
+
+def test_a_save_that_is_stopped_says_so(monkeypatch, tmp_path):
+    user = User().flip("relu1")
+    user.drawer("save")
+
+    def stopped(*_):
+        raise Cancelled
+
+    monkeypatch.setattr(State, "compare", stopped)
+    assert "Nothing was saved" in user.press("Save model").message
+    assert not list(tmp_path.iterdir())
+
+
+def test_enter_reads_a_file_again():
+    first, second = (parse(f"g (float[2] x) => (float[2] y) {{ y = {op}(x) }}") for op in ("Sin", "Cos"))
+    onnx.save(first, "b.onnx")
+    user = User(first)
+    field = user.drawer("open").against
+    assert 'data-verdict="identical"' in user.set(field, "b.onnx").verdict
+    onnx.save(second, "b.onnx")
+    field._handle_custom_msg({"event": "submit"}, [])
+    assert 'data-verdict="diverged"' in user.wait().verdict
+
+
+def test_a_refused_value_stays_marked_until_it_changes():
+    user = User()
+    for field in (user.drawer("open").labels, user.widget.result.tolerance):
+        user.set(field, "nonsense").flip("relu1").flip("relu1", False)
+        assert "mw-rejected" in field._dom_classes or not field.value
+        user.set(field, "")
+        assert "mw-rejected" not in field._dom_classes
 
 
 def test_a_model_that_cannot_run_says_why():

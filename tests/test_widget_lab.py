@@ -2,7 +2,7 @@
 
 import nbformat
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 from support import ROOT, TRAPS, noise, parse, run
 from test_widget import ENDLESS
 
@@ -158,3 +158,12 @@ def test_names_stay_text(lab, page):
     expect(page.locator(".mw-heading strong")).to_have_text(name)
     expect(page.locator(".mw-output td:first-child")).to_have_text([name] * 3)
     expect(page.locator(".mw-panel :is(mjx-container, b)")).to_have_count(0)
+
+
+def test_interrupting_a_cell_ends_the_widgets_run(lab, page):
+    text = f'<ir_version: 8, opset_import: ["": 17]>{ENDLESS}'
+    lab.run(page, f"import mowork, onnx.parser\nmowork.Workbench(onnx.parser.parse_model({text!r}))")
+    expect(verdict(page)).to_have_text("running")
+    with pytest.raises(Error, match="KeyboardInterrupt"):
+        lab.execute(page, "raise KeyboardInterrupt")
+    expect(page.locator(".mw-result")).to_contain_text("The run was stopped")

@@ -23,6 +23,7 @@ from mowork.ui.outputs import outputs
 from mowork.ui.stills import still, styled
 from mowork.ui.tensor import tensor
 from mowork.ui.widget import WorkbenchWidget, widget_of
+from mowork.ui.widget.lane import interrupt_all
 from mowork.workbench import Workbench
 
 PATIENCE = 120
@@ -45,9 +46,16 @@ def show(bench: Workbench) -> None:
     widget = widget_of(bench, _is_watched())
     display(_live(widget, bench), raw=True)
     if _is_watched():
+        get_ipython().events.register("post_run_cell", _pass_interrupt_on)
         widget.still.display(repr(bench))
     else:
         display(_finished_still(widget), raw=True)
+
+
+def _pass_interrupt_on(result: Any) -> None:
+    """Interrupting a cell ends the widgets' runs too. An idle kernel ignores interrupts."""
+    if result and isinstance(result.error_in_exec, KeyboardInterrupt):
+        interrupt_all()
 
 
 def _live(widget: WorkbenchWidget, bench: Workbench) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -57,7 +58,9 @@ def button(label: str, action: Callable[[], object], **traits: Any) -> w.Button:
 
 def text(label: str, placeholder: str = "", **traits: Any) -> w.Text:
     """It takes effect on Enter, or on leaving it."""
-    return w.Text(description=label, placeholder=placeholder, continuous_update=False, **traits)
+    field = w.Text(description=label, placeholder=placeholder, continuous_update=False, **traits)
+    field.observe(lambda _: mark(field, "rejected", False), "value")
+    return field
 
 
 def watched(control: w.Widget, react: Callable[[Any], object]) -> Any:
@@ -76,6 +79,17 @@ def put(control: w.Widget, value: Any) -> None:
 
 def mark(widget: w.Widget, kind: str, on: bool) -> None:
     (widget.add_class if on else widget.remove_class)(f"mw-{kind}")
+
+
+@contextmanager
+def attempting(field: w.Text) -> Iterator[None]:
+    """If the block fails, the field shows that its text is not in force, until that changes."""
+    try:
+        yield
+    except BaseException:
+        mark(field, "rejected", True)
+        raise
+    mark(field, "rejected", False)
 
 
 def close(widget: w.Widget) -> None:

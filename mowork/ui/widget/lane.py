@@ -68,6 +68,11 @@ class Lane:
 _lanes: WeakSet[Lane] = WeakSet()
 
 
+def interrupt_all() -> None:
+    for lane in list(_lanes):
+        lane.interrupt()
+
+
 @atexit.register
 def _end_all() -> None:
     """A thread that is inside the runtime when Python exits would crash the process."""

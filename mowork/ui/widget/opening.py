@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,9 +22,21 @@ from mowork.samples.normalization import PRESETS
 from mowork.state import EXAMPLE_PREFIX, State
 from mowork.ui.markup import render
 from mowork.ui.widget.bridge import MOST_UPLOAD_BYTES
-from mowork.ui.widget.controls import Form, Panel, box, line, put, text, typed_path, watched
+from mowork.ui.widget.controls import (
+    Form,
+    Panel,
+    attempting,
+    box,
+    line,
+    put,
+    text,
+    typed_path,
+    watched,
+)
 from mowork.ui.widget.desk import Desk
 
+_TEXT_FOLLOWS = 0.2
+"""Seconds. Enter arrives just before the text that it confirms, whose job then takes the place of its own."""
 _PREPROCESSING = [
     Parameter("preset", "choice", None, "What the original model's caller does", tuple(PRESETS)),
     Parameter("divisor", "text", None, "(x / divisor − mean) / std", example="255"),
@@ -40,7 +53,6 @@ class Opening:
     def __init__(self, desk: Desk) -> None:
         self._desk, bench = desk, desk.bench
         self._state: State | None = None
-        self._failed: set[str] = set()
         examples = [(f"{name}: {example.title}", name) for name, example in EXAMPLES.items()]
         self.example = watched(
             w.Dropdown(description="Example", options=[("–", ""), *examples]),
@@ -95,19 +107,20 @@ class Opening:
 
     def _field(self, label: str, hint: str, action: Callable[[Any], object]) -> w.Text:
         def enter(typed: str) -> None:
-            self._failed.discard(label)
             self._desk.act(label, "Opening…", lambda: attempt(typed))
 
         def attempt(typed: str) -> None:
-            try:
+            with attempting(field):
                 action(typed_path(typed) or None)
-            except BaseException:
-                self._failed.add(label)
-                raise
 
-        # A field's only message is Enter. With the text as it was, that tries again: the file may be there now.
+        def again() -> None:
+            time.sleep(_TEXT_FOLLOWS)
+            self._desk.changes.check()
+            attempt(field.value)
+
+        # A field's only message is Enter. With the text as it was, that reads the file again: it may be new.
         field = watched(text(label, hint), enter)
-        field.on_msg(lambda *_: enter(field.value) if label in self._failed else None)
+        field.on_msg(lambda *_: field.value.strip() and self._desk.act(label, "Opening…", again))
         return field
 
     @contextmanager
@@ -122,9 +135,10 @@ class Opening:
             yield progress
 
     def _open(self, model: Any) -> None:
-        if model is None:
-            return
         bench, last = self._desk.bench, self._desk.bench.state
+        if model is None:
+            put(self.model, _shown_path(last.original.source.path))
+            return
         with self._progress() as progress:
             bench.open(model, progress=progress)
         is_own = isinstance(last.inputs.source, str | os.PathLike | bytes)

@@ -12,7 +12,7 @@ from mowork.runtime import Cancelled, Stop
 from mowork.state import State
 from mowork.ui import panels
 from mowork.ui.markup import render
-from mowork.ui.widget.controls import Panel, box, button, mark, put, text, watched
+from mowork.ui.widget.controls import Panel, attempting, box, button, mark, put, text, watched
 from mowork.ui.widget.desk import Desk, plain
 
 _TOLERANCE = Parameter("The tolerance", "number", None)
@@ -66,5 +66,8 @@ class Result:
             lane.interrupt()
 
     def _set_tolerance(self, typed: object) -> None:
-        bench = self._desk.bench
-        self._desk.act("tolerance", "", lambda: setattr(bench, "tolerance", _TOLERANCE.read(typed)))
+        def apply() -> None:
+            with attempting(self.tolerance):
+                self._desk.bench.tolerance = _TOLERANCE.read(typed)
+
+        self._desk.act("tolerance", "", apply)
