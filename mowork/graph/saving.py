@@ -33,7 +33,8 @@ def save(snapshot: Snapshot, path: PathLike, external_data: bool | None = None) 
     if external_data:
         _save_with_side_file(snapshot, target)
     else:
-        _save_as_one_file(snapshot, target)
+        with atomic_write(target) as file:
+            write_as_one_file(snapshot, file.write)
     return target
 
 
@@ -84,7 +85,7 @@ def _serialise(snapshot: Snapshot, model: ir.Model) -> onnx.ModelProto:
     return proto
 
 
-def _save_as_one_file(snapshot: Snapshot, target: Path) -> None:
+def write_as_one_file(snapshot: Snapshot, write: Callable[[Any], object]) -> None:
     _check_fits(snapshot)
     graph, model = snapshot.graph, copy.copy(snapshot.model)
     # An initializer that carries annotations stays with onnx-ir, which knows where they go.
@@ -108,8 +109,7 @@ def _save_as_one_file(snapshot: Snapshot, target: Path) -> None:
     proto.graph.value_info.extend(
         ir.serde.serialize_value(value) for value in described if not value.is_graph_input()
     )
-    with atomic_write(target) as file:
-        wire.write(file, proto, weights)
+    wire.write(write, proto, weights)
 
 
 def _save_with_side_file(snapshot: Snapshot, target: Path) -> None:

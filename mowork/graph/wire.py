@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from io import BufferedIOBase
 from math import prod
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 import numpy as np
 import onnx
@@ -113,7 +113,9 @@ def _fill(file: BufferedIOBase, position: int, target: np.ndarray) -> None:
         raise DecodeError("the file shrank while it was being read")
 
 
-def write(file: BinaryIO, model: onnx.ModelProto, weights: Mapping[str, ir.TensorProtocol]) -> None:
+def write(
+    out: Callable[[Any], object], model: onnx.ModelProto, weights: Mapping[str, ir.TensorProtocol]
+) -> None:
     """Write `model` with `weights` as further initializers, straight from their arrays. Takes its graph."""
     rest = model.graph.SerializeToString()
     model.ClearField("graph")
@@ -127,10 +129,10 @@ def write(file: BinaryIO, model: onnx.ModelProto, weights: Mapping[str, ir.Tenso
         head = described.SerializeToString() + _opening(_RAW_DATA_FIELD, tensor.nbytes)
         heads.append(_opening(_INITIALIZER_FIELD, len(head) + tensor.nbytes) + head)
     length = len(rest) + sum(map(len, heads)) + sum(tensor.nbytes for tensor in weights.values())
-    file.write(model.SerializeToString() + _opening(_GRAPH_FIELD, length) + rest)
+    out(model.SerializeToString() + _opening(_GRAPH_FIELD, length) + rest)
     for head, tensor in zip(heads, weights.values(), strict=True):
-        file.write(head)
-        file.write(raw_bytes(tensor))
+        out(head)
+        out(raw_bytes(tensor))
 
 
 def _opening(field: int, length: int) -> bytes:

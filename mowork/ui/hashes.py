@@ -37,5 +37,7 @@ def _saved_hash(model: Snapshot) -> str:
     """Of the file that `save` writes. One with a side file holds that file's name, which is not known yet."""
     with suppress(MoworkError):
         if not model.source.side_files:
-            return hashlib.sha256(saving.to_proto(model).SerializeToString()).hexdigest()
+            total = hashlib.sha256()
+            saving.write_as_one_file(model, total.update)
+            return total.hexdigest()
     return ""
