@@ -24,11 +24,13 @@ export class Minimap {
 
   /**
    * @param {import("./stage.js").Box[]} boxes The page's boxes.
-   * @param {(index: number) => boolean} faulty Whether an error starts in a box.
+   * @param {(index: number) => Element | undefined} figure A box as it is drawn, if this view has it.
    */
-  draw(boxes, faulty) {
-    const dots = boxes.map((box, index) =>
-      this.#place(element(`i.${faulty(index) ? "faulty" : (box.mark ?? "plain")}`), box),
+  draw(boxes, figure) {
+    const faulty = (index) => figure(index).classList.contains("faulty");
+    const dots = boxes.map(
+      (box, index) =>
+        figure(index) && this.#place(element(`i.${faulty(index) ? "faulty" : (box.mark ?? "plain")}`), box),
     );
     const { width, height } = this.camera.picture;
     const shape = Math.min(2.5, width / height);

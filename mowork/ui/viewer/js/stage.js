@@ -72,7 +72,10 @@ export class Stage {
     });
     fill(this.#panes, shown);
     const has = (selector) => this.#panes.querySelector(selector);
-    this.minimap.draw(plan.boxes, (index) => has(`g.faulty[data-index="${index}"]`));
+    const figures = new Map(
+      [...this.#panes.querySelectorAll("g.box")].map((box) => [box.dataset.index, box]),
+    );
+    this.minimap.draw(plan.boxes, (index) => figures.get(String(index)));
     const used = Object.entries(LEGEND).filter(([mark]) => has(`g.box.${mark}`));
     fill(
       this.#legend,
