@@ -120,7 +120,7 @@ class Opening:
 
         # A field's only message is Enter. With the text as it was, that reads the file again: it may be new.
         field = watched(text(label, hint), enter)
-        field.on_msg(lambda *_: field.value.strip() and self._desk.act(label, "Opening…", again))
+        field.on_msg(lambda *_: self._desk.act(label, "Opening…", again) if field.value.strip() else None)
         return field
 
     @contextmanager
