@@ -54,6 +54,8 @@ def test_each_switch_changes_the_graph_and_the_numbers(lab, page):
     expect(verdict(page)).to_have_text("identical")
 
     # The saved notebook has the picture and the verdict, which the live one hides.
+    settle = "w = mowork.ui.widget.widget_of(bench); print(w.settle(60) and w.still.lane.idle.wait(60))"
+    assert lab.execute(page, settle) == "True"
     expect(page.locator(".mw-still")).to_contain_text("Every output is bit-equal")
     expect(page.locator(".mw-still")).to_be_hidden()
     lab.command(page, "docmanager:save")
