@@ -265,9 +265,7 @@ def test_a_detectors_boxes_are_also_compared_as_a_set(corpus):
     bench = mowork.Workbench(
         corpus / "detectors/ssdlite_pedestrian/model.onnx", corpus / "photos/astronaut.png"
     )
-    assert "1 of the 1 best boxes are on both sides" in " ".join(
-        bench.enable("remove-preprocessor").compare().notes
-    )
+    assert "the best boxes match in 1 of 1" in " ".join(bench.enable("remove-preprocessor").compare().notes)
 
 
 def test_mixing_the_items_of_a_batch_is_caught():

@@ -94,6 +94,7 @@ def test_a_planted_fault_is_blamed_on_its_conv(a, b, fault):
     comparison = mowork.Workbench(resnet(a), against=second).compare()
     first = comparison.first_divergence
     assert (first.node, first.op_type, first.rewrite) == (names[f"conv{fault}"], "Conv", None)
+    assert not (b and first.unsure)
     assert [name for name, error in comparison.node_errors().items() if error.introduced > 1] == [first.node]
 
 

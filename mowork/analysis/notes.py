@@ -49,6 +49,6 @@ def about_boxes(outputs: Sequence[Output]) -> Iterator[str]:
         gaps = [abs(old.score - new.score) for old, new in pairs if old and new]
         scores = f", with scores within {max(gaps):.2g}" if gaps else ""
         yield (
-            f"As a set, {len(gaps)} of the {len(pairs)} best boxes are on both sides{scores}. "
+            f"Compared as a set, the best boxes match in {len(gaps)} of {len(pairs)}{scores}. "
             "The errors by element also count weak boxes that changed places."
         )

@@ -78,8 +78,9 @@ def _propose(pairing: Pairing, before: Trace, after: Trace) -> list[_Proposal]:
             nearest = min(distances, key=distances.__getitem__, default="")
             maker = after.model.value(key).producer()
             for old, distance in distances.items():
-                if (both_ends := old in made and old in read) or distance < _RELATED:
-                    guess = distance >= _SAME and (not both_ends or (maker and maker.name) in pairing.unsure)
+                if (old in made and old in read) or distance < _RELATED:
+                    wired_alike = made and old in read and (maker and maker.name) not in pairing.unsure
+                    guess = distance >= _SAME and not wired_alike
                     floor = max(floors[0](old), floors[1](key))
                     error = measure(olds[old], news[key]).at_least(floor) if old == nearest else None
                     proposals.append(_Proposal(distance, Promise(old, key, unsure=guess), error))
