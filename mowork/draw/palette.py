@@ -70,3 +70,16 @@ def colours(theme: str) -> dict[str, str]:
 def _mix(colour: str, ground: str, share: float) -> str:
     channels = zip(bytes.fromhex(colour[1:]), bytes.fromhex(ground[1:]), strict=True)
     return "#" + bytes(round(a * share + b * (1 - share)) for a, b in channels).hex()
+
+
+def theme_css(selector: str) -> str:
+    """Gives `selector` the colours as --mw-ROLE, light or dark as JupyterLab, VS Code or else the page is."""
+    dark = colours("dark")
+    variables = "".join(
+        f"--mw-{role}:light-dark({light},{dark[role]});" for role, light in colours("light").items()
+    )
+    rules = [f"{selector}{{{variables}--mw-rule:color-mix(in srgb,var(--mw-border) 55%,var(--mw-card));}}"]
+    for scheme, is_light in (("light", "true"), ("dark", "false")):
+        hosts = f'body[data-jp-theme-light="{is_light}"] {selector},body.vscode-{scheme} {selector}'
+        rules.append(f"{hosts}{{color-scheme:{scheme};}}")
+    return "\n".join(rules) + "\n"

@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
-from mowork.draw.palette import colours
+from mowork.draw.palette import theme_css
 from mowork.engine.matches import operators
 
 _HERE = Path(__file__).parent
@@ -35,11 +35,7 @@ def asset(name: str) -> str:
 
 @cache
 def stylesheet() -> str:
-    dark = colours("dark")
-    themed = "".join(
-        f"--mw-{role}:light-dark({light},{dark[role]});" for role, light in colours("light").items()
-    )
-    return f".mw-themed{{{themed}}}\n" + asset("panels.css")
+    return theme_css(".mw-themed") + asset("panels.css")
 
 
 def figure(value: Any, digits: int = 4) -> str:

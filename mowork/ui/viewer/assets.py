@@ -4,7 +4,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from mowork.draw.palette import colours
+from mowork.draw.palette import colours, theme_css
 
 VARIABLES = {role: f"var(--mw-{role})" for role in colours("light")}
 """Colours for pictures that follow the page's theme."""
@@ -18,11 +18,7 @@ def script() -> str:
 
 @cache
 def stylesheet() -> str:
-    dark = colours("dark")
-    themed = "".join(
-        f"--mw-{role}:light-dark({light},{dark[role]});" for role, light in colours("light").items()
-    )
-    return f".mw-viewer{{{themed}}}\n" + _joined("css")
+    return theme_css(".mw-viewer") + _joined("css")
 
 
 def _joined(kind: str) -> str:
