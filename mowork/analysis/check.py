@@ -11,14 +11,14 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.error import Error, failure, measure
-from mowork.analysis.link import Link, Promise, carried, forced, link_commit, precision
+from mowork.analysis.link import Link, Promise, carried, forced, joint_precision, link_commit, precision
 from mowork.analysis.node_changes import describe_changes
 from mowork.analysis.pairing import pair_interface, pair_nodes
 from mowork.analysis.trace import Trace
 from mowork.analysis.value_pairing import link_by_values
 from mowork.engine.commit import Commit
 from mowork.engine.commit import commit as commit_edits
-from mowork.graph.topology import name, reads, upstream
+from mowork.graph.topology import downstream, name, reads, upstream
 from mowork.runtime import OutOfMemory, RunError
 
 _NOTICEABLE = 1e-5
@@ -125,10 +125,7 @@ def _forced_or_failing(link: Link, before: Trace, after: Trace) -> Iterator[tupl
 
 def _bit_equal(commit: Commit, link: Link, inexact: set[str]) -> dict[str, str]:
     """The tensors that no inexact one feeds. A whole run would only repeat them."""
-    drifting: set[str | None] = set(inexact)
-    for node in commit.after.graph if inexact else ():
-        if any(value.name in drifting for value in reads(node)):
-            drifting.update(value.name for value in node.outputs)
+    drifting = {*inexact, *downstream(commit.after.graph, inexact)}
     return {key: old for key, old in link.partners.items() if key not in drifting}
 
 
@@ -171,9 +168,9 @@ def _check_unrelated(commit: Commit, before: Trace, feeds: Mapping[str, Any]) ->
         promise for promise in suspects if promise.after not in errors or not errors[promise.after].identical
     ]
     partners = link.partners
-    floors = precision(commit.before, set(partners.values())), precision(commit.after, partners)
+    floor = joint_precision(commit.before, commit.after, partners)
     for promise, old, new in forced(link, before, after, suspects):
-        error = measure(old, new).at_least(max(floors[0](promise.before), floors[1](promise.after)))
+        error = measure(old, new).at_least(floor(promise.before, promise.after))
         if not error.identical:
             result.findings.append(_blame_node(commit, partners, promise, error))
     paired = {old for old, _ in pair_interface(commit.before.graph.outputs, commit.after.graph.outputs)}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mowork.analysis.check import Check, Finding, check
 from mowork.analysis.error import Error, failure, measure
-from mowork.analysis.link import precision
+from mowork.analysis.link import joint_precision
 from mowork.analysis.pairing import pair_interface
 from mowork.analysis.spread import CARRIED_ALLOWANCE, follow
 from mowork.analysis.trace import MEMORY_BUDGET, Store, Trace
@@ -117,9 +118,7 @@ class Examiner:
             for commit, fed, digest in zip(history.commits, feeds[1:], _digests(feeds[1:]), strict=True):
                 before = evidence.end
                 try:
-                    step = self._checks.peek(key := (commit, before, digest)) or self._checks.put(
-                        key, check(commit, before, fed)
-                    )
+                    step = self._checks.get((commit, before, digest), partial(check, commit, before, fed))
                 except RunError as error:
                     if not commit.rewrite or isinstance(error, OutOfMemory):
                         raise
@@ -164,15 +163,13 @@ def _conclude(evidence: Evidence) -> None:
 
 def compare_outputs(before: Trace, after: Trace) -> list[Output]:
     olds, news = before.outputs(), after.outputs()
-    floors = precision(before.model), precision(after.model)
+    floor = joint_precision(before.model, after.model)
     pairs = dict(pair_interface(before.model.graph.outputs, after.model.graph.outputs))
     outputs = []
     for old in dict.fromkeys(before.model.graph.outputs):
         key = name(pairs.get(old, old))
         values = olds[name(old)], news[key] if old in pairs else None
-        outputs.append(
-            Output(key, *values, measure(*values).at_least(max(floors[0](name(old)), floors[1](key))))
-        )
+        outputs.append(Output(key, *values, measure(*values).at_least(floor(name(old), key))))
     return outputs
 
 

@@ -124,14 +124,13 @@ def forced(
     So the difference is what is introduced there, free of any error that merely flows through.
     """
     model, partners = after.model, link.partners
-    computed = {key: old for key, old in partners.items() if model.value(key).producer() is not None}
+    known = {key for key in partners if model.value(key).producer() is not None} | after.feeds.keys()
     start = 0
     for batch, olds in before.batches([promise.before for promise in promises]):
         mine, start = promises[start : start + len(batch)], start + len(batch)
         wanted = [promise.after for promise in mine if promise.after not in link.same]
-        sources = {key: old for key, old in partners.items() if key in computed or key in after.feeds}
         while True:
-            piece = Piece(model, wanted, sources.keys() | after.feeds.keys())
+            piece = Piece(model, wanted, known)
             needs = [*piece.needs, *(promise.after for promise in mine if promise.after in link.same)]
             borrowed = {key: partners[key] for key in needs if key not in after.feeds}
             have = olds | before.fetch([old for old in borrowed.values() if old not in olds])
@@ -139,23 +138,30 @@ def forced(
             unfit = [key for key in piece.needs if key in borrowed and not isinstance(given[key], np.ndarray)]
             if not unfit:
                 break
-            sources = {key: old for key, old in sources.items() if key not in unfit}
+            known.difference_update(unfit)
         news = given | after.run(piece, given)
         yield from ((promise, olds[promise.before], news[promise.after]) for promise in mine)
 
 
 def carried(partners: Mapping[str, str], before: Trace, after: Trace) -> dict[str, Error]:
     """The error of each tensor when both models run freely: all that has piled up by then."""
-    floor = precision(after.model)
-    floor_before = precision(before.model)
+    floor = joint_precision(before.model, after.model)
     names = [name(value) for node in after.model.graph for value in node.outputs if value.name in partners]
     errors = {}
     for batch, news in after.batches(names):
         olds: Tensors = before.fetch([partners[key] for key in batch], resumable=True)
         for key in batch:
             error = measure(olds[partners[key]], news[key])
-            errors[key] = error.at_least(max(floor(key), floor_before(partners[key])))
+            errors[key] = error.at_least(floor(partners[key], key))
     return errors
+
+
+def joint_precision(
+    before: Snapshot, after: Snapshot, since: Mapping[str, str] | None = None
+) -> Callable[[str, str], float]:
+    """For a tensor before and one after, the looser `precision`; `since` these partners, if given."""
+    olds, news = precision(before, set((since or {}).values())), precision(after, since or ())
+    return lambda old, new: max(olds(old), news(new))
 
 
 def precision(model: Snapshot, stop: Container[str] = ()) -> Callable[[str], float]:

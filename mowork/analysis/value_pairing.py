@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.error import Error, measure
-from mowork.analysis.link import Link, Promise, carried, precision
+from mowork.analysis.link import Link, Promise, carried, joint_precision
 from mowork.analysis.pairing import Pairing, pair_interface
 from mowork.analysis.trace import Trace
 from mowork.graph import Snapshot
-from mowork.graph.topology import name, reads
+from mowork.graph.topology import downstream, name, reads
 
 _SAME = 1e-4
 """Sketches nearer than this are taken for the same tensor."""
@@ -65,8 +65,8 @@ def link_by_values(pairing: Pairing, before: Trace, after: Trace) -> tuple[Link,
 def _propose(pairing: Pairing, before: Trace, after: Trace) -> list[_Proposal]:
     """One pass through both models, in step. The likeliest pair is measured while its tensors are at hand."""
     proposals, strays = [], {}
-    fetchable = dict.fromkeys(_varying(before))
-    floors = precision(before.model), precision(after.model)
+    fetchable = _varying(before)
+    floor = joint_precision(before.model, after.model)
     for batch, news in after.batches(_varying(after)):
         wired = {key: _by_wiring(pairing, before.model, after.model.value(key)) for key in batch}
         candidates = {old for made, read in wired.values() for old in (*made, *read)}
@@ -81,8 +81,9 @@ def _propose(pairing: Pairing, before: Trace, after: Trace) -> list[_Proposal]:
                 if (old in made and old in read) or distance < _RELATED:
                     wired_alike = made and old in read and (maker and maker.name) not in pairing.unsure
                     guess = distance >= _SAME and not wired_alike
-                    floor = max(floors[0](old), floors[1](key))
-                    error = measure(olds[old], news[key]).at_least(floor) if old == nearest else None
+                    error = (
+                        measure(olds[old], news[key]).at_least(floor(old, key)) if old == nearest else None
+                    )
                     proposals.append(_Proposal(distance, Promise(old, key, unsure=guess), error))
             if distances.get(nearest, 1) >= _RELATED and len(np.unique(sketch.values)) > 4:
                 strays[key] = sketch
@@ -118,11 +119,7 @@ def _by_wiring(pairing: Pairing, before: Snapshot, value: ir.Value) -> tuple[lis
 
 def _varying(trace: Trace) -> list[str]:
     """The tensors that depend on the input, in order."""
-    varying = dict.fromkeys(trace.feeds)
-    for node in trace.model.graph:
-        if any(value.name in varying for value in reads(node)):
-            varying |= dict.fromkeys(name(value) for value in node.outputs if value.name)
-    return list(varying)[len(trace.feeds) :]
+    return downstream(trace.model.graph, trace.feeds)
 
 
 def _sketch(tensor: Any) -> _Sketch | None:

@@ -65,6 +65,17 @@ def upstream(values: Iterable[ir.Value], stop: Callable[[ir.Value], bool] = lamb
     return found
 
 
+def downstream(graph: ir.Graph, tensors: Iterable[str]) -> list[str]:
+    """The names of the graph's tensors that are computed from `tensors`, in order."""
+    reached: set[str | None] = set(tensors)
+    found: list[str] = []
+    for node in graph if reached else ():
+        if any(value.name in reached for value in reads(node)):
+            found += [value.name for value in node.outputs if value.name]
+            reached.update(value.name for value in node.outputs)
+    return found
+
+
 def to_networkx(graph: ir.Graph) -> nx.DiGraph[str]:
     """The graph's own nodes by name, with `op_type`. An edge lists the `tensors` that it carries."""
     import networkx as nx  # A tenth of a second that most commands never need.

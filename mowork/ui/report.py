@@ -22,7 +22,7 @@ from mowork.analysis.tensors import TensorPair
 from mowork.draw.paint import Errors
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
-from mowork.graph.topology import name, reads
+from mowork.graph.topology import downstream, name
 from mowork.runtime import session
 from mowork.state import Inputs, State
 from mowork.ui import panels, viewer
@@ -178,11 +178,8 @@ class _Contents:
 
 def _fed(model: Snapshot) -> set[str]:
     """The tensors that depend on an input. A map of any other would be a picture of weights."""
-    fed = set(map(name, model.inputs))
-    for node in model.graph:
-        if any(value.name in fed for value in reads(node)):
-            fed.update(map(name, node.outputs))
-    return fed
+    inputs = list(map(name, model.inputs))
+    return {*inputs, *downstream(model.graph, inputs)}
 
 
 def _cut(html: str) -> list[str]:
