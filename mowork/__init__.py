@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mowork.analysis.comparison import Verdict
+    from mowork.analysis.numeric.comparison import Verdict
     from mowork.catalogue import rewrite, transform
     from mowork.engine import Edit, Refusal, op
     from mowork.engine.recipe import Recipe
@@ -32,7 +32,7 @@ _HOMES = {
     "MoworkError": "errors",
     "Recipe": "engine.recipe",
     "Refusal": "engine",
-    "Verdict": "analysis.comparison",
+    "Verdict": "analysis.numeric.comparison",
     "Workbench": "workbench",
     "image_tensor": "samples.tensor",
     "op": "engine",

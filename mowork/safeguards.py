@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mowork.analysis.comparison import Verdict
+from mowork.analysis.numeric.comparison import Verdict
 from mowork.display import progress_bar, warn
 from mowork.errors import MoworkError
 from mowork.files import PathLike

@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from mowork import graph
-from mowork.analysis.comparison import Comparison
-from mowork.analysis.diff import Diff
-from mowork.analysis.evidence import Examiner, feeds_along
-from mowork.analysis.survey import compare
-from mowork.analysis.tensors import TensorPair, pair_tensor
+from mowork.analysis.diff.diff import Diff
+from mowork.analysis.numeric.compare import compare
+from mowork.analysis.numeric.comparison import Comparison
+from mowork.analysis.numeric.evidence import Checker, feeds_along
+from mowork.analysis.numeric.tensors import TensorPair, pair_tensor
 from mowork.cache import Cache
 from mowork.engine import Rewrite
 from mowork.engine.callers import original_caller, read_preprocessing
@@ -34,11 +34,11 @@ Progress = Callable[[int, int], None]
 
 
 @dataclass(eq=False)
-class Memory:
+class Caches:
     """Results worth keeping, shared by all the states of one opened model."""
 
     replayer: Replayer = field(default_factory=Replayer)
-    examiner: Examiner = field(default_factory=Examiner)
+    checker: Checker = field(default_factory=Checker)
     diffs: Cache[object, Diff] = field(default_factory=lambda: Cache(24))
     comparisons: Cache[object, Comparison] = field(default_factory=lambda: Cache(24))
 
@@ -62,7 +62,7 @@ class State:
     labels: Mapping[int, str] | None = None
     tolerance: float | None = None
     example: Example | None = None
-    memory: Memory = field(default_factory=Memory, repr=False)
+    caches: Caches = field(default_factory=Caches, repr=False)
 
     @classmethod
     def open(
@@ -121,7 +121,7 @@ class State:
 
     @cached_property
     def history(self) -> History:
-        return self.memory.replayer.replay(self.start, self.recipe.entries, self.rewrites)
+        return self.caches.replayer.replay(self.start, self.recipe.entries, self.rewrites)
 
     def matches(self, name: str, parameters: Mapping[str, Any] | None = None) -> Matches:
         """For a rewrite that is off, the sites that it would find at its place in the order, with `parameters`."""
@@ -131,7 +131,7 @@ class State:
             self.history, steps=tuple(s for s in self.history.steps if s.rewrite.name in earlier)
         )
         entry = self.recipe.get(rewrite.name)
-        return self.memory.replayer.step(
+        return self.caches.replayer.step(
             history, rewrite, entry or Entry(rewrite.name, parameters or {}), preview=entry is None
         ).matches
 
@@ -140,15 +140,15 @@ class State:
         start, end = self._span(step)
         commits = tuple(self.history.commits[start:end])
         models = [self.original, *(commit.after for commit in self.history.commits)]
-        return self.memory.diffs.get(
+        return self.caches.diffs.get(
             (models[start], commits), lambda: Diff(models[start], models[end], commits)
         )
 
     def compare(self, progress: Progress | None = None) -> Comparison:
         history = self.history
         key = self.start, history.steps, self.inputs
-        found = self.memory.comparisons.get(
-            key, lambda: compare(self.memory.examiner, history, self.inputs.samples, progress)
+        found = self.caches.comparisons.get(
+            key, lambda: compare(self.caches.checker, history, self.inputs.samples, progress)
         )
         return found.read_with(self.tolerance, self.labels)
 

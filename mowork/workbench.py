@@ -14,9 +14,9 @@ import numpy as np
 import onnx
 
 from mowork import catalogue, draw, graph
-from mowork.analysis.comparison import Comparison, check_tolerance
-from mowork.analysis.diff import Diff
-from mowork.analysis.tensors import TensorPair
+from mowork.analysis.diff.diff import Diff
+from mowork.analysis.numeric.comparison import Comparison, check_tolerance
+from mowork.analysis.numeric.tensors import TensorPair
 from mowork.display import Displayed, progress_bar, show_widget, warn
 from mowork.engine import Rewrite
 from mowork.engine.matches import Match, Matches

@@ -5,7 +5,7 @@ import onnx
 from support import run
 
 import mowork
-from mowork.analysis.evidence import feeds_along
+from mowork.analysis.numeric.evidence import feeds_along
 from mowork.graph import saving
 
 SAME_CALLER = ("cleanup", "fold-constants", "relu1", "clip", "fold-batchnorm", "fold-preprocessing")

@@ -13,6 +13,13 @@ ROOT = Path(__file__).parent.parent
 CORPUS = ROOT.parent / "shared" / "corpus"
 DATA = Path(__file__).parent / "data"
 TRAPS = DATA / "traps"
+ENDLESS = """
+endless (float[1] x) => (float[1] y) <bool go = {1}> {
+    y = Loop(, go, x) <body = turn (int64 i, bool going, float[1] a) => (bool more, float[1] b) {
+        more = Identity(going)
+        b = Neg(a)
+    }>
+}"""
 
 
 def parse(text, opset=17, ir_version=8, **weights):

@@ -1,6 +1,6 @@
 from argparse import Namespace
 
-from mowork.analysis.comparison import Verdict
+from mowork.analysis.numeric.comparison import Verdict
 from mowork.commands.opening import open_workbench
 from mowork.commands.results import tell
 

@@ -1,7 +1,7 @@
 import sys
 from argparse import Namespace
 
-from mowork.analysis.comparison import Verdict
+from mowork.analysis.numeric.comparison import Verdict
 from mowork.commands.opening import open_workbench
 from mowork.commands.results import tell
 from mowork.errors import MoworkError, listed

@@ -1,11 +1,11 @@
 """Pictures of models and of their differences.
 
-A diff becomes a flow of items (flow), divided into pages (grouping, atlas). A page becomes boxes
+A diff becomes a flow of items (flow), divided into pages (grouping, pages). A page becomes boxes
 and arrows (cards, scene), which Graphviz places (layout), then shapes (paint), then a file (export).
 """
 
-from mowork.draw.atlas import VIEWS
 from mowork.draw.export import FORMATS, Overview, format_of, overview, render
+from mowork.draw.pages import VIEWS
 from mowork.draw.process import worker
 
 __all__ = ["FORMATS", "VIEWS", "Overview", "format_of", "overview", "render", "warm_up"]

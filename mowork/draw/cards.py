@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mowork.draw import operators
-from mowork.draw.atlas import Atlas, Page
 from mowork.draw.flow import Flow, Item, weight
+from mowork.draw.pages import Page, PageTree
 from mowork.draw.palette import family
 from mowork.draw.wording import counted, rounded, shape_text, shorten, text_width
 from mowork.graph.topology import name
@@ -52,10 +52,10 @@ class Card:
         return round(width) + 2 * PADDING + behind, height + behind
 
 
-def item_card(atlas: Atlas, item: Item, side: str) -> Card:
-    model, part = atlas.pairing.models[side], item.sides[side]
+def item_card(tree: PageTree, item: Item, side: str) -> Card:
+    model, part = tree.pairing.models[side], item.sides[side]
     if item.kind != "node":
-        return _end_card(atlas, item, side)
+        return _end_card(tree, item, side)
 
     rows = []
     for index, value in enumerate(part.inputs):
@@ -63,24 +63,24 @@ def item_card(atlas: Atlas, item: Item, side: str) -> Card:
             values = operators.few_values(tensor, 0 if family(part.op_type) in WEIGHTED else 5)
             text = f"= {shorten(values, 36)}" if values else f"⟨{shape_text(tensor.shape.numpy())}⟩"
             slot = operators.slot(model, part, index)
-            rows.append(Row(slot, text, tensor=atlas.pairing.tensor_id(side, value)))
+            rows.append(Row(slot, text, tensor=tree.pairing.tensor_id(side, value)))
     if len(rows) > MOST_WEIGHTS:
         rows[MOST_WEIGHTS - 1 :] = [Row("", f"and {len(rows) - MOST_WEIGHTS + 1:,} more", "faint")]
     changed = item.mark == "changed" and side == "after"
-    details = atlas.pairing.details.get(item.name, [])[:2] if changed else []
+    details = tree.pairing.details.get(item.name, [])[:2] if changed else []
     if text := operators.glance(part, told=[detail.partition(":")[0] for detail in details]):
         rows.append(Row("", shorten(text, 40), "faint"))
     rows += [Row("", shorten(detail, 48), "changed") for detail in details]
     for label, body in item.bodies[:MOST_WEIGHTS]:
         count = sum(member.kind == "node" and side in member.sides for member in body.items)
-        rows.append(Row(shorten(label), f"{counted(count, 'node')} ›", "accent", page=atlas.bodies[body]))
+        rows.append(Row(shorten(label), f"{counted(count, 'node')} ›", "accent", page=tree.bodies[body]))
     colour = "control" if item.bodies else family(part.op_type)
     return Card(shorten(operators.label(part)), name(part), rows, colour)
 
 
-def _end_card(atlas: Atlas, item: Item, side: str) -> Card:
+def _end_card(tree: PageTree, item: Item, side: str) -> Card:
     def described(side: str) -> str:
-        return shorten(operators.type_text(atlas.pairing.models[side], item.sides[side], 16), 48)
+        return shorten(operators.type_text(tree.pairing.models[side], item.sides[side], 16), 48)
 
     rows = [Row("", text, "faint")] if (text := described(side)) else []
     if item.mark == "changed" and side == "after" and "before" in item.sides:
@@ -88,8 +88,8 @@ def _end_card(atlas: Atlas, item: Item, side: str) -> Card:
     return Card(shorten(name(item.sides[side])), name(item.sides[side]), rows)
 
 
-def group_card(atlas: Atlas, group: Page, side: str) -> Card:
-    model = atlas.pairing.models[side]
+def group_card(tree: PageTree, group: Page, side: str) -> Card:
+    model = tree.pairing.models[side]
     nodes = [item.sides[side] for item in within(group.items) if item.kind == "node" and side in item.sides]
     read = {value for node in nodes for value in node.inputs if value is not None}
     parameters = sum(tensor.size for value in read if (tensor := weight(model, value)) is not None)

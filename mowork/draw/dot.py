@@ -4,32 +4,32 @@ from collections.abc import Mapping
 
 import graphviz
 
-from mowork.draw.atlas import Atlas, Page
+from mowork.draw.pages import Page, PageTree
 from mowork.draw.paint import SIGNS, arrow_mark, shown_side
 from mowork.draw.pairing import SIDES
 from mowork.draw.scene import Scene, scene_of
 from mowork.draw.wording import dot_text, shorten
 
 
-def to_dot(atlas: Atlas, page: Page, view: str, colours: Mapping[str, str]) -> str:
+def to_dot(tree: PageTree, page: Page, view: str, colours: Mapping[str, str]) -> str:
     text = {"fontname": "Helvetica", "fontcolor": colours["text"]}
     graph = graphviz.Digraph(
         graph_attr=text | {"bgcolor": colours["canvas"]},
         node_attr=text | {"shape": "box", "style": "rounded,filled", "fontsize": "11"},
         edge_attr=text | {"fontsize": "9", "arrowsize": "0.6"},
     )
-    scene = scene_of(atlas, page)
-    if view == "side-by-side" and len(atlas.sides) == 2:
+    scene = scene_of(tree, page)
+    if view == "side-by-side" and len(tree.sides) == 2:
         for side in SIDES:
             with graph.subgraph(name=f"cluster_{side}", graph_attr={"label": side.capitalize()}) as cluster:
-                _add(cluster, atlas, scene, (side,), colours)
+                _add(cluster, tree, scene, (side,), colours)
     else:
-        _add(graph, atlas, scene, atlas.sides, colours)
+        _add(graph, tree, scene, tree.sides, colours)
     return graph.source
 
 
 def _add(
-    graph: graphviz.Digraph, atlas: Atlas, scene: Scene, sides: tuple[str, ...], colours: Mapping[str, str]
+    graph: graphviz.Digraph, tree: PageTree, scene: Scene, sides: tuple[str, ...], colours: Mapping[str, str]
 ) -> None:
     prefix = sides[-1][0]
     for index, box in enumerate(scene.boxes):
@@ -49,7 +49,7 @@ def _add(
             )
     for arrow in scene.arrows:
         if side := shown_side(arrow.labels, sides):
-            mark = arrow_mark(atlas, arrow)
+            mark = arrow_mark(tree, arrow)
             ends = f"{prefix}{arrow.tail}", f"{prefix}{arrow.head}"
             style = "dashed" if mark == "removed" else None
             graph.edge(*ends, dot_text(f" {arrow.labels[side]}"), color=colours[mark or "line"], style=style)

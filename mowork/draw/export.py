@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from mowork.draw.atlas import atlas_of
 from mowork.draw.cairo import to_cairo
 from mowork.draw.dot import to_dot
+from mowork.draw.pages import page_tree
 from mowork.draw.paint import Errors, panes
 from mowork.draw.palette import THEMES, colours
 from mowork.draw.scene import scene_of
@@ -17,7 +17,7 @@ from mowork.errors import MoworkError, unknown
 from mowork.files import PathLike
 
 if TYPE_CHECKING:
-    from mowork.analysis.diff import Diff
+    from mowork.analysis.diff.diff import Diff
 
 FORMATS = ("svg", "png", "pdf", "dot")
 
@@ -40,8 +40,8 @@ def format_of(path: PathLike) -> str:
 
 def overview(diff: Diff, errors: Errors | None = None) -> Overview:
     """The main page of the diff as SVG, with what a host needs to scroll to its first change."""
-    atlas = atlas_of(diff, "diff")
-    scene = scene_of(atlas, atlas.main)
+    tree = page_tree(diff, "diff")
+    scene = scene_of(tree, tree.main)
     placed = zip(scene.boxes, scene.layout.centres, strict=True)
     first_change = min((y for box, (_, y) in placed if box.mark or box.changes_inside), default=0)
     return Overview(render(diff, errors=errors), scene.layout.height, first_change)
@@ -61,11 +61,11 @@ def render(
         raise unknown("format", format, FORMATS)
     if theme not in THEMES:
         raise unknown("theme", theme, THEMES)
-    atlas = atlas_of(diff, view)
-    page = atlas.main if at is None else atlas.find(at)
+    tree = page_tree(diff, view)
+    page = tree.main if at is None else tree.find(at)
     if format == "dot":
-        return to_dot(atlas, page, view, colours(theme)).encode()
-    pane = beside(panes(atlas, page, view, errors))
+        return to_dot(tree, page, view, colours(theme)).encode()
+    pane = beside(panes(tree, page, view, errors))
     return (
         to_svg(pane, colours(theme)).encode() if format == "svg" else to_cairo(pane, colours(theme), format)
     )

@@ -23,8 +23,8 @@ class Item:
     kind: str
     sides: dict[str, Any]
     mark: str = ""
-    incoming: list[Link] = field(default_factory=list)
-    outgoing: list[Link] = field(default_factory=list)
+    incoming: list[Edge] = field(default_factory=list)
+    outgoing: list[Edge] = field(default_factory=list)
     bodies: list[tuple[str, Flow]] = field(default_factory=list)
     holds_changes: bool = False
 
@@ -38,7 +38,7 @@ class Item:
 
 
 @dataclass(eq=False, slots=True)
-class Link:
+class Edge:
     source: Item
     target: Item
     sides: dict[str, ir.Value]
@@ -147,19 +147,19 @@ class Merger:
         return "changed" if differs else ""
 
     def _connect(self, item: Item, graphs: Mapping[str, ir.Graph]) -> None:
-        links: dict[tuple[Item, int | None, int], Link] = {}
+        edges: dict[tuple[Item, int | None, int], Edge] = {}
         for side, part in item.sides.items():
             uses: dict[ir.Value, int] = {}
             for value in reads(part) if item.kind == "node" else [part]:
                 if (source := self._sources[side].get(value)) is not None:
                     uses[value] = uses.get(value, 0) + 1
                     key = (source, value.index(), uses[value])
-                    if key not in links:
-                        links[key] = Link(source, item, {})
+                    if key not in edges:
+                        edges[key] = Edge(source, item, {})
                         if value.graph is graphs[side]:
-                            source.outgoing.append(links[key])
-                    links[key].sides[side] = value
-        item.incoming = list(links.values())
+                            source.outgoing.append(edges[key])
+                    edges[key].sides[side] = value
+        item.incoming = list(edges.values())
 
     def _bodies(self, item: Item) -> Iterator[tuple[str, Flow]]:
         held: dict[str, dict[str, ir.Graph]] = {}
@@ -197,7 +197,7 @@ def _in_order(items: list[Item]) -> list[Item]:
         waiting.remove(end)
         stack = [(end, iter(end.incoming))]
         while stack:
-            source = next((link.source for link in stack[-1][1] if link.source in waiting), None)
+            source = next((edge.source for edge in stack[-1][1] if edge.source in waiting), None)
             if source is None:
                 ordered.append(stack.pop()[0])
             else:

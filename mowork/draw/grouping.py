@@ -53,7 +53,7 @@ def _fits(parts: list[Part]) -> bool:
 def _joins(parts: list[Part]) -> set[tuple[int, int]]:
     owner = {item: index for index, part in enumerate(parts) for item in part}
     pairs = {
-        (index, owner.get(link.target, index)) for item, index in owner.items() for link in item.outgoing
+        (index, owner.get(edge.target, index)) for item, index in owner.items() for edge in item.outgoing
     }
     return {(tail, head) for tail, head in pairs if tail != head}
 
@@ -62,7 +62,7 @@ def _loosened(parts: list[Part]) -> list[Part]:
     """A tiny group hides more than it saves. So does a small one at an input: it is the preprocessing."""
 
     def smallest(part: Part) -> int:
-        at_input = any(link.source.kind == "input" for item in part[:16] for link in item.incoming)
+        at_input = any(edge.source.kind == "input" for item in part[:16] for edge in item.incoming)
         return 16 if at_input else SMALLEST_GROUP
 
     return [
@@ -113,12 +113,12 @@ def _by_topology(parts: list[Part]) -> list[Part]:
 
 def _around(changes: Part, steps: int, items: Part, scopes: Scopes) -> list[Part]:
     """The changes and their neighbours as boxes; the rest folded into the stretches between them."""
-    shown, edge = set(changes), changes
+    shown, frontier = set(changes), changes
     for _ in range(steps):
-        near = [link.source for item in edge for link in item.incoming[:4]]
-        near += [link.target for item in edge for link in item.outgoing[:4]]
-        edge = [item for item in dict.fromkeys(near) if item not in shown]
-        shown.update(edge)
+        near = [edge.source for item in frontier for edge in item.incoming[:4]]
+        near += [edge.target for item in frontier for edge in item.outgoing[:4]]
+        frontier = [item for item in dict.fromkeys(near) if item not in shown]
+        shown.update(frontier)
 
     # Items that follow the same shown item can share a box without any edge having to point upwards.
     follows: dict[Item, int] = {}
@@ -127,7 +127,7 @@ def _around(changes: Part, steps: int, items: Part, scopes: Scopes) -> list[Part
         if item in shown:
             follows[item] = index
         else:
-            follows[item] = max((follows.get(link.source, -1) for link in item.incoming), default=-1)
+            follows[item] = max((follows.get(edge.source, -1) for edge in item.incoming), default=-1)
             stretches.setdefault(follows[item], []).append(item)
 
     parts = [[item] for item in items if item in shown]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
-from mowork.draw.atlas import Atlas, Page
 from mowork.draw.cards import HEADER, PADDING, ROW, ROW_SIZE, SHADOW, TITLE_SIZE, Card
 from mowork.draw.layout import Route
+from mowork.draw.pages import Page, PageTree
 from mowork.draw.pairing import SIDES
 from mowork.draw.scene import LABEL_SIZE, Arrow, Box, scene_of
 from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle
@@ -27,16 +27,16 @@ class NodeError(Protocol):
 Errors = Mapping[str, NodeError]
 
 
-def panes(atlas: Atlas, page: Page, view: str, errors: Errors | None) -> list[Pane]:
-    scene = scene_of(atlas, page)
-    muted = len(atlas.sides) == 2 and any(item.mark or item.holds_changes for item in page.items)
+def panes(tree: PageTree, page: Page, view: str, errors: Errors | None) -> list[Pane]:
+    scene = scene_of(tree, page)
+    muted = len(tree.sides) == 2 and any(item.mark or item.holds_changes for item in page.items)
     painted = []
     for title in SIDES if view == "side-by-side" else [view]:
-        sides = (title,) if title in atlas.sides else atlas.sides
+        sides = (title,) if title in tree.sides else tree.sides
         figures = []
         for index, (arrow, route) in enumerate(zip(scene.arrows, scene.layout.routes, strict=True)):
             if side := shown_side(arrow.labels, sides):
-                mark = arrow_mark(atlas, arrow)
+                mark = arrow_mark(tree, arrow)
                 shapes = tuple(_arrow(route, arrow.labels[side], mark))
                 figures.append(Figure(f"edge {mark}".strip(), index, arrow.tooltips[side], route.tip, shapes))
         for index, (box, centre) in enumerate(zip(scene.boxes, scene.layout.centres, strict=True)):
@@ -54,8 +54,8 @@ def shown_side(present: Mapping[str, object], sides: tuple[str, ...]) -> str | N
     return next((side for side in reversed(sides) if side in present), None)
 
 
-def arrow_mark(atlas: Atlas, arrow: Arrow) -> str:
-    if len(arrow.labels) == len(atlas.sides):
+def arrow_mark(tree: PageTree, arrow: Arrow) -> str:
+    if len(arrow.labels) == len(tree.sides):
         return ""
     return "added" if "after" in arrow.labels else "removed"
 

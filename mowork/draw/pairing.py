@@ -9,7 +9,7 @@ from mowork.graph.provenance import origin
 from mowork.graph.topology import name
 
 if TYPE_CHECKING:
-    from mowork.analysis.diff import Diff
+    from mowork.analysis.diff.diff import Diff
 
 SIDES = ("before", "after")
 

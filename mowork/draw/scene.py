@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from mowork.draw import operators
-from mowork.draw.atlas import Atlas, Page
 from mowork.draw.cards import Card, group_card, item_card, within
-from mowork.draw.flow import Item, Link
+from mowork.draw.flow import Edge, Item
 from mowork.draw.layout import Layout, Wire, lay_out
+from mowork.draw.pages import Page, PageTree
 from mowork.draw.wording import counted, shorten, text_width
 from mowork.graph.topology import name
 
@@ -56,36 +56,36 @@ class Scene:
     layout: Layout
 
 
-def scene_of(atlas: Atlas, page: Page) -> Scene:
+def scene_of(tree: PageTree, page: Page) -> Scene:
     if page.scene is None:
-        page.scene = _compose(atlas, page)
+        page.scene = _compose(tree, page)
     return page.scene
 
 
-def _compose(atlas: Atlas, page: Page) -> Scene:
+def _compose(tree: PageTree, page: Page) -> Scene:
     owner: dict[Item, Box] = {}
-    boxes = [_box(atlas, part) for part in page.parts]
+    boxes = [_box(tree, part) for part in page.parts]
     for part, box in zip(page.parts, boxes, strict=True):
         owner |= dict.fromkeys(part.items if isinstance(part, Page) else [part], box)
-    incoming = [link for item in page.items for link in item.incoming]
-    leaving = [link for item in page.items for link in item.outgoing if link.target not in owner]
-    entries = _ports([link for link in incoming if link.source not in owner], entering=True)
+    incoming = [edge for item in page.items for edge in item.incoming]
+    leaving = [edge for item in page.items for edge in item.outgoing if edge.target not in owner]
+    entries = _ports([edge for edge in incoming if edge.source not in owner], entering=True)
     exits = _ports(leaving, entering=False)
     boxes = [*dict.fromkeys(entries.values()), *boxes, *dict.fromkeys(exits.values())]
     position = {box: index for index, box in enumerate(boxes)}
 
-    bundles: dict[tuple[Box, Box], list[Link]] = {}
-    for link in incoming + leaving:
-        tail, head = owner.get(link.source) or entries[link], owner.get(link.target) or exits[link]
+    bundles: dict[tuple[Box, Box], list[Edge]] = {}
+    for edge in incoming + leaving:
+        tail, head = owner.get(edge.source) or entries[edge], owner.get(edge.target) or exits[edge]
         if tail is not head:
-            bundles.setdefault((tail, head), []).append(link)
+            bundles.setdefault((tail, head), []).append(edge)
     arrows = []
-    for (tail, head), links in bundles.items():
-        apart = len(links) <= MOST_PARALLEL and not {tail.kind, head.kind} & {"group", "port"}
-        for bundle in [[link] for link in links] if apart else [links]:
+    for (tail, head), edges in bundles.items():
+        apart = len(edges) <= MOST_PARALLEL and not {tail.kind, head.kind} & {"group", "port"}
+        for bundle in [[edge] for edge in edges] if apart else [edges]:
             # An input or an output states its own type.
             stated = tail.kind == "input" or head.kind == "output"
-            arrows.append(_arrow(atlas, position[tail], position[head], bundle, stated))
+            arrows.append(_arrow(tree, position[tail], position[head], bundle, stated))
 
     reached: Counter[int] = Counter()
 
@@ -96,28 +96,28 @@ def _compose(atlas: Atlas, page: Page) -> Scene:
             return Wire(arrow.tail, arrow.head, 0, 0)
         room = round(max(text_width(label, LABEL_SIZE) for label in arrow.labels.values())) + 6
         # The model after the change runs straight down, and what was removed stands aside.
-        return Wire(arrow.tail, arrow.head, room, 3 if atlas.sides[-1] in arrow.labels else 1)
+        return Wire(arrow.tail, arrow.head, room, 3 if tree.sides[-1] in arrow.labels else 1)
 
     wires = tuple(map(wire, arrows))
     return Scene(boxes, arrows, lay_out(tuple(box.size for box in boxes), wires))
 
 
-def _box(atlas: Atlas, part: Item | Page) -> Box:
+def _box(tree: PageTree, part: Item | Page) -> Box:
     if isinstance(part, Item):
-        cards = {side: item_card(atlas, part, side) for side in part.sides}
+        cards = {side: item_card(tree, part, side) for side in part.sides}
         return Box(part.id, part.kind, cards, part.mark, members=list(within([part])))
-    sides = [side for side in atlas.sides if any(side in item.sides for item in part.items)]
+    sides = [side for side in tree.sides if any(side in item.sides for item in part.items)]
     marks = {item.mark for item in part.items}
-    cards = {side: group_card(atlas, part, side) for side in sides}
+    cards = {side: group_card(tree, part, side) for side in sides}
     mark = marks.pop() if len(marks) == 1 else ""
     return Box(f"group:{part.title}", "group", cards, mark, part, list(within(part.items)))
 
 
-def _ports(links: list[Link], entering: bool) -> dict[Link, Box]:
-    tensors: dict[tuple[Item, str], list[Link]] = {}
-    for link in links:
-        tensors.setdefault((link.source, name(link.sides.get("after") or link.sides["before"])), []).append(
-            link
+def _ports(edges: list[Edge], entering: bool) -> dict[Edge, Box]:
+    tensors: dict[tuple[Item, str], list[Edge]] = {}
+    for edge in edges:
+        tensors.setdefault((edge.source, name(edge.sides.get("after") or edge.sides["before"])), []).append(
+            edge
         )
     bundles = [(tensor, uses) for (_, tensor), uses in tensors.items()]
     if len(bundles) > MOST_PORTS:
@@ -125,7 +125,7 @@ def _ports(links: list[Link], entering: bool) -> dict[Link, Box]:
         bundles[MOST_PORTS - 1 :] = [
             (f"{len(rest):,} more tensors", [use for _, uses in rest for use in uses])
         ]
-    ports: dict[Link, Box] = {}
+    ports: dict[Edge, Box] = {}
     for tensor, uses in bundles:
         far = uses[0].source if entering else uses[0].target
         card = Card(f"{'from' if entering else 'to'} {shorten(far.name, 30)}", tensor)
@@ -136,13 +136,13 @@ def _ports(links: list[Link], entering: bool) -> dict[Link, Box]:
     return ports
 
 
-def _arrow(atlas: Atlas, tail: int, head: int, links: list[Link], stated: bool) -> Arrow:
+def _arrow(tree: PageTree, tail: int, head: int, edges: list[Edge], stated: bool) -> Arrow:
     arrow = Arrow(tail, head, "", {}, {})
-    for side in atlas.sides:
-        values = list(dict.fromkeys(link.sides[side] for link in links if side in link.sides))
+    for side in tree.sides:
+        values = list(dict.fromkeys(edge.sides[side] for edge in edges if side in edge.sides))
         if values:
-            text = shorten(operators.type_text(atlas.pairing.models[side], values[0], 16), 48)
+            text = shorten(operators.type_text(tree.pairing.models[side], values[0], 16), 48)
             arrow.labels[side] = counted(len(values), "tensor") if len(values) > 1 else "" if stated else text
             arrow.tooltips[side] = "\n".join(name(value) for value in values[:12])
-            arrow.tensor = atlas.pairing.tensor_id(side, values[0])
+            arrow.tensor = tree.pairing.tensor_id(side, values[0])
     return arrow

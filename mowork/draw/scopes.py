@@ -14,9 +14,9 @@ def find_scopes(items: list[Item]) -> Scopes:
     scopes = {item: scope for item in items if item.kind == "node" and (scope := _written(item)) is not None}
     if scopes:
         for item in reversed(items):
-            _adopt(item, (link.target for link in item.outgoing), scopes)
+            _adopt(item, (edge.target for edge in item.outgoing), scopes)
         for item in items:
-            _adopt(item, (link.source for link in item.incoming), scopes)
+            _adopt(item, (edge.source for edge in item.incoming), scopes)
     return {item: scopes.get(item, ()) for item in items}
 
 

@@ -15,7 +15,7 @@ from mowork.graph.topology import name
 from mowork.samples import pixels, settings
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import PRESETS, Normalization
-from mowork.samples.steps import Steps
+from mowork.samples.preprocessing import Preprocessing
 
 _PARAMETERS = {key: Parameter(key, "text", None, parse=parse) for key, parse in settings.PARSERS.items()}
 _PARAMETERS["reverse_channels"] = Parameter("reverse_channels", "flag", None)
@@ -43,7 +43,7 @@ def original_caller(model: Snapshot, preprocessing: Any = None) -> Caller:
     overridable = [value for value in model.graph.inputs if model.is_overridable(value)]
     caller = Caller(
         {name(value): _plain_steps(model, value) for value in model.inputs},
-        {name(value): Steps(_dtype(model, value), model.shape(value)) for value in overridable},
+        {name(value): Preprocessing(_dtype(model, value), model.shape(value)) for value in overridable},
     )
     if (values := read_preprocessing(preprocessing)) is None:
         return caller
@@ -56,13 +56,13 @@ def original_caller(model: Snapshot, preprocessing: Any = None) -> Caller:
     return caller.updated({key: _declared(key, caller[key], **given) for key, given in by_input.items()})
 
 
-def _plain_steps(model: Snapshot, value: ir.Value) -> Steps:
+def _plain_steps(model: Snapshot, value: ir.Value) -> Preprocessing:
     dtype = model.dtype(value)
     shape, axes = (None, Axes()) if dtype is None else (model.shape(value), find_axes(model, value))
     if axes.layout:
         lengths = zip(axes.layout, shape or (None,) * len(axes.layout), strict=True)
         shape = tuple(n if axis != "C" or isinstance(n, int) else axes.channels or n for axis, n in lengths)
-    steps = Steps(
+    steps = Preprocessing(
         _dtype(model, value),
         shape,
         axes.layout,
@@ -81,8 +81,8 @@ def _dtype(model: Snapshot, value: ir.Value) -> str:
 
 
 def _declared(
-    key: str, steps: Steps, layout: Any = None, reverse_channels: bool | None = None, **terms: Any
-) -> Steps:
+    key: str, steps: Preprocessing, layout: Any = None, reverse_channels: bool | None = None, **terms: Any
+) -> Preprocessing:
     steps = settings.declare_layout(key, steps, layout)
     if reverse_channels and "C" not in (steps.layout or ""):
         raise MoworkError(f'{key!r} has no known channel axis to reverse. Add "layout" to `preprocessing`.')

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mowork.samples.steps import Steps
+from mowork.samples.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,9 +106,9 @@ class Edit:
     """The name by which the site is switched off: by default its last node's, or else its tensor's."""
     inputs: Sequence[Input] = ()
     """Inputs to declare anew, besides those that the expressions use."""
-    caller: Mapping[str, Steps] = field(default_factory=dict)
+    caller: Mapping[str, Preprocessing] = field(default_factory=dict)
     """What the caller does from now on, for each input where that changes."""
-    assumes: Mapping[str, Steps] = field(default_factory=dict)
+    assumes: Mapping[str, Preprocessing] = field(default_factory=dict)
     """What the caller is taken to have done until now, where nobody had said."""
     change: Change | None = None
     rounding: Callable[[Mapping[str, np.ndarray]], float] | None = None

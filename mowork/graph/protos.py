@@ -32,7 +32,7 @@ def input_proto(value: ir.Value, shape: Shape | None = None) -> onnx.ValueInfoPr
 def bare_model(model: ir.Model, nodes: Iterable[ir.Node]) -> onnx.ModelProto:
     """A model of just `nodes`, with no inputs, outputs, weights or shape annotations yet."""
     proto = onnx.ModelProto(ir_version=max(model.ir_version, 4))
-    proto.graph.name = "piece"
+    proto.graph.name = "subgraph"
     proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items())
     for function in model.functions.values():
         ir.serde.serialize_function_into(proto.functions.add(), function, create_value_info=False)

@@ -147,7 +147,7 @@ class Snapshot:
             return None
         return self._functions.get(self.outermost(node).graph)
 
-    def inside(self, node: ir.Node) -> list[ir.Node]:
+    def nested(self, node: ir.Node) -> list[ir.Node]:
         """`node` and all that runs when it runs: its bodies, and the functions that they call."""
         found = list(walk([node]))
         called = set()

@@ -13,8 +13,8 @@ from mowork.graph.provenance import origin
 from mowork.graph.snapshot import is_op
 from mowork.samples import pixels
 from mowork.samples.caller import Caller
+from mowork.samples.preprocessing import Preprocessing, show_shape
 from mowork.samples.settings import read_layout, read_names, settings_by_input
-from mowork.samples.steps import Steps, show_shape
 
 EXAMPLE = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -57,7 +57,9 @@ def input_format(
             yield _convert(model, name, old, *wanted)
 
 
-def _obstacle(model: Snapshot, name: str, old: Steps, dtype: str, layout: str | None, reverse: bool) -> str:
+def _obstacle(
+    model: Snapshot, name: str, old: Preprocessing, dtype: str, layout: str | None, reverse: bool
+) -> str:
     value = model.value(name)
     old_type = model.dtype(value)
     if (dtype, layout, reverse) == (old.dtype, old.layout, False):
@@ -95,7 +97,9 @@ def _was_reversed(model: Snapshot, value: ir.Value) -> bool:
     return any(is_op(n, "Gather") and (made := origin(n)) and made.rewrite == "input-format" for n, _ in uses)
 
 
-def _convert(model: Snapshot, name: str, old: Steps, dtype: str, layout: str | None, reverse: bool) -> Edit:
+def _convert(
+    model: Snapshot, name: str, old: Preprocessing, dtype: str, layout: str | None, reverse: bool
+) -> Edit:
     value, new = model.value(name), replace(old, dtype=dtype)
     shape = model.shape(value) or old.shape
     perm = None

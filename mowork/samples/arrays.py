@@ -11,7 +11,7 @@ import numpy as np
 from mowork.errors import MoworkError, listed, unknown
 from mowork.files import PathLike, reading
 from mowork.samples.caller import Caller
-from mowork.samples.steps import Steps, fits, show_shape
+from mowork.samples.preprocessing import Preprocessing, fits, show_shape
 
 SUFFIXES = frozenset({".npy", ".npz"})
 _UNREADABLE = (ValueError, EOFError, MemoryError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
@@ -51,7 +51,7 @@ def checked_feed(arrays: np.ndarray | Mapping[str, Any], caller: Caller) -> dict
     return {name: _checked(name, array, inputs[name]) for name, array in arrays.items()}
 
 
-def _checked(name: str, given: Any, steps: Steps) -> np.ndarray:
+def _checked(name: str, given: Any, steps: Preprocessing) -> np.ndarray:
     wanted = f"{steps.dtype} {show_shape(steps.shape)}"
     if steps.dtype == "object" and steps.shape is None:
         return given  # a sequence or a map, which only ONNX Runtime can judge

@@ -8,18 +8,18 @@ import numpy as np
 
 from mowork.display import Displayed
 from mowork.samples import pixels
-from mowork.samples.steps import Action, Steps, show_shape
+from mowork.samples.preprocessing import Action, Preprocessing, show_shape
 
 
 @dataclass(frozen=True, repr=False)
-class Caller(Mapping[str, Steps], Displayed):
-    """{input name: Steps}. A padded picture's `true_shape` input belongs to that picture's steps."""
+class Caller(Mapping[str, Preprocessing], Displayed):
+    """{input name: Preprocessing}. A padded picture's `true_shape` input belongs to that picture's steps."""
 
-    steps: Mapping[str, Steps]
-    optional: Mapping[str, Steps] = field(default_factory=dict)
+    steps: Mapping[str, Preprocessing]
+    optional: Mapping[str, Preprocessing] = field(default_factory=dict)
     """Initializers that a caller may override."""
 
-    def __getitem__(self, name: str) -> Steps:
+    def __getitem__(self, name: str) -> Preprocessing:
         return self.steps[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -34,7 +34,7 @@ class Caller(Mapping[str, Steps], Displayed):
     def __repr__(self) -> str:
         return "\n".join("\n  ".join([f"For {name}:", *steps]) for name, steps in self.describe().items())
 
-    def updated(self, changes: Mapping[str, Steps]) -> "Caller":
+    def updated(self, changes: Mapping[str, Preprocessing]) -> "Caller":
         return replace(self, steps={**self.steps, **changes})
 
     @property
@@ -65,7 +65,7 @@ class Caller(Mapping[str, Steps], Displayed):
         return script.text()
 
 
-def _batching(steps: Steps) -> list[Action]:
+def _batching(steps: Preprocessing) -> list[Action]:
     batch = steps.size("N") or 1
     return [Action(f"Fill the batch of {batch}", pixels.repeat, {"batch": batch})] if batch > 1 else []
 
@@ -83,7 +83,7 @@ class _Script:
         self.parameters: set[str] = set()
         self.functions: set[Callable] = set()
 
-    def add_input(self, name: str, steps: Steps) -> None:
+    def add_input(self, name: str, steps: Preprocessing) -> None:
         if steps.is_picture:
             self.parameters.add("picture")
             self.lines.append("x = np.asarray(picture)[None]")

@@ -7,11 +7,11 @@ import numpy as np
 from mowork.errors import MoworkError
 from mowork.samples import pixels
 from mowork.samples.normalization import Normalization
+from mowork.samples.preprocessing import Preprocessing, fits, perform
 from mowork.samples.random_inputs import check_size
-from mowork.samples.steps import Steps, fits, perform
 
 
-def raw_values(fed: np.ndarray, steps: Steps) -> np.ndarray:
+def raw_values(fed: np.ndarray, steps: Preprocessing) -> np.ndarray:
     """`fed` with its layout, normalisation and channel reversal undone."""
     x = steps.to_raw_layout(fed)
     if steps.normalization:
@@ -19,7 +19,7 @@ def raw_values(fed: np.ndarray, steps: Steps) -> np.ndarray:
     return pixels.reverse_channels(x) if steps.reverse_channels else x
 
 
-def shaped(name: str, raw: np.ndarray, steps: Steps) -> np.ndarray:
+def shaped(name: str, raw: np.ndarray, steps: Preprocessing) -> np.ndarray:
     """Raw NHWC pixels, given the channels and the size that `steps` need."""
     check_size(name, [steps.size(axis) or length for axis, length in zip("NHWC", raw.shape, strict=True)])
     is_grey = raw.shape[-1] == 1
@@ -27,7 +27,7 @@ def shaped(name: str, raw: np.ndarray, steps: Steps) -> np.ndarray:
     return x.repeat(3, axis=-1) if is_grey and steps.size("C") == 3 else x
 
 
-def finished(name: str, x: np.ndarray, steps: Steps, batch: int | None) -> dict[str, np.ndarray]:
+def finished(name: str, x: np.ndarray, steps: Preprocessing, batch: int | None) -> dict[str, np.ndarray]:
     """The feed for `name`, and for any `true_shape` input of its, from raw values of the right size."""
     feed = {name: with_batch(name, np.asarray(perform(steps.finishing(), x)), steps, batch)}
     if steps.true_shape:
@@ -35,7 +35,7 @@ def finished(name: str, x: np.ndarray, steps: Steps, batch: int | None) -> dict[
     return feed
 
 
-def with_batch(name: str, fed: np.ndarray, steps: Steps, batch: int | None) -> np.ndarray:
+def with_batch(name: str, fed: np.ndarray, steps: Preprocessing, batch: int | None) -> np.ndarray:
     if not batch or not steps.layout or steps.layout[0] != "N" or len(fed) == batch:
         return fed
     if len(fed) != 1:
@@ -47,7 +47,9 @@ def with_batch(name: str, fed: np.ndarray, steps: Steps, batch: int | None) -> n
     return pixels.repeat(fed, batch)
 
 
-def converted(name: str, feed: dict[str, np.ndarray], old: Steps, new: Steps) -> dict[str, np.ndarray]:
+def converted(
+    name: str, feed: dict[str, np.ndarray], old: Preprocessing, new: Preprocessing
+) -> dict[str, np.ndarray]:
     """What `new` feeds, given what `old` fed. Steps that both take are not undone, to save rounding."""
     fed = feed[name]
     if not (old.layout and new.layout and set(old.layout) - {"N"} == set(new.layout) - {"N"}):
@@ -65,7 +67,7 @@ def converted(name: str, feed: dict[str, np.ndarray], old: Steps, new: Steps) ->
     return feed | finished(name, x, rest, None)
 
 
-def as_picture(fed: np.ndarray, steps: Steps) -> np.ndarray:
+def as_picture(fed: np.ndarray, steps: Preprocessing) -> np.ndarray:
     """The first picture in `fed`, as uint8 RGB [H, W, 3]. Values that are not pixels are stretched to fit."""
     x = np.nan_to_num(raw_values(fed, steps)[0].astype(np.float64), posinf=0, neginf=0)
     low, high = x.min(), x.max()

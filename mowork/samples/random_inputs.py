@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mowork.errors import MoworkError
-from mowork.samples.steps import Steps
+from mowork.samples.preprocessing import Preprocessing
 
 MAX_VALUES = 250_000_000
 _PICTURE_SIDE, _OTHER_SIDE, _AUDIO_SAMPLES, _LENGTH = 224, 64, 16000, 16
@@ -23,9 +23,9 @@ _IS_RATE = re.compile(r"(^|[^a-z])(speed|scales|scale_factor|temperature)($|[^a-
 
 
 def choose_shapes(
-    inputs: Mapping[str, Sequence[Steps]], given: Mapping[str, tuple[int, ...]]
+    inputs: Mapping[str, Sequence[Preprocessing]], given: Mapping[str, tuple[int, ...]]
 ) -> dict[str, tuple[int, ...]]:
-    """A shape for each input, in its first Steps' layout, that its later Steps accept too."""
+    """A shape for each input, in its first Preprocessing' layout, that its later Steps accept too."""
     shapes = {name: given[name] if name in given else _fixed_by_any(chain) for name, chain in inputs.items()}
     named: dict[str, int] = {}
     batch = 1
@@ -48,13 +48,13 @@ def choose_shapes(
     return chosen
 
 
-def fixed_size(chain: Sequence[Steps], axis: str) -> int | None:
-    """The length that the first of these Steps to fix `axis` needs the raw sample to have."""
+def fixed_size(chain: Sequence[Preprocessing], axis: str) -> int | None:
+    """The length that the first of these Preprocessing to fix `axis` needs the raw sample to have."""
     sizes = (steps.size(axis) for steps in chain if axis == "N" or steps.resize is None)
     return next((size for size in sizes if size is not None), None)
 
 
-def _fixed_by_any(chain: Sequence[Steps]) -> tuple[int | str | None, ...]:
+def _fixed_by_any(chain: Sequence[Preprocessing]) -> tuple[int | str | None, ...]:
     first = chain[0]
     if first.shape is None:
         return (None,)
@@ -66,7 +66,7 @@ def _fixed_by_any(chain: Sequence[Steps]) -> tuple[int | str | None, ...]:
     return tuple(next((n for n in axis if isinstance(n, int)), axis[0]) for axis in zip(*alike, strict=True))
 
 
-def _usual_length(name: str, steps: Steps, axis: int, rank: int, batch: int) -> int:
+def _usual_length(name: str, steps: Preprocessing, axis: int, rank: int, batch: int) -> int:
     letter = steps.layout[axis] if steps.layout else None
     declared = str(steps.shape[axis]).lower() if steps.shape else ""
     if (
@@ -96,7 +96,7 @@ def random_pixels(name: str, shape: tuple[int, ...]) -> np.ndarray:
     return _generator(name).integers(0, 256, shape, np.uint8)
 
 
-def random_values(name: str, steps: Steps, shapes: Mapping[str, tuple[int, ...]]) -> np.ndarray:
+def random_values(name: str, steps: Preprocessing, shapes: Mapping[str, tuple[int, ...]]) -> np.ndarray:
     """An array for the input `name`, given the shapes of all the inputs."""
     shape, kind, generator = shapes[name], np.dtype(steps.dtype).kind, _generator(name)
     check_size(name, shape)

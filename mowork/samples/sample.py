@@ -10,8 +10,8 @@ import numpy as np
 from mowork.samples import pixels
 from mowork.samples.caller import Caller
 from mowork.samples.feeds import converted, finished, shaped, with_batch
+from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.random_inputs import check_size, choose_shapes, fixed_size, random_pixels, random_values
-from mowork.samples.steps import Steps
 
 Feed = dict[str, np.ndarray]
 Shapes = Mapping[str, tuple[int, ...]]
@@ -64,7 +64,7 @@ class Sample:
         ]
 
     def _make(
-        self, name: str, chain: list[Steps], first: Steps, shapes: Shapes, unrelated: bool
+        self, name: str, chain: list[Preprocessing], first: Preprocessing, shapes: Shapes, unrelated: bool
     ) -> list[Feed]:
         if name in self._arrays:
             batch = fixed_size(chain, "N") if first.is_picture and first.size("N") is None else None
@@ -85,9 +85,9 @@ class Sample:
                 name, key, self._cached(key, lambda: {name: random_values(name, first, shapes)}), chain
             )
         raw = self._cached(key, lambda: {name: random_pixels(name, shapes[name])})
-        return self._derive(name, key, raw, [Steps("uint8", first.shape, first.layout), *chain])[1:]
+        return self._derive(name, key, raw, [Preprocessing("uint8", first.shape, first.layout), *chain])[1:]
 
-    def _derive(self, name: str, key: tuple, feed: Feed, chain: list[Steps]) -> list[Feed]:
+    def _derive(self, name: str, key: tuple, feed: Feed, chain: list[Preprocessing]) -> list[Feed]:
         """`feed` is what the first of `chain` feeds; each later one follows from the one before it."""
         if len(chain) == 1:
             return [feed]
@@ -95,7 +95,9 @@ class Sample:
         following = self._cached(key, lambda: converted(name, feed, chain[0], chain[1]))
         return [feed, *self._derive(name, key, following, chain[1:])]
 
-    def _from_picture(self, name: str, chain: list[Steps], shape: tuple[int, ...], whole: bool) -> list[Feed]:
+    def _from_picture(
+        self, name: str, chain: list[Preprocessing], shape: tuple[int, ...], whole: bool
+    ) -> list[Feed]:
         sizes = {"N": 1, "C": 1} | dict(zip(chain[0].layout or "", shape, strict=True))
         if (picture := self.picture) is None:
             origin: tuple = (name, *(sizes[axis] for axis in "NHWC"))
@@ -111,7 +113,7 @@ class Sample:
                     name
                 ]
 
-        def feed(steps: Steps) -> Feed:
+        def feed(steps: Preprocessing) -> Feed:
             geometry = (origin, steps.resize, *map(steps.size, "HWC"))
             x = self._cached(geometry, lambda: {name: shaped(name, raw, steps)})[name]
             batch = steps.size("N") or sizes["N"]
@@ -136,6 +138,6 @@ class Sample:
                 del self._cache[key]
 
 
-def _doings(steps: Steps) -> Steps:
+def _doings(steps: Preprocessing) -> Preprocessing:
     """`steps` without what is only known about the input, which has no bearing on the array."""
     return replace(steps, could_normalize=False, layout_is_guess=False)

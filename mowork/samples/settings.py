@@ -13,7 +13,7 @@ from mowork.errors import MoworkError, unknown
 from mowork.samples import arrays, pictures
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import BGR_PRESETS, PRESETS, MeanImage, Normalization
-from mowork.samples.steps import Steps, show_shape
+from mowork.samples.preprocessing import Preprocessing, show_shape
 from mowork.samples.values import read_numbers, split_by_input
 
 
@@ -124,7 +124,7 @@ def read_layout(layout: Any) -> str:
     return letters
 
 
-def declare_layout(name: str, steps: Steps, layout: Any) -> Steps:
+def declare_layout(name: str, steps: Preprocessing, layout: Any) -> Preprocessing:
     """`steps`, with the user's word on which axis is which."""
     if layout is None:
         return steps
@@ -138,7 +138,7 @@ def declare_layout(name: str, steps: Steps, layout: Any) -> Steps:
     return replace(steps, shape=shape, layout=letters, layout_is_guess=False)
 
 
-def fitted(normalization: Normalization, name: str, steps: Steps) -> Normalization:
+def fitted(normalization: Normalization, name: str, steps: Preprocessing) -> Normalization:
     """`normalization`, ready for the input `name`. Raises if it has another number of channels or size."""
     if not normalization.per_channel:
         return normalization

@@ -8,9 +8,9 @@ from mowork.errors import MoworkError, unknown
 from mowork.samples import pixels
 from mowork.samples.normalization import Normalization
 from mowork.samples.pictures import read_picture
+from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.random_inputs import check_size
 from mowork.samples.settings import fitted, is_bgr, read_normalization
-from mowork.samples.steps import Steps
 from mowork.samples.tensor_command import LAYOUTS, MODEL_FORMATS, OUTPUT_TYPES
 
 _TENSORFLOW = {
@@ -54,7 +54,9 @@ def image_tensor(
         normalization = read_normalization(preset, mean, std, multiplier, divisor)
     reverse = is_bgr(preset) if reverse_channels is None else reverse_channels
     batch = _resized(list(picture) if isinstance(picture, list | tuple) else [picture], new_height, new_width)
-    normalization = fitted(normalization, "the tensor", Steps(dtype, batch.shape, "NHWC", None, reverse))
+    normalization = fitted(
+        normalization, "the tensor", Preprocessing(dtype, batch.shape, "NHWC", None, reverse)
+    )
     values = normalization.apply(pixels.reverse_channels(batch) if reverse else batch)
     return pixels.arrange(values if dtype == "float32" else _truncated(values, dtype), "NHWC", layout)
 

@@ -10,9 +10,9 @@ from IPython.display import display
 from markupsafe import Markup
 
 from mowork import draw
-from mowork.analysis.comparison import Comparison, Divergence
-from mowork.analysis.diff import Diff
-from mowork.analysis.tensors import TensorPair
+from mowork.analysis.diff.diff import Diff
+from mowork.analysis.numeric.comparison import Comparison, Divergence
+from mowork.analysis.numeric.tensors import TensorPair
 from mowork.engine import Rewrite
 from mowork.engine.matches import Match, Matches
 from mowork.engine.recipe import Recipe

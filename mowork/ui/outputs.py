@@ -9,11 +9,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from markupsafe import Markup
 
-from mowork.analysis.classes import rank_classes
-from mowork.analysis.comparison import Comparison, Verdict
-from mowork.analysis.detections import CONFIDENT, Box, pair_boxes, read_boxes
 from mowork.analysis.error import Error
-from mowork.analysis.trace import Trace
+from mowork.analysis.numeric.comparison import Comparison, Verdict
+from mowork.analysis.numeric.trace import Trace
+from mowork.analysis.outputs.classes import rank_classes
+from mowork.analysis.outputs.detections import CONFIDENT, Detection, pair_boxes, read_boxes
 from mowork.samples.caller import Caller
 from mowork.samples.pictures import data_uri
 from mowork.samples.sample import Sample
@@ -67,7 +67,7 @@ def values(before: Any, after: Any, error: Error | None, count: int = _FIRST_VAL
     }
 
 
-def _boxes(comparison: Comparison) -> list[tuple[Box | None, Box | None]] | None:
+def _boxes(comparison: Comparison) -> list[tuple[Detection | None, Detection | None]] | None:
     evidence, callers, found = comparison.evidence, comparison.history.callers, comparison.outputs
     before = read_boxes({o.name: o.before for o in found}, _fed_size(evidence.start, callers[0]))
     after = read_boxes({o.name: o.after for o in found}, _fed_size(evidence.end, callers[-1]))

@@ -10,11 +10,11 @@ from functools import lru_cache
 import onnx.parser
 from markupsafe import Markup
 
-from mowork.analysis.comparison import Comparison
-from mowork.analysis.diff import Diff
-from mowork.analysis.evidence import feeds_along
+from mowork.analysis.diff.diff import Diff
+from mowork.analysis.numeric.comparison import Comparison
+from mowork.analysis.numeric.evidence import feeds_along
 from mowork.draw import Overview
-from mowork.draw.atlas import atlas_of
+from mowork.draw.pages import page_tree
 from mowork.draw.paint import Errors, panes
 from mowork.draw.shapes import beside
 from mowork.draw.svg import to_svg
@@ -94,8 +94,8 @@ def recipe(shown: Recipe, actions: Collection[str] = ()) -> Markup:
 
 def graph(diff: Diff, errors: Errors | None = None, view: str = "diff") -> Markup:
     """Inline SVG that follows the page's theme."""
-    atlas = atlas_of(diff, view)
-    return Markup(to_svg(beside(panes(atlas, atlas.main, view, errors)), VARIABLES))
+    tree = page_tree(diff, view)
+    return Markup(to_svg(beside(panes(tree, tree.main, view, errors)), VARIABLES))
 
 
 def graph_image(picture: Overview) -> Markup:

@@ -17,8 +17,8 @@ from typing import Any
 from markupsafe import Markup
 
 import mowork
-from mowork.analysis.comparison import Comparison
-from mowork.analysis.tensors import TensorPair
+from mowork.analysis.numeric.comparison import Comparison
+from mowork.analysis.numeric.tensors import TensorPair
 from mowork.draw.paint import Errors
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot

@@ -3,7 +3,7 @@
 from markupsafe import Markup
 
 from mowork import draw
-from mowork.analysis.comparison import Comparison
+from mowork.analysis.numeric.comparison import Comparison
 from mowork.state import State
 from mowork.ui import panels
 from mowork.ui.markup import panel, render, stylesheet

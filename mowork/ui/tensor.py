@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from mowork.analysis import inside
-from mowork.analysis.tensors import TensorPair
+from mowork.analysis.numeric.tensors import TensorPair
+from mowork.analysis.outputs import statistics as stats
 from mowork.samples.pictures import data_uri
 from mowork.ui.markup import render
 from mowork.ui.outputs import values
@@ -34,8 +34,8 @@ def tensor(
     sides = {"before": pair.before} if pair.name_before else {}
     sides |= {"after": pair.after} if pair.name_after else {}
     sides = {"both": pair.after} if error and error.identical else sides
-    numbers = {name: found for name, side in sides.items() if (found := inside.as_numbers(side)) is not None}
-    statistics = {name: inside.Statistics.of(side) for name, side in numbers.items()}
+    numbers = {name: found for name, side in sides.items() if (found := stats.as_numbers(side)) is not None}
+    statistics = {name: stats.Statistics.of(side) for name, side in numbers.items()}
     return render(
         "tensor",
         actions,
@@ -44,14 +44,14 @@ def tensor(
         sides=sides,
         statistics=statistics,
         figures=list(dict.fromkeys(name for side in statistics.values() for name in side.figures)),
-        sampled=any(side.size >= inside.MOST_VALUES for side in numbers.values()),
+        sampled=any(side.size >= stats.MOST_VALUES for side in numbers.values()),
         histogram=_histogram(statistics),
         values=values(pair.before, pair.after, error, 6),
         maps=_maps(numbers, where, first, channels_last) if picture and numbers else None,
     )
 
 
-def _histogram(statistics: dict[str, inside.Statistics]) -> dict[str, Any] | None:
+def _histogram(statistics: dict[str, stats.Statistics]) -> dict[str, Any] | None:
     sides = {name: side for name, side in statistics.items() if side.finite.size}
     if not sides:
         return None
@@ -64,18 +64,18 @@ def _histogram(statistics: dict[str, inside.Statistics]) -> dict[str, Any] | Non
     paths = {
         name: "M0 100" + "".join(f"V{top:.0f}h1" for top in side) + "V100" for name, side in tops.items()
     }
-    return {"low": low, "high": high, "bins": inside.BINS, "paths": paths}
+    return {"low": low, "high": high, "bins": stats.BINS, "paths": paths}
 
 
 def _maps(
     sides: dict[str, np.ndarray], where: tuple[int, ...] | None, first: int | None, channels_last: bool | None
 ) -> dict[str, Any] | None:
     shape = list(sides.values())[-1].shape
-    last = inside.looks_channels_last(shape) if channels_last is None else channels_last
+    last = stats.looks_channels_last(shape) if channels_last is None else channels_last
     stacks = {}
     for name, side in sides.items():
-        own = last if side.shape == shape else inside.looks_channels_last(side.shape)
-        if (stack := inside.planes(side, own, where)) is not None:
+        own = last if side.shape == shape else stats.looks_channels_last(side.shape)
+        if (stack := stats.planes(side, own, where)) is not None:
             stacks[name] = stack
     if not stacks:
         return None
@@ -103,9 +103,9 @@ def _maps(
     }
     if len(stacks) == 2 and sides["before"].shape == shape:
         before, after = stacks.values()
-        overall = inside.largest_difference(before, after)
+        overall = stats.largest_difference(before, after)
         largest = float(np.nan_to_num(overall).max())
-        gaps = [_pooled(inside.difference(before[c], after[c]), 96) for c in channels] if count > 1 else []
+        gaps = [_pooled(stats.difference(before[c], after[c]), 96) for c in channels] if count > 1 else []
         rows |= {"difference": [_image(gap, 0, largest, _DIFFERENCES) for gap in gaps]} if gaps else {}
         maps |= {"overall": _image(_pooled(overall, 192), 0, largest, _DIFFERENCES), "largest": largest}
     height, width = list(stacks.values())[-1].shape[1:]
@@ -124,7 +124,7 @@ def _pooled(plane: np.ndarray, most: int) -> np.ndarray:
 
 
 def _image(plane: np.ndarray, low: float, high: float, ramp: list[tuple[int, int, int]]) -> str:
-    levels = np.round(np.nan_to_num(inside.shares(plane, low, high)).clip(0, 1) * 63) / 63
+    levels = np.round(np.nan_to_num(stats.shares(plane, low, high)).clip(0, 1) * 63) / 63
     stops = np.linspace(0, 1, len(ramp))
     pixels = np.stack([np.interp(levels, stops, channel) for channel in zip(*ramp, strict=True)], axis=-1)
     pixels[~np.isfinite(plane)] = _NOT_FINITE

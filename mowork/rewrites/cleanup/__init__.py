@@ -7,7 +7,7 @@ from mowork.engine import Change, Constant, Edit, Option, Refusal, rewrite
 from mowork.graph import Snapshot
 from mowork.graph.topology import name
 from mowork.rewrites.cleanup.dead import dead_ends, live_nodes, uncalled_functions
-from mowork.rewrites.cleanup.detours import detours
+from mowork.rewrites.cleanup.no_ops import no_ops
 from mowork.rewrites.cleanup.repeats import repeated_sizes
 from mowork.rewrites.reasons import OVERRIDABLE, condensed
 
@@ -37,7 +37,7 @@ def cleanup(model: Snapshot, freeze_inputs: Annotated[bool, _FREEZE] = False) ->
         yield Edit(list(function), dict.fromkeys(function.outputs), site=f"function {function.name}")
     live = live_nodes(model, uncalled)
     yield from dead_ends(model, live, uncalled)
-    found = [*_initializers(model, freeze_inputs), *detours(model, live)]
+    found = [*_initializers(model, freeze_inputs), *no_ops(model, live)]
     yield from (item for item in found if isinstance(item, Edit))
     yield from repeated_sizes(model, live.difference(*(item.matched for item in found)))
     yield from condensed(item for item in found if isinstance(item, Refusal))

@@ -66,7 +66,7 @@ def _doubtful(model: Snapshot) -> set[ir.Value]:
     """Tensors whose inferred shape rests on a body's annotations, or on a rule that runtimes bend."""
     doubtful = {value for body in model.owners if body for value in body.inputs}
     for node in model.nodes():
-        inside = model.inside(node) if node.op_type == "If" or node.domain else [node]
+        inside = model.nested(node) if node.op_type == "If" or node.domain else [node]
         if any(is_unsure(model, member) or not doubtful.isdisjoint(member.inputs) for member in inside):
             doubtful.update(node.outputs)
     return doubtful

@@ -10,6 +10,7 @@ from mowork.rewrites.mean_std.stages import FloatStages
 from mowork.rewrites.mean_std.vpu import VpuStages
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import PRESETS, Normalization
+from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.settings import (
     PARSERS,
     declare_layout,
@@ -18,7 +19,6 @@ from mowork.samples.settings import (
     read_normalization,
     settings_by_input,
 )
-from mowork.samples.steps import Steps
 
 EXAMPLE = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -74,7 +74,7 @@ def mean_std(
 
 
 def _normalize(
-    model: Snapshot, name: str, held: Steps, target: str, layout: Any = None, **terms: Any
+    model: Snapshot, name: str, held: Preprocessing, target: str, layout: Any = None, **terms: Any
 ) -> Edit:
     steps = held if held.resize else declare_layout(name, held, layout)
     assumed = bool(terms) and steps.could_normalize
@@ -127,7 +127,7 @@ def _normalize(
     )
 
 
-def _why_it_changes(name: str, steps: Steps) -> str:
+def _why_it_changes(name: str, steps: Preprocessing) -> str:
     if steps.normalization and not steps.is_integer:
         return f"it normalises {name!r} with other values than the caller's {steps.normalization.formula()}"
     return f"it normalises {name!r}, which the original model took as it came"

@@ -13,7 +13,7 @@ from mowork.graph.snapshot import is_op
 from mowork.rewrites.mean_std.sites import CannotNormalize, Site
 from mowork.samples import pixels
 from mowork.samples.normalization import Normalization
-from mowork.samples.steps import Steps
+from mowork.samples.preprocessing import Preprocessing
 
 _OPERATORS = {"divisor": "Div", "mean": "Sub", "std": "Div", "multiplier": "Mul"}
 _FUNCTIONS = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
@@ -58,7 +58,7 @@ class FloatStages:
             x = op(stage.op_type, x, Constant(stage.constant, stage.constant_name), name=stage.output_name)
         return x
 
-    def expected(self, site: Site, fed: np.ndarray, steps: Steps) -> np.ndarray:
+    def expected(self, site: Site, fed: np.ndarray, steps: Preprocessing) -> np.ndarray:
         """What the stages give when the input is `fed`, by NumPy."""
         x = pixels.arrange(fed, steps.layout, site.layout) if steps.layout and site.layout else fed
         x = x.astype(np.float64 if site.dtype == ir.DataType.DOUBLE else np.float32)

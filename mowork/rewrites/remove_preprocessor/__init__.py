@@ -14,7 +14,7 @@ from mowork.rewrites.remove_preprocessor.removal import Removal
 from mowork.rewrites.remove_preprocessor.sizes import handed_out
 from mowork.rewrites.remove_preprocessor.stages import PAD, RESIZE, Route, Unclear, arithmetic, zero_pixel
 from mowork.samples.caller import Caller
-from mowork.samples.steps import KeepAspect, Resize, Steps
+from mowork.samples.preprocessing import KeepAspect, Preprocessing, Resize
 
 EXAMPLE = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -80,7 +80,7 @@ def remove_preprocessor(
             yield Refusal(anchor, str(error))
 
 
-def _check_input(steps: Steps, batch: int | None, dtype: str | None) -> None:
+def _check_input(steps: Preprocessing, batch: int | None, dtype: str | None) -> None:
     if steps.dtype not in ("uint8", "float32") or len(steps.layout or "") != 4:
         raise Unclear("the input is not a batch of uint8 or float32 pictures")
     if dtype == "uint8" and steps.dtype != "uint8":

@@ -44,7 +44,7 @@ def find_anchor(model: Snapshot, picture: ir.Value) -> ir.Node | None:
         if node in seen or is_op(node, "Shape"):
             continue
         seen.add(node)
-        inside = model.inside(node)
+        inside = model.nested(node)
         if any(is_op(member, *_LAYERS) for member in inside):
             continue
         if is_op(node, "Loop") or any(is_op(member, "Resize", "Upsample") for member in inside):

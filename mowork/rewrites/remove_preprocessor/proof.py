@@ -17,7 +17,7 @@ from mowork.rewrites.remove_preprocessor.config import MAX_SIDE
 from mowork.rewrites.remove_preprocessor.stages import PAD, RESIZE, Unclear
 from mowork.samples import pixels
 from mowork.samples.feeds import shaped
-from mowork.samples.steps import KeepAspect, Resize, Steps, perform
+from mowork.samples.preprocessing import KeepAspect, Preprocessing, Resize, perform
 
 Resizer = Resize | KeepAspect | None
 Size = tuple[int, int]
@@ -34,7 +34,7 @@ class NotABatch(Unclear):
 class Probe:
     """Runs parts of the model on seeded noise, in which any pixel out of place shows."""
 
-    def __init__(self, model: Snapshot, picture: ir.Value, steps: Steps, batch: int) -> None:
+    def __init__(self, model: Snapshot, picture: ir.Value, steps: Preprocessing, batch: int) -> None:
         self.model, self.steps, self.batch = model, steps, batch
         self.channels = steps.size("C") or 3
         self.is_static = bool(steps.size("H") and steps.size("W"))
@@ -53,7 +53,7 @@ class Probe:
         size = self.fitted(size)
         if missing := [value for value in values if (value, size) not in self._results]:
             fed = pixels.arrange(self.picture(size), "NHWC", str(self.steps.layout)).astype(self.steps.dtype)
-            piece = runtime.Piece(self.model, [name(value) for value in missing], [self._input])
+            piece = runtime.Subgraph(self.model, [name(value) for value in missing], [self._input])
             try:
                 found = piece.run({self._input: fed}, sessions=self._sessions)
             except runtime.RunError as error:
@@ -108,7 +108,9 @@ def prove(probe: Probe, block: Block, alongside: Sequence[ir.Value]) -> Proof:
             resizer = Resize(*square) if wide == square else KeepAspect(square[0], wide[1])
 
     normalization = stages.combined(block.route)
-    caller = Steps("float32", (None, None, None, probe.channels), "NHWC", resizer, False, normalization)
+    caller = Preprocessing(
+        "float32", (None, None, None, probe.channels), "NHWC", resizer, False, normalization
+    )
     true_sizes = {}
     for size in dict.fromkeys(map(probe.fitted, _trial_sizes(resizer))):
         resized = shaped(name(block.picture), probe.picture(size), caller)
@@ -168,7 +170,7 @@ def _compare(found: np.ndarray, expected: np.ndarray, size: Size, gain: float) -
 def _steering_numbers(model: Snapshot, block: Block, nodes: Iterable[ir.Node]) -> set[float]:
     """The constants that could be sizes: all but the normalisation's, and a Loop's trip count."""
     found: set[float] = set()
-    for node in (member for outer in nodes for member in model.inside(outer)):
+    for node in (member for outer in nodes for member in model.nested(outer)):
         if not (is_op(node, *stages.ARITHMETIC) and node.outputs[0] in block.routes):
             for value in node.inputs[1:] if is_op(node, "Loop") else node.inputs:
                 if (constant := model.constant(value)) is not None and constant.dtype.kind in "iuf":

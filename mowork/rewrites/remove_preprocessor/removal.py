@@ -13,12 +13,12 @@ from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name, upstream
 from mowork.rewrites.remove_preprocessor import sizes, stages
 from mowork.rewrites.remove_preprocessor.block import Block
+from mowork.rewrites.remove_preprocessor.fixed_sizes import baked_size, failure_at
 from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size, blend_error, check_no_thresholds
-from mowork.rewrites.remove_preprocessor.rest import baked_size, failure_at
 from mowork.rewrites.remove_preprocessor.stages import CAST, Route, Unclear, readers
 from mowork.samples import pixels
 from mowork.samples.normalization import MeanImage
-from mowork.samples.steps import KeepAspect, Resize, Steps
+from mowork.samples.preprocessing import KeepAspect, Preprocessing, Resize
 
 Meanings = Mapping[ir.Value, sizes.Meaning]
 
@@ -71,7 +71,7 @@ class Removal:
         return stages.arithmetic(self.block.route) if self.keep_normalization else ()
 
     @cached_property
-    def _steps(self) -> Steps:
+    def _steps(self) -> Preprocessing:
         old, resizer = self.probe.steps, self.resizer
         if isinstance(old.normalization.mean, MeanImage):
             raise Unclear("the caller subtracts a mean image, which has the size of the old input")

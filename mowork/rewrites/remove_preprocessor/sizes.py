@@ -11,7 +11,7 @@ from mowork.graph.topology import reads, upstream
 from mowork.rewrites.remove_preprocessor.block import Block
 from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size
 from mowork.rewrites.remove_preprocessor.stages import Unclear, describe, readers
-from mowork.samples.steps import KeepAspect
+from mowork.samples.preprocessing import KeepAspect
 
 _SPELLINGS: tuple[str, ...] = ("HWC", "NHWC", "NCHW", "CHW", "HW", "H", "W")
 _LOST = "depends on a size that the new input cannot supply, such as the picture's size before resizing"

@@ -6,7 +6,7 @@ import base64
 from typing import TYPE_CHECKING, Any
 
 from mowork.draw import render
-from mowork.draw.atlas import Page, atlas_of
+from mowork.draw.pages import Page, page_tree
 from mowork.draw.paint import Errors, panes
 from mowork.draw.scene import Box, scene_of
 from mowork.draw.svg import to_svg
@@ -15,7 +15,7 @@ from mowork.ui.viewer.records import Records
 from mowork.ui.viewer.summary import summarise
 
 if TYPE_CHECKING:
-    from mowork.analysis.diff import Diff
+    from mowork.analysis.diff.diff import Diff
 
 QUESTIONS = ("picture", "changes", "locate", "records", "index", "summary", "file")
 
@@ -25,13 +25,13 @@ class Answers:
         self.diff, self.errors = diff, errors
 
     def picture(self, view: str, key: str) -> dict[str, Any] | None:
-        atlas = atlas_of(self.diff, view)
-        if (page := atlas.pages.get(key)) is None:
+        tree = page_tree(self.diff, view)
+        if (page := tree.pages.get(key)) is None:
             return None
-        scene = scene_of(atlas, page)
+        scene = scene_of(tree, page)
         return {
             "trail": [_crumb(step) for step in page.trail()],
-            "panes": [to_svg(pane, VARIABLES) for pane in panes(atlas, page, view, self.errors)],
+            "panes": [to_svg(pane, VARIABLES) for pane in panes(tree, page, view, self.errors)],
             "plan": {
                 "width": round(scene.layout.width),
                 "height": round(scene.layout.height),
@@ -41,11 +41,11 @@ class Answers:
         }
 
     def changes(self, view: str) -> list[list[str]]:
-        return atlas_of(self.diff, view).changes
+        return page_tree(self.diff, view).changes
 
     def locate(self, view: str, ids: list[str]) -> dict[str, str]:
         """For each id that the view has, the key of its page."""
-        home = atlas_of(self.diff, view).home
+        home = page_tree(self.diff, view).home
         return {each: home[each].key for each in ids if each in home}
 
     def records(self, ids: list[str]) -> list[dict[str, Any] | None]:

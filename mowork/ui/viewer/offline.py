@@ -11,16 +11,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mowork.draw import VIEWS
-from mowork.draw.atlas import Atlas, Page, atlas_of
 from mowork.draw.cards import within
 from mowork.draw.flow import Item, weight
+from mowork.draw.pages import Page, PageTree, page_tree
 from mowork.draw.paint import Errors
 from mowork.graph.snapshot import building
 from mowork.ui.viewer.answers import Answers
 from mowork.ui.viewer.records import Records
 
 if TYPE_CHECKING:
-    from mowork.analysis.diff import Diff
+    from mowork.analysis.diff.diff import Diff
 
 MOST_VALUES = 2**18
 MOST_NODES_LAID_OUT_THRICE = 1000
@@ -49,13 +49,13 @@ def pack(states: Sequence[tuple[Diff, Errors | None]]) -> str:
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
-def _held(atlas: Atlas, room: int | None) -> list[Page]:
+def _held(tree: PageTree, room: int | None) -> list[Page]:
     """Pages with about `room` boxes in all: first those on the way to a change, then from the top down."""
     if room is None:
-        return list(atlas.pages.values())
+        return list(tree.pages.values())
     held: dict[Page, None] = {}
-    homes = dict.fromkeys(atlas.home[ids[0]] for ids in atlas.changes)
-    for wanted in (*homes, *atlas.pages.values()):
+    homes = dict.fromkeys(tree.home[ids[0]] for ids in tree.changes)
+    for wanted in (*homes, *tree.pages.values()):
         if room > 0:
             room -= sum(len(page.parts) for page in wanted.trail() if page not in held)
             held |= dict.fromkeys(wanted.trail())
@@ -89,9 +89,9 @@ class _State:
         size = max(len(answers.diff.before.by_name), len(answers.diff.after.by_name))
         self.views = VIEWS if is_first or size <= MOST_NODES_LAID_OUT_THRICE else ("diff", "side-by-side")
         self.room = None if size <= MOST_NODES_WHOLE else BOXES_OF_FIRST if is_first else BOXES_OF_LATER
-        self.pages = {view: _held(atlas_of(answers.diff, view), self.room) for view in self.views}
+        self.pages = {view: _held(page_tree(answers.diff, view), self.room) for view in self.views}
         shown = {part.id for pages in self.pages.values() for page in pages for part in _boxed(page)}
-        self.items = [i for i in within(self.records.atlas.main.items) if not self.room or i.id in shown]
+        self.items = [i for i in within(self.records.tree.main.items) if not self.room or i.id in shown]
         self.looks = {item.id: self._look(item) for item in self.items}
 
     def packed(self) -> dict[str, Any]:
@@ -107,8 +107,8 @@ class _State:
     def _look(self, item: Item) -> tuple[bool, tuple[int, ...]]:
         """Whether an item is drawn alike in every view, and the records that say all that is drawn of it."""
         keys = self._gather(item.id)
-        sides, error = len(self.records.atlas.sides), self.records.errors.get(item.name)
-        alike = all(len(link.sides) == sides for link in item.incoming + item.outgoing)
+        sides, error = len(self.records.tree.sides), self.records.errors.get(item.name)
+        alike = all(len(edge.sides) == sides for edge in item.incoming + item.outgoing)
         alike = alike and not item.mark and self.two_faced.isdisjoint(keys)
         alike = alike and (error is None or max(error.introduced, error.carried) <= 1)
         return alike, tuple(self.kept[key] for key in keys)

@@ -15,9 +15,9 @@ import onnx
 import onnx_ir as ir
 
 from mowork.draw import operators
-from mowork.draw.atlas import atlas_of
 from mowork.draw.cards import within
 from mowork.draw.flow import Item, weight
+from mowork.draw.pages import page_tree
 from mowork.draw.paint import Errors
 from mowork.draw.pairing import SIDES
 from mowork.draw.wording import rounded
@@ -26,7 +26,7 @@ from mowork.graph.topology import name, reads
 from mowork.ui.viewer.weights import statistics
 
 if TYPE_CHECKING:
-    from mowork.analysis.diff import Diff
+    from mowork.analysis.diff.diff import Diff
 
 Record = dict[str, Any]
 MOST_READERS = 40
@@ -35,8 +35,8 @@ FEW_VALUES = 12
 
 class Records:
     def __init__(self, diff: Diff, errors: Errors | None, most_values: int = 2**25) -> None:
-        self.atlas = atlas_of(diff, "diff")
-        self.pairing, self.models = self.atlas.pairing, self.atlas.pairing.models
+        self.tree = page_tree(diff, "diff")
+        self.pairing, self.models = self.tree.pairing, self.tree.pairing.models
         self.errors, self.most_values = errors or {}, most_values
 
     def get(self, key: str) -> Record | None:
@@ -60,7 +60,7 @@ class Records:
 
     def index(self, items: Iterable[Item] | None = None) -> Iterator[list[str]]:
         """For each item (by default, all): its id, its title, its operator, and the other names that find it."""
-        for item in items or within(self.atlas.main.items):
+        for item in items or within(self.tree.main.items):
             if item.kind != "node":
                 yield [item.id, item.kind]
                 continue

@@ -12,7 +12,7 @@ from mowork.graph import Snapshot
 from mowork.graph.topology import name
 
 if TYPE_CHECKING:
-    from mowork.analysis.diff import Diff
+    from mowork.analysis.diff.diff import Diff
 
 MOST_ROWS = 200
 

@@ -10,7 +10,7 @@ import anywidget
 import traitlets
 
 from mowork.draw import VIEWS, warm_up
-from mowork.draw.atlas import MAIN
+from mowork.draw.pages import MAIN
 from mowork.draw.paint import Errors
 from mowork.errors import MoworkError
 from mowork.ui.viewer.answers import QUESTIONS, Answers
@@ -19,7 +19,7 @@ from mowork.ui.viewer.assets import script, stylesheet
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from mowork.analysis.diff import Diff
+    from mowork.analysis.diff.diff import Diff
 
 
 class Viewer(anywidget.AnyWidget):

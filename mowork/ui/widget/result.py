@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import ipywidgets as w
 
-from mowork.analysis.comparison import Comparison
+from mowork.analysis.numeric.comparison import Comparison
 from mowork.engine.parameters import Parameter
 from mowork.runtime import Cancelled, Stop
 from mowork.state import State

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import ipywidgets as w
 
-from mowork.analysis.comparison import Verdict
+from mowork.analysis.numeric.comparison import Verdict
 from mowork.errors import MoworkError
 from mowork.runtime import Cancelled
 from mowork.safeguards import writable

@@ -9,7 +9,7 @@ import time
 
 from IPython.display import DisplayHandle
 
-from mowork.analysis.comparison import Comparison
+from mowork.analysis.numeric.comparison import Comparison
 from mowork.runtime import Stop
 from mowork.state import State
 from mowork.ui.stills import still

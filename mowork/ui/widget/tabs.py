@@ -7,7 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from mowork.analysis.comparison import Comparison
+from mowork.analysis.numeric.comparison import Comparison
 from mowork.runtime import Stop
 from mowork.state import State
 from mowork.ui import panels

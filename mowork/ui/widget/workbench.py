@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mowork.analysis.comparison import Comparison
-from mowork.analysis.diff import Diff
+from mowork.analysis.diff.diff import Diff
+from mowork.analysis.numeric.comparison import Comparison
 from mowork.draw.paint import Errors
 from mowork.runtime import Stop
 from mowork.state import State

@@ -1,0 +1,1 @@
+"""Whether the numbers changed, and where."""

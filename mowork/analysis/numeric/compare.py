@@ -1,0 +1,77 @@
+"""Gather the evidence of every sample into one Comparison."""
+
+from collections.abc import Callable, Sequence
+
+from mowork.analysis.numeric.comparison import Comparison, SampleResult, Verdict
+from mowork.analysis.numeric.evidence import Checker, Evidence, compare_outputs, feeds_along
+from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE
+from mowork.analysis.numeric.weakness import weaknesses
+from mowork.engine.replay import History
+from mowork.samples.doubled import Doubled
+from mowork.samples.sample import Sample
+
+
+def compare(
+    checker: Checker,
+    history: History,
+    samples: Sequence[Sample],
+    progress: Callable[[int, int], None] | None = None,
+) -> Comparison:
+    """Only the worst sample's tensors are kept, so memory does not grow with the number of samples."""
+    results = []
+    worst: tuple[tuple[float, ...], Evidence] | None = None
+    weak: list[str] | None = None
+    for done, sample in enumerate(samples):
+        if progress:
+            progress(done, len(samples))
+        evidence = checker.examine(history, sample)
+        if done == 0 and _summarise(evidence).verdict() not in (Verdict.DIVERGED, Verdict.NOT_RUN):
+            evidence = _fault_in_a_batch(checker, history, evidence) or evidence
+        results.append(result := _summarise(evidence))
+        excess = max((error.excess() for error in result.worst), default=0.0)
+        rank = (list(Verdict).index(result.verdict()), max(excess, 1), result.largest_error)
+        if worst is None or rank > worst[0]:
+            worst = rank, evidence
+        if weak != []:
+            weak = [words for words in weaknesses(evidence) if weak is None or words in weak]
+    assert worst is not None
+    if progress:
+        progress(len(samples), len(samples))
+    return Comparison(history, worst[1], tuple(results), tuple(weak or ()))
+
+
+def _fault_in_a_batch(checker: Checker, history: History, evidence: Evidence) -> Evidence | None:
+    """The commonest fault of a new rewrite or optimiser is to take the batch for 1, so try 2 as well."""
+    if history.against is None and not any(step.rewrite.own and step.commits for step in history.steps):
+        return None
+    twice = Doubled(evidence.sample)
+    if not Doubled.batched(history.callers):
+        return None
+    first, *_, last = feeds_along(history, twice)
+    before, after = (
+        checker.trace(model, feeds, evidence.start.optimise)
+        for model, feeds in ((history.original, first), (history.current, last))
+    )
+    if not before.runs():
+        return None
+    if after.runs() and all(o.error.excess() <= CARRIED_ALLOWANCE for o in compare_outputs(before, after)):
+        return None
+    found = checker.examine(history, twice)
+    if found.failure:
+        evidence.notes.append(f"On a batch of 2, which its input allows, {found.failure}")
+    if _summarise(found).verdict() is not Verdict.DIVERGED:
+        return None
+    found.notes.append("A batch of 1 agrees; the fault shows in a batch of 2.")
+    return found
+
+
+def _summarise(evidence: Evidence) -> SampleResult:
+    by_type = {f.error.tolerance: f.error for f in sorted(evidence.findings, key=lambda f: f.error.needed)}
+    if evidence.failure or not evidence.outputs:
+        verdict = Verdict.NOT_RUN
+    elif all(output.error.identical for output in evidence.outputs):
+        verdict = Verdict.IDENTICAL
+    else:
+        verdict = Verdict.CHANGED if any(step.changes for step in evidence.checks) else Verdict.CLOSE
+    largest = max((output.error.absolute for output in evidence.outputs), default=0.0)
+    return SampleResult(evidence.sample.name, tuple(by_type.values()), largest, verdict)

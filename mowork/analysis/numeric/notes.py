@@ -1,0 +1,54 @@
+"""What a reader must know beside the verdict."""
+
+from collections.abc import Iterator, Sequence
+
+from mowork.analysis.error import default_tolerance
+from mowork.analysis.numeric.evidence import Output
+from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE
+from mowork.analysis.outputs.detections import pair_boxes, read_boxes
+from mowork.engine.replay import History
+from mowork.graph.traits import unusual_types
+
+
+def about_history(history: History) -> Iterator[str]:
+    """Steps that did not happen, and what was assumed."""
+    for step in history.steps:
+        if step.error:
+            yield f"{step.rewrite.name} was left out. {step.error}"
+        elif reason := step.idle_because:
+            yield f"{step.rewrite.name} is on but changed nothing: {reason}."
+    edits = [applied.edit for commit in history.commits for applied in commit.edits]
+    yield from (edit.note for edit in edits if edit.note and (edit.assumes or edit.change))
+    for commit in history.commits:
+        narrower = unusual_types(commit.after) - unusual_types(commit.before) if not commit.edits else ()
+        for dtype in (dtype.numpy() for dtype in sorted(narrower) if dtype.is_floating_point()):
+            yield (
+                f"{commit.rewrite or 'The second model'} brings in {dtype}. What is computed in it is judged at "
+                f"{default_tolerance(dtype):g}, which a small fault can hide behind."
+            )
+    if history.against:
+        first, second = history.callers[:2]
+        for old, (key, new) in zip(first.values(), second.items(), strict=False):
+            if new.is_picture and (old.dtype, old.layout) != (new.dtype, new.layout):
+                order = "BGR" if new.reverse_channels else "RGB"
+                values = f"as {new.normalization.formula()}" if new.normalization else "from 0 to 255"
+                yield (
+                    f"The two models take different inputs. This assumes that the second takes {key} in {order}, "
+                    f"{values}; if it does not, they differ for that reason."
+                )
+
+
+def about_boxes(outputs: Sequence[Output]) -> Iterator[str]:
+    """Element by element, boxes that only changed places look far apart."""
+    if all(output.error.excess() <= CARRIED_ALLOWANCE for output in outputs):
+        return
+    before = read_boxes({output.name: output.before for output in outputs}, (1, 1))
+    after = read_boxes({output.name: output.after for output in outputs}, (1, 1))
+    if before and after:
+        pairs = pair_boxes(before, after)
+        gaps = [abs(old.score - new.score) for old, new in pairs if old and new]
+        scores = f", with scores within {max(gaps):.2g}" if gaps else ""
+        yield (
+            f"Compared as a set, the best boxes match in {len(gaps)} of {len(pairs)}{scores}. "
+            "The errors by element also count weak boxes that changed places."
+        )

@@ -1,0 +1,179 @@
+"""Which tensors of two snapshots must be equal, and how far they are from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from mowork.analysis.error import Error, default_tolerance, measure
+from mowork.analysis.numeric.trace import Tensors, Trace
+from mowork.engine.commit import Applied, Commit
+from mowork.graph import Snapshot
+from mowork.graph.snapshot import is_op
+from mowork.graph.topology import bodies, name, reads
+from mowork.graph.traits import unusual_types
+from mowork.runtime import Subgraph
+
+
+@dataclass(frozen=True)
+class Promise:
+    """Two tensors that must be equal, though they are not computed alike."""
+
+    before: str
+    after: str
+    edits: tuple[Applied, ...] = ()
+    """The edit that promised it; several, if they lie in the body of the node that gives it."""
+    unsure: bool = False
+
+
+@dataclass
+class Link:
+    """Between the main graphs of two snapshots. Each map goes from the name after to the name before."""
+
+    promises: list[Promise] = field(default_factory=list)
+    same: dict[str, str] = field(default_factory=dict)
+    """Tensors computed alike, from tensors that must be equal."""
+
+    @property
+    def partners(self) -> dict[str, str]:
+        return {promise.after: promise.before for promise in reversed(self.promises)} | self.same
+
+
+def link_commit(commit: Commit, refed: Container[str]) -> Link:
+    """Read off the record of the edits. `refed` names the inputs that are fed other values than before."""
+    before, after = commit.before, commit.after
+    link = Link()
+    promised: dict[str, list[Promise]] = {}
+    for edit in commit.edits:
+        for was, now in edit.promises:
+            if before.value(was).graph is before.graph:
+                promised.setdefault(now, []).append(Promise(was, now, (edit,)))
+    added = {key for edit in commit.edits for key in edit.added}
+    inner = _inner_edits(commit)
+    equal: set[tuple[str | None, str | None]] = set()
+    reached: set[str | None] = set()
+
+    def note(value: ir.Value, *promises: Promise) -> None:
+        for promise in (*promises, *promised.get(name(value), ())):
+            link.promises.append(promise)
+            equal.add((promise.after, promise.before))
+            reached.add(promise.after)
+
+    def keep(value: ir.Value, old: ir.Value) -> None:
+        link.same[name(value)] = name(old)
+        equal.add((value.name, old.name))
+        reached.add(value.name)
+
+    for value in dict.fromkeys([*after.graph.inputs, *after.graph.initializers.values()]):
+        old = before.values.get(name(value))
+        if (
+            old
+            and old.producer() is None
+            and old.const_value is value.const_value
+            and value.name not in refed
+        ):
+            keep(value, old)
+        note(value)
+    for node in after.graph:
+        sources = reads(node)
+        if node.name not in added and all(value.name in reached or value.const_value for value in sources):
+            old_node = before.node(name(node))
+            holds_more = bool(inner) and (bodies(node) or node.op_identifier() in after.model.functions)
+            edits = (
+                [inner[key] for n in before.nested(old_node) if (key := name(n)) in inner]
+                if holds_more
+                else []
+            )
+            pairs = [(new.name, old.name) for new, old in zip(sources, reads(old_node), strict=False)]
+            alike = not edits and equal.issuperset(pairs) and len(sources) == len(reads(old_node))
+            for value, old in zip(node.outputs, old_node.outputs, strict=True):
+                if value.name and alike:
+                    keep(value, old)
+                elif value.name:
+                    note(value, Promise(name(old), name(value), tuple(dict.fromkeys(edits))))
+                    promised.pop(name(value), None)
+        for value in node.outputs:
+            note(value)
+    for value, old in zip(after.graph.outputs, before.graph.outputs, strict=True):
+        if (value.name, old.name) not in equal:
+            culprits = tuple(edit for edit in commit.edits if edit.edit.inputs or edit.edit.caller)
+            link.promises.append(Promise(name(old), name(value), (culprits or commit.edits)[:1]))
+    return link
+
+
+def _inner_edits(commit: Commit) -> dict[str, Applied]:
+    """For the nodes in bodies and functions that an edit touched, that edit."""
+    found: dict[str, Applied] = {}
+    for edit in commit.edits:
+        values = [commit.before.value(old) for old, _ in edit.promises]
+        inside = [value for value in values if value.graph is not commit.before.graph]
+        nodes = [node for value in inside for node in (value.producer(), *value.consumers()) if node]
+        found |= {name(node): edit for node in reversed(nodes) if name(node) not in found}
+    return found
+
+
+def forced(
+    link: Link, before: Trace, after: Trace, promises: Sequence[Promise]
+) -> Iterator[tuple[Promise, Any, Any]]:
+    """Each promise with its tensor before, and its tensor after when computed from the tensors *before*.
+
+    So the difference is what is introduced there, free of any error that merely flows through.
+    """
+    model, partners = after.model, link.partners
+    known = {key for key in partners if model.value(key).producer() is not None} | after.feeds.keys()
+    start = 0
+    for batch, olds in before.batches([promise.before for promise in promises]):
+        mine, start = promises[start : start + len(batch)], start + len(batch)
+        wanted = [promise.after for promise in mine if promise.after not in link.same]
+        while True:
+            subgraph = Subgraph(model, wanted, known)
+            needs = [*subgraph.needs, *(promise.after for promise in mine if promise.after in link.same)]
+            borrowed = {key: partners[key] for key in needs if key not in after.feeds}
+            have = olds | before.fetch([old for old in borrowed.values() if old not in olds])
+            given = {**after.feeds, **{key: have[old] for key, old in borrowed.items()}}
+            unfit = [
+                key for key in subgraph.needs if key in borrowed and not isinstance(given[key], np.ndarray)
+            ]
+            if not unfit:
+                break
+            known.difference_update(unfit)
+        news = given | after.run(subgraph, given)
+        yield from ((promise, olds[promise.before], news[promise.after]) for promise in mine)
+
+
+def carried(partners: Mapping[str, str], before: Trace, after: Trace) -> dict[str, Error]:
+    """The error of each tensor when both models run freely: all that has piled up by then."""
+    floor = joint_precision(before.model, after.model)
+    names = [name(value) for node in after.model.graph for value in node.outputs if value.name in partners]
+    errors = {}
+    for batch, news in after.batches(names):
+        olds: Tensors = before.fetch([partners[key] for key in batch], resumable=True)
+        for key in batch:
+            error = measure(olds[partners[key]], news[key])
+            errors[key] = error.at_least(floor(partners[key], key))
+    return errors
+
+
+def joint_precision(
+    before: Snapshot, after: Snapshot, since: Mapping[str, str] | None = None
+) -> Callable[[str, str], float]:
+    """For a tensor before and one after, the looser `precision`; `since` these partners, if given."""
+    olds, news = precision(before, set((since or {}).values())), precision(after, since or ())
+    return lambda old, new: max(olds(old), news(new))
+
+
+def precision(model: Snapshot, stop: Container[str] = ()) -> Callable[[str], float]:
+    """For a tensor, the tolerance of the narrowest float type on the way to it, since the tensors in `stop`."""
+    floors: dict[str | None, float] = {}
+    for node in model.graph if unusual_types(model) else ():
+        if is_op(node, "Constant") or all(model.tensor(value) is not None for value in reads(node)):
+            continue  # Widening a stored float16 weight loses nothing.
+        types = [model.dtype(value) for member in model.nested(node) for value in member.outputs]
+        own = [default_tolerance(dtype.numpy()) for dtype in types if dtype and dtype.is_floating_point()]
+        earlier = [floors.get(value.name, 0.0) for value in reads(node) if value.name not in stop]
+        floors |= dict.fromkeys([value.name for value in node.outputs], max([0.0, *own, *earlier]))
+    return lambda tensor: floors.get(tensor, 0.0)

@@ -1,0 +1,168 @@
+"""One snapshot's tensors for one sample: computed on demand, and kept within a memory budget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from mowork.cache import Cache
+from mowork.graph import Snapshot, protos
+from mowork.graph.topology import name, reads
+from mowork.graph.traits import unusual_types
+from mowork.runtime import RunError, Subgraph
+
+MEMORY_BUDGET = 256 * 2**20
+"""For activations: half for those kept, and the rest for the few batches being compared."""
+
+Tensors = dict[str, Any]
+
+
+class Store:
+    """The activations and runtime sessions of one workbench."""
+
+    def __init__(self, budget: int = MEMORY_BUDGET) -> None:
+        self.tensors: Cache[object, Any] = Cache(budget // 2, _weight)
+        self.sessions: Cache[object, Any] = Cache(8)
+        self.batch_bytes = budget // 8
+
+
+def _weight(result: Any) -> int:
+    return 256 + (sum(map(_weight, result)) if isinstance(result, list) else getattr(result, "nbytes", 0))
+
+
+class Trace:
+    def __init__(
+        self,
+        store: Store,
+        model: Snapshot,
+        feeds: Mapping[str, Any],
+        optimise: bool = False,
+        parent: Trace | None = None,
+        inherited: Mapping[str, str] | None = None,
+    ) -> None:
+        """`inherited` names the tensors known to be bit-equal to one of `parent`'s, which need no new run."""
+        self.store, self.model, self.feeds, self.optimise = store, model, feeds, optimise
+        # The runtime fuses nodes, or skips float16 rounding between them, so a resumed run would differ.
+        self._resumes = not optimise and not unusual_types(model)
+        self._parent, self._inherited = parent, (inherited or {}) if self._resumes else {}
+        self._output_names = [name(value) for value in model.graph.outputs]
+        self._identity = object()
+        self._failure: RunError | None = None
+
+    def next(self, model: Snapshot, feeds: Mapping[str, Any], inherited: Mapping[str, str]) -> Trace:
+        return Trace(self.store, model, feeds, self.optimise, self, inherited if self._resumes else {})
+
+    def outputs(self) -> Tensors:
+        if self._failure:
+            raise self._failure
+        try:
+            return self.fetch(self._output_names)
+        except RunError as error:
+            self._failure = type(error)(*error.args)  # Without the traceback, which holds the run's tensors.
+            raise
+
+    def runs(self) -> bool:
+        try:
+            self.outputs()
+        except RunError:
+            return False
+        return True
+
+    def fetch(self, names: Sequence[str], resumable: bool = False) -> Tensors:
+        """With `resumable`, also keep what a later fetch would need to carry on from here."""
+        known = _Known(self)
+        missing = [key for key in names if key not in known]
+        if not missing:
+            return {key: known.found[key] for key in names}
+        cut = {*self.feeds} if not self._resumes else _Arrays(known)
+        subgraph = Subgraph(self.model, missing, cut)
+        if resumable and self._resumes:
+            subgraph = Subgraph(self.model, [*missing, *self._leaving(subgraph)], cut)
+        try:
+            results = self.run(subgraph, known.found)
+        except RunError:
+            if self.feeds.keys() >= set(subgraph.needs):
+                raise
+            # A subgraph knows less of its shapes than the whole graph does. That must not count as a fault.
+            results = self.run(Subgraph(self.model, missing, self.feeds), self.feeds)
+        for key, result in results.items():
+            if isinstance(result, np.ndarray):
+                result.flags.writeable = False
+            value = self.model.value(key)
+            # Where asking for inner tensors changes the rounding, outputs come only from a run of their own.
+            tainted = value.is_graph_output() and not self._resumes and list(names) != self._output_names
+            if result is not None and value.producer() is not None and not tainted:
+                self.store.tensors.put(self._key(key), result)
+        return {key: results[key] if key in results else known.found[key] for key in names}
+
+    def run(self, subgraph: Subgraph, given: Mapping[str, Any]) -> Tensors:
+        return subgraph.run(given, self.optimise, self.store.sessions)
+
+    def batches(self, names: Sequence[str]) -> Iterator[tuple[list[str], Tensors]]:
+        """Fetch `names`, which are in the graph's order, as many at a time as the budget allows."""
+        guess, most, start = 2**20, 16, 0
+        while start < len(names):
+            end, total = start, 0
+            while end < len(names) and end - start < most:
+                size = self._sizes.get(names[end]) if len(names) > 4 else None
+                total += guess if size is None else size
+                if total > self.store.batch_bytes and end > start:
+                    break
+                end += 1
+            batch = list(names[start:end])
+            tensors = self.fetch(batch, resumable=end < len(names))
+            # Where inference cannot tell a size, the next tensors are taken to be like the last.
+            guess, most, start = max(map(_weight, tensors.values())), 4 * len(batch) + 12, end
+            yield batch, tensors
+
+    def _key(self, tensor: str) -> object:
+        if self._parent and tensor in self._inherited:
+            return self._parent._key(self._inherited[tensor])
+        return self._identity, tensor
+
+    def _leaving(self, subgraph: Subgraph) -> list[str]:
+        inside = set(subgraph.nodes)
+        outside = (value for node in self.model.graph if node not in inside for value in reads(node))
+        return [name(value) for value in outside if value.producer() in inside]
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        shapes = {key: np.shape(feed) for key, feed in self.feeds.items() if isinstance(feed, np.ndarray)}
+        return {
+            key: int(prod(shape) * dtype.numpy().itemsize)  # type: ignore[arg-type]
+            for key, (dtype, shape) in protos.infer_types(self.model.model, shapes).items()
+            if dtype and shape is not None and all(isinstance(size, int) for size in shape)
+        }
+
+
+class _Known:
+    """What a trace has at hand. It holds on to what it confirms, which another thread might evict."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self.found: Tensors = dict(trace.feeds)
+
+    def __contains__(self, tensor: Any) -> bool:
+        if (
+            tensor not in self.found
+            and (kept := self._trace.store.tensors.peek(self._trace._key(tensor))) is not None
+        ):
+            self.found[tensor] = kept
+        return tensor in self.found
+
+
+class _Arrays:
+    """Of those, the ones that a run can resume from: a sequence in mid-graph has no declared type."""
+
+    def __init__(self, known: _Known) -> None:
+        self._known = known
+
+    def __contains__(self, tensor: Any) -> bool:
+        known = self._known
+        return tensor in known and (
+            isinstance(known.found[tensor], np.ndarray) or tensor in known._trace.feeds
+        )

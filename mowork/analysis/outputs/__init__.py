@@ -1,0 +1,1 @@
+"""Reading outputs and tensors as people do: classes, detections, statistics."""

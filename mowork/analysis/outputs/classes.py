@@ -1,0 +1,71 @@
+"""A classifier's output, read as its best classes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mowork.analysis.numeric.evidence import Output
+
+TOP = 5
+
+
+@dataclass(frozen=True)
+class Guess:
+    label: str
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class Ranking:
+    output: str
+    guesses: list[Guess]
+    """The best classes of either side, for the batch's first item, in their order after."""
+    best_before: str
+    best_after: str
+    are_probabilities: bool
+    note: str = ""
+
+
+def rank_classes(outputs: Sequence[Output], labels: Mapping[int, str] | None) -> list[Ranking]:
+    """For each output that looks like one score per class."""
+    rankings = []
+    for output in outputs:
+        before, after = _scores(output.before), _scores(output.after)
+        if before is None or after is None or before.size != after.size:
+            continue
+        fit = labels is not None and _fit(labels, after.size)
+        probable = bool(before.min() >= 0 and abs(before.sum() - 1) < 0.02)
+        if not (fit or probable or len(outputs) == 1):
+            continue
+        olds, news = (np.argsort(-side, kind="stable")[:TOP].tolist() for side in (before, after))
+        names = {i: (labels if labels and fit else {}).get(i, f"class {i}") for i in [*news, *olds]}
+        guesses = [Guess(name, float(before[i]), float(after[i])) for i, name in names.items()]
+        note = (
+            f"There are {len(labels)} labels for {after.size} classes, so they are not used. "
+            "Check for a background class."
+            if labels and not fit
+            else ""
+        )
+        rankings.append(Ranking(output.name, guesses, names[olds[0]], names[news[0]], probable, note))
+    return rankings
+
+
+def _scores(values: Any) -> np.ndarray | None:
+    if (
+        not isinstance(values, np.ndarray)
+        or values.dtype.kind not in "fiu"
+        or not values.ndim
+        or not values.size
+    ):
+        return None
+    first = np.squeeze(values[0] if values.ndim > 1 else values)
+    return first.astype(np.float64) if first.ndim == 1 else None
+
+
+def _fit(labels: Mapping[int, str], classes: int) -> bool:
+    """A plain list of another length may be off by one; labels that give their own numbers may have gaps."""
+    is_plain_list = max(labels) + 1 == len(labels)
+    return len(labels) == classes if is_plain_list else max(labels) < classes

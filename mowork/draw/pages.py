@@ -1,0 +1,141 @@
+"""A model of any size as pages, each small enough to draw: the main graph, its groups, its bodies."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from mowork.draw.flow import Flow, Item, Merger
+from mowork.draw.grouping import Part, divide
+from mowork.draw.pairing import SIDES, Pairing
+from mowork.draw.scopes import Scope, Scopes, common, find_scopes
+from mowork.draw.wording import shorten
+from mowork.errors import unknown
+from mowork.graph.snapshot import building
+
+if TYPE_CHECKING:
+    from mowork.analysis.diff.diff import Diff
+    from mowork.draw.scene import Scene
+
+VIEWS = ("diff", "before", "after", "side-by-side")
+MAIN = "main"
+
+
+@dataclass(eq=False)
+class Page:
+    key: str
+    title: str
+    parent: Page | None
+    items: Part
+    scope: Scope = ()
+    parts: list[Item | Page] = field(default_factory=list)
+    scene: Scene | None = None
+
+    def trail(self) -> list[Page]:
+        pages = [self]
+        while pages[-1].parent:
+            pages.append(pages[-1].parent)
+        return pages[::-1]
+
+
+class PageTree:
+    def __init__(self, pairing: Pairing, sides: tuple[str, ...]) -> None:
+        self.pairing, self.sides = pairing, sides
+        self.pages: dict[str, Page] = {}
+        self.home: dict[str, Page] = {}
+        """For an item's id, the page on which it has a box of its own."""
+        self.bodies: dict[Flow, Page] = {}
+        with building():
+            flow = Merger(pairing, sides).main()
+            self.main = Page(MAIN, pairing.models[sides[-1]].source.title, None, flow.items)
+            self.changes = list(_changes(flow, set()))
+            waiting = deque([(self.main, find_scopes(flow.items))])
+            while waiting:
+                waiting += self._fill(*waiting.popleft())
+
+    def find(self, place: str) -> Page:
+        """The page that a group's name, a body's owner or any other node's name stands for."""
+        if place in self.pages:
+            return self.pages[place]
+        for key in (f"node:{place}", f"old-node:{place}"):
+            if page := self.home.get(key):
+                item = next(item for item in page.items if item.id == key)
+                return self.bodies[item.bodies[0][1]] if item.bodies else page
+        groups: dict[str, Page] = {}
+        for page in self.pages.values():
+            groups.setdefault("/".join(page.scope) or page.title, page)
+            groups.setdefault(page.title, page)
+        if place.strip("/") not in groups:
+            raise unknown("group or node", place, [*groups, *(key.partition(":")[2] for key in self.home)])
+        return groups[place.strip("/")]
+
+    def _fill(self, page: Page, scopes: Scopes) -> Iterator[tuple[Page, Scopes]]:
+        """Divide a page, and yield the pages that open from it."""
+        self.pages[page.key] = page
+        for part in divide(page.items, scopes, fold=len(self.sides) == 2):
+            item = part[0]
+            if len(part) > 1:
+                scope = common(scopes[member] for member in part)
+                title = _title(part, scope[len(page.scope) :], len(scope), scopes)
+                group = Page(f"{len(part)} from {item.id}", title, page, part, scope)
+                page.parts.append(group)
+                yield group, scopes
+                continue
+            page.parts.append(item)
+            self.home[item.id] = page
+            for label, flow in item.bodies:
+                if flow not in self.bodies:
+                    title = f"{item.latest.op_type} {label}"
+                    self.bodies[flow] = Page(f"{label} of {item.id}", title, page, flow.items)
+                    yield self.bodies[flow], find_scopes(flow.items)
+
+
+def _title(part: Part, own: Scope, depth: int, scopes: Scopes) -> str:
+    """A module's name; for any other group, its first and last members."""
+    if own:
+        return "/".join(own)
+    modules = list(dict.fromkeys(scopes[item][depth] for item in part if len(scopes[item]) > depth))
+    names = modules if len(modules) > 1 else [item.name.rpartition("/")[2] for item in (part[0], part[-1])]
+    return f"{shorten(names[0], 22)} … {shorten(names[-1], 22)}"
+
+
+def _changes(flow: Flow, visited: set[Flow]) -> Iterator[list[str]]:
+    """The ids in each place that changed, from the top down. Neighbours and replacements count as one."""
+    visited.add(flow)
+    waiting = {item for item in flow.items if item.mark}
+    for item in flow.items:
+        if item in waiting:
+            waiting.remove(item)
+            place = [item]
+            for member in place:
+                near = [edge.source for edge in member.incoming] + [edge.target for edge in member.outgoing]
+                for edge in member.outgoing[:4]:
+                    near += [rival.source for rival in edge.target.incoming[:8] if len(rival.sides) == 1]
+                found = [other for other in dict.fromkeys(near) if other in waiting]
+                waiting.difference_update(found)
+                place += found
+            yield [member.id for member in place]
+        if item.holds_changes and item.mark in ("", "changed"):
+            for _, body in item.bodies:
+                if body not in visited:
+                    yield from _changes(body, visited)
+
+
+_trees: WeakKeyDictionary[Diff, dict[tuple[str, ...], PageTree]] = WeakKeyDictionary()
+_making = threading.Lock()
+
+
+def page_tree(diff: Diff, view: str) -> PageTree:
+    """Side by side uses the diff's pages and layout, so that a node lies at the same spot in both panes."""
+    if view not in VIEWS:
+        raise unknown("view", view, VIEWS)
+    sides = ("after",) if diff.before is diff.after else (view,) if view in SIDES else SIDES
+    with _making:
+        made = _trees.setdefault(diff, {})
+        if sides not in made:
+            made[sides] = PageTree(next(iter(made.values())).pairing if made else Pairing(diff), sides)
+        return made[sides]

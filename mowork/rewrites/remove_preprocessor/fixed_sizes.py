@@ -1,0 +1,45 @@
+"""Whether the rest of the model can follow to another size. Exporters bake it into anchors and Reshapes."""
+
+from itertools import pairwise
+
+import numpy as np
+import onnx_ir as ir
+
+from mowork import runtime
+from mowork.graph import Snapshot
+from mowork.graph.topology import name
+from mowork.rewrites.remove_preprocessor.proof import SQUARE, Probe, Proof
+from mowork.rewrites.remove_preprocessor.stages import describe
+
+
+def baked_size(probe: Probe, proof: Proof, removed: set[ir.Node]) -> str:
+    """A node that has the old height and width as a constant: it would run on, with the wrong numbers."""
+    model, steady = probe.model, proof.steady_sizes
+    for node in model.nodes() if steady else ():
+        for value in node.inputs if model.outermost(node) not in removed else ():
+            tensor = model.tensor(value)
+            if tensor is not None and tensor.size <= 4 * probe.batch:
+                for height, width in steady.intersection(pairwise(tensor.numpy().ravel().tolist())):
+                    return f"{describe(node)} has {height:g} × {width:g} as a constant"
+    return ""
+
+
+def failure_at(probe: Probe, given: dict[str, np.ndarray]) -> str:
+    """Why the rest fails when the block hands it `given`, though it runs on what the block hands it now."""
+    model = probe.model
+    if len(model.inputs) > 1 or not (failure := _failure(model, given)):
+        return ""
+    present = probe.run([model.value(key) for key in given], SQUARE)
+    return "" if _failure(model, dict(zip(given, present, strict=True))) else failure
+
+
+def _failure(model: Snapshot, given: dict[str, np.ndarray]) -> str:
+    outputs = [name(value) for value in model.graph.outputs if value.name not in given]
+    piece, failure = runtime.Subgraph(model, outputs, given), ""
+    for optimise in (False, True):  # Some models run only when optimised.
+        try:
+            piece.run(given, optimise)
+            return ""
+        except runtime.RunError as error:
+            failure = str(error)
+    return failure

@@ -1,0 +1,152 @@
+"""Run just the nodes that lie between tensors already known and tensors wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from mowork.cache import Cache
+from mowork.graph import Snapshot, protos
+from mowork.graph.topology import name, reads, upstream
+from mowork.graph.traits import RANDOM_OPS, is_random, unusual_types
+from mowork.graph.weights import PLAIN_TYPES
+from mowork.runtime.control import RunError
+
+if TYPE_CHECKING:
+    from mowork.runtime.session import Session
+
+_NATIVE = PLAIN_TYPES | {ir.DataType.STRING, ir.DataType.COMPLEX64, ir.DataType.COMPLEX128}
+
+
+def run(model: Snapshot, wanted: Sequence[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The `wanted` tensors of the main graph, from the `given` ones. Raises RunError."""
+    return Subgraph(model, wanted, given).run(given)
+
+
+def why_unloadable(model: Snapshot) -> str:
+    """Empty if the runtime opens the model as it would be saved. Subgraphs run without its stated shapes."""
+    from mowork.runtime.session import Session
+
+    try:
+        Session(protos.as_declared(model.model), optimise=False)
+    except RunError as error:
+        return str(error)
+    return ""
+
+
+class Subgraph:
+    """A tensor that is both wanted and known is computed afresh, while its readers get the known value."""
+
+    def __init__(self, model: Snapshot, wanted: Sequence[str], known: Container[str]) -> None:
+        self.model = model
+        self.wanted = [model.value(key) for key in dict.fromkeys(wanted)]
+        members = upstream(self.wanted, lambda value: value.name in known)
+        self.nodes = [node for node in model.graph if node in members]
+        sources = [value for node in self.nodes for value in reads(node)]
+        sources += [value for value in self.wanted if value.producer() is None]
+        self.needs = [name(value) for value in dict.fromkeys(sources) if value.name in known]
+        """The known tensors that it reads."""
+        self._weights = {
+            name(value): value.const_value
+            for value in sources
+            if value.name not in known and value.is_initializer() and value.const_value is not None
+        }
+
+    def run(
+        self, given: Mapping[str, Any], optimise: bool = False, sessions: Cache[object, Session] | None = None
+    ) -> dict[str, Any]:
+        from mowork.runtime.session import Session  # Drawing and rewriting start faster without it.
+
+        self.model.source.check_unchanged()
+        feeds = {key: given[key] for key in self.needs}
+        # Weights fed as inputs are not copied, so a session opens in milliseconds. The optimiser needs them inside.
+        feeds |= {key: t.numpy() for key, t in self._weights.items() if not optimise and _is_worth_feeding(t)}
+        computed = [value for value in self.wanted if value.producer() is not None]
+        results = {
+            name(value): feeds[name(value)] if value.name in feeds else self._weights[name(value)].numpy()
+            for value in self.wanted
+            if value.producer() is None
+        }
+        if not computed:
+            return results
+
+        def open_session() -> Session:
+            return Session(self._proto(computed, feeds, optimise), optimise)
+
+        # A random operator's stream must start afresh on each side.
+        if sessions is None or optimise or is_random(self.model):
+            session = open_session()
+        else:
+            kinds = tuple((key, getattr(feeds[key], "dtype", None)) for key in self.needs)
+            session = sessions.get((self.model, tuple(computed), kinds), open_session)
+        arrays = session.run(dict(_for_runtime(*feed) for feed in feeds.items()))
+        for value, array in zip(computed, arrays, strict=True):
+            exotic = self._exotic_type(value)
+            results[name(value)] = array.astype(exotic.numpy()) if exotic else array
+        return results
+
+    def _exotic_type(self, value: ir.Value) -> ir.DataType | None:
+        """bfloat16, float8 and int4 cannot cross to NumPy. They go as float32, which holds them exactly."""
+        dtype = self.model.dtype(value) if unusual_types(self.model) - _NATIVE else None
+        return None if dtype in _NATIVE else dtype
+
+    def _proto(self, computed: list[ir.Value], feeds: Mapping[str, Any], optimise: bool) -> onnx.ModelProto:
+        proto = protos.bare_model(self.model.model, self.nodes)
+        graph = proto.graph
+        for node in graph.node:
+            node.output[:] = [f"{key} computed" if key in feeds else key for key in node.output]
+        for key, array in feeds.items():
+            self._add_input(graph, self.model.value(key), array, optimise)
+        for key, tensor in self._weights.items():
+            if key not in feeds:
+                protos.add_initializer(graph, key, tensor)
+        for value in computed:
+            key = f"{value.name} computed" if value.name in feeds else name(value)
+            if self._exotic_type(value):
+                graph.node.append(
+                    onnx.helper.make_node("Cast", [key], [key := f"{key} out"], to=ir.DataType.FLOAT)
+                )
+            graph.output.add(name=key)
+        if is_random(self.model):
+            _fix_seeds(proto)
+        return proto
+
+    def _add_input(self, graph: onnx.GraphProto, value: ir.Value, array: Any, optimise: bool) -> None:
+        if not isinstance(array, np.ndarray):
+            graph.input.append(protos.input_proto(value))
+            return
+        dtype = ir.DataType.from_numpy(array.dtype)
+        if value.is_graph_input():
+            dtype, shape = value.dtype or dtype, protos.declared_shape(value)
+        else:  # Sizes are left out, or the runtime would hold an If's other branch to them as well.
+            shape = array.shape if optimise or value.is_initializer() else (None,) * array.ndim
+        if dtype in _NATIVE:
+            graph.input.append(onnx.helper.make_tensor_value_info(name(value), dtype, shape))
+        else:
+            graph.input.append(
+                onnx.helper.make_tensor_value_info(f"{value.name} in", ir.DataType.FLOAT, shape)
+            )
+            graph.node.insert(0, onnx.helper.make_node("Cast", [f"{value.name} in"], [name(value)], to=dtype))
+
+
+def _is_worth_feeding(tensor: ir.TensorProtocol) -> bool:
+    return tensor.dtype in PLAIN_TYPES and tensor.nbytes > protos.SMALL_BYTES
+
+
+def _for_runtime(key: str, array: Any) -> tuple[str, Any]:
+    is_exotic = isinstance(array, np.ndarray) and ir.DataType.from_numpy(array.dtype) not in _NATIVE
+    return (f"{key} in", array.astype(np.float32)) if is_exotic else (key, array)
+
+
+def _fix_seeds(proto: onnx.ModelProto) -> None:
+    """Both sides must draw the same numbers, or any rewrite of a random model would seem to break it."""
+    tops = [proto.graph.node, *(function.node for function in proto.functions)]
+    for nodes in [*tops, *(body.node for top in tops for body in protos.body_protos(top))]:
+        for node in nodes:
+            trains = node.op_type == "Dropout" and len(node.input) > 2
+            if (node.op_type in RANDOM_OPS or trains) and all(a.name != "seed" for a in node.attribute):
+                node.attribute.append(onnx.helper.make_attribute("seed", 1 if trains else 1.0))

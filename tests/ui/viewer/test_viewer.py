@@ -1,0 +1,325 @@
+"""The viewer in real JupyterLab, and in a page that has no kernel."""
+
+import base64
+import gzip
+import json
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+from support import DATA, TRAPS, noise, parse
+
+import mowork
+from mowork import draw
+from mowork.draw.pages import page_tree
+from mowork.ui.viewer import pack, script, stylesheet
+from mowork.ui.viewer.answers import Answers
+
+# Twelve modules of 30 nodes. The first and the ninth hold a Relu1 pair.
+LAYERS = """
+def layers():
+    lines = []
+    for i in range(360):
+        call = {10: "Min(%s, hi)", 11: "Max(%s, lo)"}.get(i % 240, "MatMul(%s, W)" if i % 30 == 5 else "Tanh(%s)")
+        lines.append(f'["/layer{i // 30}/n{i}"] t{i + 1} = {call % f"t{i}"}')
+    weights = "<float hi = {1}, float lo = {-1}, float[4,4] W = {" + ",".join(map(str, range(16))) + "}>"
+    header = '<ir_version: 8, opset_import: ["": 17]> g (float[1,4] t0) => (float[1,4] t360)'
+    return onnx.parser.parse_model(header + weights + "{" + " ".join(lines) + "}")
+"""
+SET_UP = f"""import mowork, onnx
+from mowork.ui.viewer import Viewer
+{LAYERS}
+bench, viewer = mowork.Workbench(layers()), Viewer()
+viewer.show(bench.diff())
+viewer"""
+
+
+def layers():
+    scope = {}
+    exec("import onnx" + LAYERS, scope)
+    return scope["layers"]()
+
+
+def box(page, name):
+    return page.locator("g.box:not(.port)").filter(has=page.locator(f"title:text-is('{name}')"))
+
+
+def find(page, text):
+    page.get_by_role("searchbox").fill(text)
+    page.keyboard.press("Enter")
+
+
+def settled(page):
+    expect(page.locator(".mw-viewer[aria-busy=true]")).to_have_count(0)
+    page.wait_for_function(
+        "[...document.querySelectorAll('.mw-pane svg')].every(s => !s.getAnimations().length)"
+    )
+
+
+def place(locator):
+    """How far a box is from the middle of its pane."""
+    return locator.evaluate(
+        """box => {
+            const [a, b] = [box, box.closest(".mw-pane")].map(each => each.getBoundingClientRect());
+            return [(a.left + a.right - b.left - b.right) / 2, (a.top + a.bottom - b.top - b.bottom) / 2];
+        }"""
+    )
+
+
+@pytest.fixture
+def faults(page):
+    found = []
+    page.on("pageerror", lambda error: found.append(error))
+    yield found
+    assert not found
+
+
+@pytest.fixture
+def offline(page, tmp_path, faults):
+    """Opens diffs in a file:// page, and fails if that asks for anything else."""
+
+    def open_page(*diffs):
+        mount = f'window.viewer = await mountOffline(host, "{pack([(diff, None) for diff in diffs])}")'
+        path = tmp_path / "page.html"
+        body = (
+            f'<div id="host"></div><div style="height: 200vh"></div><script type="module">{script()}{mount}'
+        )
+        path.write_text(
+            f'<!doctype html><meta charset="utf-8"><style>{stylesheet()}</style>{body}</script>', "utf-8"
+        )
+        page.on(
+            "request", lambda request: request.url.startswith(("file:", "blob:")) or faults.append(request)
+        )
+        page.goto(path.as_uri())
+        page.wait_for_function("window.viewer")
+        return page
+
+    return open_page
+
+
+def test_reading_a_model_in_jupyterlab(lab, page):
+    lab.run(page, SET_UP)
+    crumb, inspector = page.locator(".mw-trail [aria-current]"), page.locator(".mw-inspector")
+    expect(page.locator("g.group")).to_have_count(12)
+    box(page, "layer1").click()
+    expect(crumb).to_have_text("layer1")
+
+    find(page, "n215")
+    expect(crumb).to_have_text("layer7")
+    expect(inspector).to_contain_text(re.compile("MatMul.*float32 4×4.*min0max15mean7.5.*Matrix product"))
+    expect(page.locator("g.producer title")).to_have_text("/layer7/n214")
+    expect(page.locator("g.consumer title")).to_have_text("/layer7/n216")
+    assert (
+        lab.execute(page, "print(viewer.selected['node'], viewer.selected['after'])") == "/layer7/n215 t216"
+    )
+    inspector.get_by_role("button", name="t215").click()
+    expect(page.locator("g.box.selected title")).to_have_text("/layer7/n214")
+
+    page.keyboard.press("ArrowUp")
+    expect(page.locator("g.box.selected title")).to_have_text("/layer7/n213")
+    page.keyboard.press("Backspace")
+    expect(page.locator("g.box.selected title")).to_have_text("layer7")
+    page.keyboard.press("Enter")
+    expect(crumb).to_have_text("layer7")
+
+    page.get_by_label("Export this picture").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="PNG").click()
+    assert download.value.path().read_bytes().startswith(b"\x89PNG")
+
+    # The viewer's keys did not reach the notebook, and the notebook's still work.
+    page.keyboard.press("2")
+    expect(page.get_by_role("button", name="Before", exact=True)).to_have_attribute("aria-pressed", "true")
+    page.keyboard.press("b")
+    expect(page.locator(".jp-CodeCell")).to_have_count(2)
+
+    lab.command(page, "apputils:change-theme", theme="JupyterLab Dark")
+    expect(page.locator(".mw-body")).to_have_css("background-color", "rgb(22, 24, 28)")
+    lab.command(page, "apputils:change-theme", theme="JupyterLab Light")
+    expect(page.locator(".mw-body")).to_have_css("background-color", "rgb(250, 251, 252)")
+
+
+def test_comparing_in_jupyterlab(lab, page):
+    lab.run(page, SET_UP)
+    expect(page.locator("g.group")).to_have_count(12)
+    lab.execute(page, "viewer.reveal(['/layer4/n130'])")
+    expect(page.locator(".mw-name")).to_have_text("/layer4/n130")
+    settled(page)
+    before = place(box(page, "/layer4/n130"))
+    lab.execute(page, "viewer.show(bench.enable('relu1').diff()); viewer.steps = ['relu1', 'clip']")
+    expect(page.locator(".mw-stepper")).to_have_text("2 changes")
+    settled(page)
+    assert place(box(page, "/layer4/n130")) == pytest.approx(before, abs=2)
+
+    page.get_by_label("Previous change").click()
+    expect(page.locator(".mw-stepper")).to_have_text("2 of 2")
+    expect(page.locator("g.box.selected")).to_have_count(3)
+    expect(box(page, "/layer8/n250")).to_be_in_viewport()
+
+    page.get_by_role("button", name="Side by side").click()
+    expect(page.locator("[data-side=after] g.box.added")).to_have_count(2)
+    expect(page.locator("[data-side=after] g.box.removed")).to_have_count(0)
+    find(page, "n252")
+    expect(page.locator("g.box.selected title")).to_have_text(["/layer8/n252"] * 2)
+    settled(page)
+    left, right = page.locator("g.box.selected").all()
+    assert place(left) == pytest.approx(place(right), abs=2)
+
+    page.get_by_role("button", name="2. clip").click()
+    assert lab.execute(page, "print(viewer.step, viewer.view)") == "1 side-by-side"
+
+    lab.execute(page, "viewer.show(object())")
+    expect(page.locator(".mw-error")).to_contain_text("could not show")
+    lab.execute(page, "viewer.show(bench.disable('relu1').diff())")
+    expect(page.locator(".mw-error")).to_be_hidden()
+    expect(page.locator(".mw-stepper")).to_be_hidden()
+
+
+def test_two_viewers_and_awkward_names_in_jupyterlab(lab, page):
+    second = f"other = Viewer()\nother.show(mowork.Workbench({str(TRAPS / 'draw_awkward_names.onnx')!r}).diff())\nother"
+    lab.run(page, SET_UP, second)
+    first, awkward = page.locator(".mw-viewer").nth(0), page.locator(".mw-viewer").nth(1)
+    expect(awkward.locator("g.node")).to_have_count(16)
+    for name in ("<b>bold</b>", "R&D &amp; co", 'say "hi"', "größe_层"):
+        awkward.get_by_role("searchbox").fill(name)
+        page.keyboard.press("Enter")
+        expect(awkward.locator(".mw-inspector")).to_contain_text(name)
+    expect(first.locator("g.group")).to_have_count(12)
+    expect(first.locator(".mw-inspector")).to_be_hidden()
+
+
+def test_offline_states_groups_search_and_export(offline):
+    bench = mowork.Workbench(layers())
+    page = offline(bench.diff(), bench.enable("relu1").diff())
+    page.evaluate("viewer.show(1)")
+    expect(page.locator("g.box.added")).to_have_count(2)
+    expect(page.locator("g.box.added").first).to_be_in_viewport()
+    page.get_by_role("button", name="Summary").click()
+    expect(page.locator(".mw-inspector")).to_contain_text(re.compile("became Relu1, 2 times.*Nodes360358"))
+    find(page, "matmul layer5")
+    expect(page.locator(".mw-inspector")).to_contain_text(re.compile("/layer5/n155.*mean7.5"))
+    page.get_by_role("button", name="Side by side").click()
+    expect(page.locator("g.box.selected")).to_have_count(2)
+    page.get_by_label("Export this picture").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="SVG").click()
+    text = download.value.path().read_text("utf-8")
+    assert text.count("<title>/layer5/n155</title>") == 2 and "var(" not in text
+
+
+def test_a_diff_opens_inside_the_body_that_changed(offline):
+    page = offline(mowork.Workbench(TRAPS / "relu1_inside_loop.onnx").enable("relu1").diff())
+    expect(page.locator(".mw-trail [aria-current]")).to_have_text("Loop body")
+    expect(page.locator("g.box.added")).to_be_in_viewport()
+    page.locator(".mw-trail button").click()
+    page.locator("text[data-row]", has_text="nodes ›").click()
+    expect(page.locator("g.box.added")).to_be_visible()
+
+
+def test_a_double_click_opens_a_loop_that_the_inspector_comes_to_cover(offline):
+    page = offline(mowork.Workbench(TRAPS / "relu1_inside_loop.onnx").diff())
+    loop = page.locator("g.box text:text-is('Loop')")
+    page.mouse.move(200, 300)
+    page.mouse.down()
+    page.mouse.move(200 + 1200 - loop.bounding_box()["x"], 300, steps=3)
+    page.mouse.up()
+    loop.dblclick(delay=100)
+    expect(page.locator(".mw-trail [aria-current]")).to_have_text("Loop body")
+
+
+def test_a_constant_is_revealed_in_the_box_that_shows_it(offline):
+    text = (
+        'g (float[2] x) => (float[2] y) { ["two"] c = Constant<value = float {2}>() ["times"] y = Mul(x, c) }'
+    )
+    page = offline(mowork.Workbench(parse(text)).diff())
+    page.evaluate("viewer.reveal(['two'])")
+    expect(page.locator("g.box.selected title")).to_have_text("times")
+
+
+def test_the_wheel_scrolls_the_page_until_the_graph_is_clicked(offline):
+    page = offline(mowork.Workbench(layers()).diff())
+    first = box(page, "layer1")
+    start = place(first)
+    page.mouse.move(300, 400)
+    page.mouse.wheel(0, 30)
+    page.wait_for_function("scrollY === 30")
+    assert place(first) == pytest.approx(start, abs=1)
+    page.mouse.click(300, 400)
+    page.locator(".mw-panes").dispatch_event("wheel", {"deltaY": 100})
+    assert place(first)[1] == pytest.approx(start[1] - 100, abs=1)
+    page.mouse.down()
+    page.mouse.move(350, 400, steps=3)
+    page.mouse.up()
+    assert place(first)[0] == pytest.approx(start[0] + 50, abs=1)
+    page.keyboard.press("f")
+    page.wait_for_function("document.fullscreenElement?.className === 'mw-viewer'")
+
+
+def unpacked(payload):
+    return json.loads(gzip.decompress(base64.b64decode(payload)))
+
+
+def test_shared_pictures_are_the_ones_that_a_kernel_would_send():
+    bench = mowork.Workbench(layers())
+    diffs = [bench.diff(), bench.enable("relu1").diff()]
+    example = mowork.Workbench()
+    diffs += [example.diff(), example.enable("remove-preprocessor").diff(), example.enable("relu1").diff()]
+    packed = unpacked(pack([(diff, None) for diff in diffs]))
+    store = packed["store"]
+    for diff, state in zip(diffs, packed["states"], strict=True):
+        for view in draw.VIEWS:
+            for key in page_tree(diff, view).pages:
+                panes = store[store[state]["pictures"][view][key]]["panes"]
+                svgs = {"\n".join(store[line] for line in pane) for pane in panes}
+                assert svgs == set(Answers(diff, None).picture(view, key)["panes"])
+
+
+def chain(length):
+    nodes = " ".join(f"t{i + 1} = Sin(t{i})" for i in range(length))
+    return parse(f"g (float[2] t0) => (float[2] y) {{ {nodes} same = Identity(t{length}) y = Cos(same) }}")
+
+
+def test_a_large_models_later_states_still_have_every_view(offline, monkeypatch):
+    monkeypatch.setattr("mowork.ui.viewer.offline.MOST_NODES_LAID_OUT_THRICE", 0)
+    bench = mowork.Workbench(chain(2))
+    page = offline(bench.diff(), bench.enable("cleanup").diff())
+    page.evaluate("viewer.show(1)")
+    for view, removed in (("Before", 1), ("After", 0), ("Side by side", 1)):
+        page.get_by_text(view, exact=True).click()
+        expect(page.locator("g.box.removed")).to_have_count(removed)
+
+
+def test_a_huge_model_keeps_its_changes_and_says_what_it_left_out(offline, monkeypatch):
+    monkeypatch.setattr("mowork.ui.viewer.offline.MOST_NODES_WHOLE", 100)
+    monkeypatch.setattr("mowork.ui.viewer.offline.BOXES_OF_FIRST", 1)
+    page = offline(mowork.Workbench(chain(400)).enable("cleanup").diff())
+    expect(page.locator("g.box.removed")).to_have_count(1)
+    page.locator("g.box.group").last.click()
+    expect(page.locator(".mw-error")).to_contain_text("too large")
+
+
+def test_a_packed_model_holds_no_path_and_no_bulk_weights():
+    model = parse("g (float[1,700] x) => (float[1,700] y) { y = MatMul(x, W) }", W=noise(700, 700))
+    model.graph.node[0].doc_string = f"File {DATA}/train.py, line 3"
+    diffs = [mowork.Workbench(each).diff() for each in (model, TRAPS / "convbn_external_data.onnx")]
+    payload = pack([(diff, None) for diff in diffs])
+    assert len(payload) < 20_000
+    assert DATA.as_posix() not in json.dumps(unpacked(payload))
+
+
+@pytest.mark.parametrize(
+    ("values", "facts"),
+    [
+        (np.float32([np.nan, np.inf, *range(14)]), {"NaN or infinite": "2", "max": "13"}),
+        (np.full(16, np.nan, np.float16), {"NaN or infinite": "16"}),
+        (np.float64([-1e308, 1e308] * 8), {"min": "-1e+308"}),
+        (np.ones(16, bool), {"mean": "1", "zeros": "0%"}),
+        (np.zeros(0, np.int64), {"values": "none"}),
+    ],
+)
+def test_weight_statistics_are_true_for_odd_values(values, facts):
+    model = parse("g (int64[1] x) => (int64[1] y) { y = Shape(W) }", W=values)
+    [record] = Answers(mowork.Workbench(model).diff(), None).records(["values:tensor:W"])
+    assert facts.items() <= dict(record["facts"]).items()
+    assert "NaN" not in json.dumps(record.get("bars"))

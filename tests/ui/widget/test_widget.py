@@ -1,0 +1,360 @@
+"""The widget's logic, without a browser."""
+
+import gc
+import threading
+import weakref
+
+import ipywidgets
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+from support import ENDLESS, noise, parse, run
+
+import mowork
+from mowork import catalogue
+from mowork.examples import picture
+from mowork.runtime import Cancelled
+from mowork.state import State
+from mowork.ui.widget import widget_of
+
+
+class User:
+    """Acts on the controls as the front end would, and waits for the result."""
+
+    def __init__(self, *arguments, **settings):
+        self.bench = mowork.Workbench(*arguments, **settings)
+        self.widget = widget_of(self.bench)
+        self.wait()
+
+    def wait(self):
+        assert self.widget.settle(60)
+        return self
+
+    def switch(self, name):
+        return self.widget.switches.by_name[name]
+
+    def set(self, control, value):
+        control.value = value
+        return self.wait()
+
+    def flip(self, name, on=True):
+        return self.set(self.switch(name).checkbox, on)
+
+    def click(self, *action):
+        self.widget.click(*action)
+        return self.wait()
+
+    def drawer(self, key):
+        return self.click("drawer", key).widget.drawers[key]
+
+    def press(self, label):
+        lines = self.widget.drawers["save"].box.children
+        next(one for line in lines for one in line.children if one.description == label).click()
+        return self.wait()
+
+    message = property(lambda self: self.widget.desk.message.value)
+    verdict = property(lambda self: self.widget.result.verdict.value)
+    content = property(lambda self: self.widget.tabs.content.value)
+
+
+@pytest.fixture(autouse=True)
+def own_folder_and_rewrites(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(catalogue, "_own", {})
+    monkeypatch.setattr(catalogue, "listeners", weakref.WeakSet())
+
+
+def define_broken_rewrite():
+    @mowork.rewrite
+    def drop_min(model):
+        """min(x, 1) = x"""
+        for node in model.nodes("Min")[:1]:
+            yield mowork.Edit(node, {node.outputs[0]: mowork.op("Neg", node.inputs[0])})
+
+
+def test_switches_and_code_update_each_other():
+    user = User().flip("relu1")
+    assert "relu1" in user.bench.recipe
+    assert "3 matches" in user.switch("relu1").tally.value
+    user.bench.disable("relu1").enable("remove-preprocessor", dtype="float32")
+    user.click("expand", "remove-preprocessor")
+    assert not user.switch("relu1").checkbox.value
+    assert user.switch("remove-preprocessor").checkbox.value
+    assert user.switch("remove-preprocessor").form.controls["dtype"].value == "float32"
+
+
+def test_a_rewrite_that_is_off_shows_its_count_or_its_reason():
+    user = User("example:classifier")
+    assert "3 matches" in user.switch("fold-batchnorm").tally.value
+    assert "The upper bound is 6, not 1." in user.switch("relu1").tally.value
+
+
+def test_suggested_parameters_are_filled_in_and_used():
+    user = User().flip("mean-std")
+    assert user.bench.recipe.get("mean-std").parameters == {"preset": "imagenet"}
+    assert 'data-verdict="changed"' in user.verdict
+    assert "already normalises" in user.verdict
+    assert "The top class was red triangle" in user.content
+
+
+def test_a_bad_parameter_is_explained_and_can_be_corrected():
+    user = User().click("expand", "mean-std")
+    std = user.switch("mean-std").form.controls["std"]
+    user.set(std, "0").flip("mean-std")
+    assert "zero" in user.message
+    assert (std.value, user.switch("mean-std").checkbox.value) == ("0", False)
+    user.set(std, "2").flip("mean-std")
+    assert not user.message
+    assert user.bench.recipe.get("mean-std").parameters["std"] == (2,)
+
+
+def test_editing_one_parameter_keeps_an_array_that_code_gave():
+    user = User("example:classifier")
+    user.bench.enable("mean-std", mean=noise(3, 32, 32))
+    user.wait().click("expand", "mean-std").set(user.switch("mean-std").form.controls["divisor"], "255")
+    np.testing.assert_array_equal(user.bench.recipe.get("mean-std").parameters["mean"], noise(3, 32, 32))
+
+
+def test_a_match_is_switched_off_alone():
+    user = User().flip("relu1").click("match", "relu1", "Features/stem/Maximum", False)
+    assert len(user.bench.matches("relu1").applied) == 2
+    assert "2 of 3" in user.switch("relu1").tally.value
+
+
+def test_many_matches_come_a_page_at_a_time():
+    pairs = "".join(f"a{i} = Min(t{i}, hi)\nb{i} = Max(a{i}, lo)\nt{i + 1} = Neg(b{i})\n" for i in range(100))
+    model = parse(f"g (float[4] t0) => (float[4] t100) <float hi = {{1}}, float lo = {{-1}}> {{ {pairs} }}")
+    user = User(model).flip("relu1").click("expand", "relu1").click("page", "relu1", 80)
+    listed = user.switch("relu1").details.value
+    assert (listed.count("<li>"), "81 to 100 of 100" in listed) == (20, True)
+
+
+def test_the_timeline_narrows_the_changes_to_one_step():
+    user = User().flip("relu1").flip("remove-preprocessor").click("tab", "Changes")
+    assert user.widget.viewer.steps == ["remove-preprocessor", "relu1"]
+    user.widget.viewer.step = 1
+    assert "Relu1, 3 times" in user.wait().content
+    assert "Loop" not in user.content
+    assert user.flip("relu1", False).widget.viewer.step is None
+
+
+def test_a_users_rewrite_appears_and_is_replaced_live():
+    user = User()
+    define_broken_rewrite()
+    assert "drop-min broke" in user.wait().flip("drop-min").verdict
+
+    @mowork.rewrite
+    def drop_min(model, *, times: int = 1):
+        raise KeyError("oops")
+
+    assert "KeyError" in user.wait().switch("drop-min").tally.value
+    assert user.switch("drop-min").checkbox.value
+    assert "times" in user.click("explain", "drop-min").content
+
+
+def test_the_first_divergence_opens_and_its_tolerance_passes():
+    define_broken_rewrite()
+    user = User().flip("drop-min")
+    comparison = user.bench.compare()
+    assert "Map of the difference" in user.click("divergence", comparison.first_divergence.node).content
+    assert 'data-verdict="close"' in user.click("tolerance", comparison.smallest_tolerance).verdict
+    assert "a number" in user.set(user.widget.result.tolerance, "lots").message
+    assert 'data-verdict="diverged"' in user.set(user.widget.result.tolerance, "").verdict
+
+
+def test_a_tensor_that_cannot_be_read_says_why():
+    user = User()
+    user.widget.viewer.selected = {"node": None, "before": "planes", "after": "planes"}
+    assert "inside a Loop" in user.wait().content
+
+
+def test_a_bad_path_is_explained_and_the_widget_goes_on(tmp_path):
+    user = User()
+    field = user.drawer("open").model
+    assert "Check the path" in user.set(field, '"my model.onnx" ').message
+    assert "relu1" in user.flip("relu1").bench.recipe
+    onnx.save(mowork.Workbench("example:lookalikes").proto(), tmp_path / "my model.onnx")
+    field._handle_custom_msg({"event": "submit"}, [])
+    assert "my model.onnx" in user.wait().widget.heading.value
+    assert not user.switch("relu1").checkbox.value
+
+
+def test_a_second_model_is_compared_with_the_first():
+    mowork.Workbench("example:classifier").enable("fold-batchnorm").save("folded.onnx")
+    user = User("example:classifier")
+    user.set(user.drawer("open").against, "folded.onnx")
+    assert 'data-verdict="close"' in user.verdict
+    assert "blue circle" in user.content
+
+
+def test_preprocessing_labels_and_shapes_are_set_from_the_drawer(tmp_path):
+    (tmp_path / "labels.txt").write_text("\n".join(f"kind {i}" for i in range(10)))
+    user = User("example:classifier")
+    drawer = user.drawer("open")
+    user.set(drawer.preprocessing.controls["reverse_channels"], True).set(drawer.labels, "labels.txt")
+    assert user.bench.preprocessing == {"preset": "imagenet", "reverse_channels": True}
+    assert "kind " in user.content
+    assert "float32 [2, 10]" in user.set(drawer.shapes, "image[2, 3, 32, 32]").content
+
+
+def test_an_uploaded_model_outlives_its_file():
+    model = parse("g (float[1, 300] x) => (float[1, 300] y) { y = MatMul(x, w) }", w=noise(300, 300))
+    content = model.SerializeToString()
+    user = User()
+    user.drawer("open")
+    user.click("upload", "model", "mine.onnx", len(content), memoryview(content))
+    assert "mine.onnx" in user.widget.heading.value
+    assert 'data-verdict="identical"' in user.verdict
+    feeds = user.bench.feeds()
+    np.testing.assert_array_equal(run(user.bench.save("out.onnx"), feeds)["y"], run(model, feeds)["y"])
+
+
+def test_a_folder_shows_its_worst_sample(tmp_path):
+    for seed in range(3):
+        Image.fromarray(picture("red circle", seed)).save(tmp_path / f"photo{seed}.png")
+    user = User().flip("remove-preprocessor")
+    user.set(user.drawer("open").sample, str(tmp_path))
+    assert user.widget.result.progress.description == "3 of 3 samples"
+    assert f"The worst of 3 samples is {user.bench.compare().sample.name}" in user.verdict
+    (tmp_path / "photo1.png").write_text("cut off")
+    assert "photo1.png is not a picture" in user.flip("relu1").verdict
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("Save model", "shapes-rewritten.onnx"),
+        ("Save recipe", "shapes-recipe.json"),
+        ("Export report", "shapes-report.html"),
+    ],
+)
+def test_a_click_replaces_a_file_only_when_told_twice(tmp_path, label, name):
+    (tmp_path / name).write_text("mine")
+    user = User().flip("relu1")
+    user.drawer("save")
+    assert "already exists" in user.press(label).message
+    assert (tmp_path / name).read_text() == "mine"
+    assert "Saved" in user.click("accept").message
+    assert (tmp_path / name).stat().st_size > 100
+
+
+def test_a_diverged_model_is_saved_only_when_told_twice(tmp_path):
+    define_broken_rewrite()
+    user = User().flip("drop-min")
+    user.drawer("save")
+    assert "diverged" in user.press("Save model").message
+    user.bench.enable("relu1")  # The question was about another model.
+    assert not list(user.wait().click("accept") and tmp_path.glob("*.onnx"))
+    user.bench.disable("relu1")
+    user.wait().press("Save model").click("accept")
+    assert (tmp_path / "shapes-rewritten.onnx").exists()
+
+
+def test_a_recipe_loads_with_its_warnings():
+    other = mowork.Workbench("example:lookalikes").enable("relu1")
+    other.disable_match("relu1", other.matches("relu1").applied[0]).recipe.save("shapes-recipe.json")
+    user = User()
+    user.drawer("save")
+    assert "which is no match here" in user.press("Load recipe").message
+    assert user.switch("relu1").checkbox.value
+
+
+def test_an_endless_run_holds_up_nothing_and_can_be_stopped():
+    widget = widget_of(mowork.Workbench(parse(ENDLESS)))
+    running = threading.Event()
+    widget.result.verdict.observe(lambda _: running.set(), "value")
+    assert "running" in widget.result.verdict.value or running.wait(60)
+    widget.click("tab", "Recipe")
+    assert widget.desk.details.idle.wait(60)
+    assert "No rewrite is switched on" in widget.tabs.content.value
+    widget.result.stop.click()
+    assert widget.settle(60)
+    assert "The run was stopped" in widget.result.verdict.value
+
+
+def test_a_save_that_is_stopped_says_so(monkeypatch, tmp_path):
+    user = User().flip("relu1")
+    user.drawer("save")
+
+    def stopped(*_):
+        raise Cancelled
+
+    monkeypatch.setattr(State, "compare", stopped)
+    assert "Nothing was saved" in user.press("Save model").message
+    assert not list(tmp_path.iterdir())
+
+
+def test_enter_reads_a_file_again():
+    first, second = (parse(f"g (float[2] x) => (float[2] y) {{ y = {op}(x) }}") for op in ("Sin", "Cos"))
+    onnx.save(first, "b.onnx")
+    user = User(first)
+    field = user.drawer("open").against
+    assert 'data-verdict="identical"' in user.set(field, "b.onnx").verdict
+    onnx.save(second, "b.onnx")
+    field._handle_custom_msg({"event": "submit"}, [])
+    assert 'data-verdict="diverged"' in user.wait().verdict
+
+
+def test_a_refused_value_stays_marked_until_it_changes():
+    user = User()
+    for field in (user.drawer("open").labels, user.widget.result.tolerance):
+        user.set(field, "nonsense").flip("relu1").flip("relu1", False)
+        assert "mw-rejected" in field._dom_classes or not field.value
+        user.set(field, "")
+        assert "mw-rejected" not in field._dom_classes
+
+
+def test_a_model_that_cannot_run_says_why():
+    user = User(
+        parse(
+            '<ir_version: 8, opset_import: ["": 17, "my": 1]> g (float[1] x) => (float[1] y) { y = my.Op(x) }'
+        )
+    )
+    assert 'data-verdict="not run"' in user.verdict
+    assert "no outputs to show" in user.content
+
+
+def test_the_last_of_many_quick_clicks_wins():
+    user = User()
+    for turn in range(21):
+        user.switch("relu1").checkbox.value = turn % 2 == 0
+        user.switch("mean-std").checkbox.value = turn % 2 == 1
+    user.wait()
+    assert [entry.name for entry in user.bench.recipe] == ["relu1"]
+    assert (user.switch("relu1").checkbox.value, user.switch("mean-std").checkbox.value) == (True, False)
+    assert 'data-verdict="identical"' in user.verdict
+
+
+def count(kind):
+    gc.collect()
+    return sum(issubclass(type(thing), kind) for thing in gc.get_objects())
+
+
+def test_toggles_leave_no_widgets_or_states_behind():
+    user = User("example:lookalikes")
+
+    def toggle(times):
+        for _ in range(times):
+            user.flip("relu1").click("expand", "relu1").flip("relu1", False).click("expand", "relu1")
+        return count(ipywidgets.Widget), count(type(user.bench.state)), count(mowork.graph.Snapshot)
+
+    settled = toggle(2)
+    assert all(now <= then + 2 for now, then in zip(toggle(15), settled, strict=True))
+
+
+def test_a_workbench_that_is_no_longer_shown_or_named_is_freed():
+    bench = mowork.Workbench()
+    widget, model = widget_of(bench), weakref.ref(bench.state.original)
+    assert widget_of(bench) is widget
+    assert widget.settle(60)
+    widget.root._view_count = 1
+    del bench
+    User("example:lookalikes")
+    assert widget.root.comm is not None
+    widget.root._view_count = 0
+    User("example:lookalikes")
+    assert widget.root.comm is None
+    del widget
+    gc.collect()
+    assert model() is None

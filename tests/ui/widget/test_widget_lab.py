@@ -1,0 +1,170 @@
+"""The workbench in real JupyterLab."""
+
+import nbformat
+import pytest
+from playwright.sync_api import Error, expect
+from support import ENDLESS, ROOT, TRAPS, noise, parse, run
+
+import mowork
+
+
+def switch(page, name):
+    return page.get_by_label(name, exact=True)
+
+
+def verdict(page):
+    return page.locator(".mw-bench .mw-badge")
+
+
+def press(page, name):
+    page.locator(".mw-bench").get_by_role("button", name=name, exact=True).click()
+
+
+def enter(page, label, text):
+    page.get_by_label(label, exact=True).fill(str(text))
+    page.keyboard.press("Enter")
+
+
+def test_each_switch_changes_the_graph_and_the_numbers(lab, page):
+    lab.open(page, ROOT / "notebooks" / "workbench.ipynb")
+    added, removed = page.locator(".mw-viewer g.box.added"), page.locator(".mw-viewer g.box.removed")
+    error = page.locator(".mw-bench .mw-output .mw-number").first
+    expect(page.locator(".mw-bench .mw-classes")).to_contain_text("red triangle")
+
+    switch(page, "relu1").check()
+    expect(added).to_have_count(3)
+    expect(removed).to_have_count(6)
+    expect(error).to_have_text("0")
+    expect(verdict(page)).to_have_text("identical")
+
+    switch(page, "remove-preprocessor").check()
+    expect(removed.filter(has_text="Loop")).to_have_count(1)
+    expect(verdict(page)).to_have_text("changed")
+    expect(error).to_contain_text("0.000")
+
+    switch(page, "mean-std").check()
+    expect(added.filter(has_text="Sub")).to_have_count(1)
+    expect(page.locator(".mw-content")).to_contain_text("The top class was red triangle")
+    assert lab.execute(page, "print(bench)") == "<Workbench: shapes; remove-preprocessor, relu1, mean-std>"
+
+    lab.execute(page, "bench.disable('mean-std').disable('remove-preprocessor');")
+    expect(switch(page, "mean-std")).not_to_be_checked()
+    expect(added).to_have_count(3)
+    expect(verdict(page)).to_have_text("identical")
+
+    # The saved notebook has the picture and the verdict, which the live one hides.
+    settle = "w = mowork.ui.widget.widget_of(bench); print(w.settle(60) and w.still.lane.idle.wait(60))"
+    assert lab.execute(page, settle) == "True"
+    expect(page.locator(".mw-still")).to_contain_text("Every output is bit-equal")
+    expect(page.locator(".mw-still")).to_be_hidden()
+    lab.command(page, "docmanager:save")
+    still = nbformat.read(lab.folder / "workbench.ipynb", 4).cells[1].outputs[1].data
+    assert "Relu1" in still["image/svg+xml"]
+    assert "Every output is bit-equal" in still["text/html"]
+
+
+def test_the_pedestrian_detector_by_clicks_alone(lab, page, corpus):
+    lab.run(page, "import mowork\nbench = mowork.Workbench()\nbench")
+    press(page, "Model and sample")
+    enter(page, "Model", corpus / "detectors/ssdlite_pedestrian/model.onnx")
+    expect(page.locator(".mw-heading")).to_contain_text("model.onnx")
+    page.get_by_label("Upload sample").set_input_files(corpus / "photos/astronaut.png")
+    expect(page.locator(".mw-bench .mw-detections")).to_contain_text("0.9024")
+
+    switch(page, "remove-preprocessor").check()
+    expect(page.locator(".mw-viewer g.box.removed").filter(has_text="Loop")).to_have_count(1)
+    expect(page.locator(".mw-result")).to_contain_text("rounded to uint8")
+    expect(verdict(page)).to_have_text("changed")
+    expect(page.locator(".mw-bench .mw-box.after")).to_have_count(1)
+
+    press(page, "Save and export")
+    enter(page, "Model file", "pedestrian.onnx")
+    press(page, "Save model")
+    expect(page.locator(".mw-message")).to_contain_text("Saved")
+    bench = mowork.Workbench(
+        corpus / "detectors/ssdlite_pedestrian/model.onnx", corpus / "photos/astronaut.png"
+    )
+    scores = run(lab.folder / "pedestrian.onnx", bench.enable("remove-preprocessor").feeds())[
+        "detection_scores:0"
+    ]
+    assert scores.max() == pytest.approx(0.9024, abs=5e-3)
+
+    page.locator(".mw-switch", has=switch(page, "remove-preprocessor")).locator(".mw-tally").click()
+    page.get_by_label("dtype", exact=True).select_option("float32")
+    expect(page.locator("[data-verdict=close], [data-verdict=identical]").first).to_be_visible()
+
+
+def test_matches_and_tensors_by_keyboard_and_click(lab, page):
+    lab.run(page, "import mowork\nbench = mowork.Workbench()\nbench")
+    switch(page, "relu1").press("Space")
+    expect(page.locator(".mw-tally.on")).to_have_text("3 matches")
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".mw-matches li")).to_have_count(3)
+    expect(page.locator(".mw-tally.on")).to_be_focused()
+    for key in ("Tab", "Space"):
+        page.keyboard.press(key)
+    expect(page.locator(".mw-viewer g.box.added")).to_have_count(2)
+    expect(page.get_by_label("Apply at Features/stem/Maximum")).to_be_focused()
+
+    press(page, "Features/block2/Maximum")
+    expect(page.locator(".mw-viewer g.box.added.selected")).to_be_in_viewport()
+    page.locator(".mw-viewer g.box.added.selected").click()
+    expect(page.locator(".mw-content .mw-maps img")).to_have_count(8)
+    press(page, "Next")
+    expect(page.locator(".mw-content")).to_contain_text("Channels 8 to 15")
+
+
+def test_uploads_of_a_model_and_of_too_much(lab, page, tmp_path):
+    model = parse("g (float[1, 1500] x) => (float[1, 1600] y) { y = MatMul(x, w) }", w=noise(1500, 1600))
+    lab.run(page, "import mowork\nmowork.Workbench()")
+    press(page, "Model and sample")
+
+    def upload(name, content):
+        (tmp_path / name).write_bytes(content)
+        page.get_by_label("Upload model").set_input_files(tmp_path / name)
+
+    upload("huge.onnx", bytes(11 * 2**20))
+    expect(page.locator(".mw-message")).to_contain_text("Drag it into JupyterLab's file browser")
+    upload("empty.onnx", b"")
+    expect(page.locator(".mw-message")).to_contain_text("empty.onnx is empty")
+    upload("mine.onnx", model.SerializeToString())
+    expect(page.locator(".mw-viewer g.box").filter(has_text="MatMul")).to_have_count(1)
+
+
+def test_an_endless_run_is_drawn_and_stopped_beside_another_workbench(lab, page):
+    (lab.folder / "endless.onnx").write_bytes(parse(ENDLESS).SerializeToString())
+    lab.run(page, "import mowork\nmowork.Workbench('endless.onnx')", "mowork.Workbench('example:lookalikes')")
+    endless, other = (page.locator(".mw-bench").nth(index) for index in (0, 1))
+    expect(endless.locator("g.box").filter(has_text="Loop")).to_have_count(1)
+    other.get_by_label("relu1", exact=True).check()
+    expect(other.locator(".mw-result")).to_contain_text("bit-equal")
+    expect(endless.get_by_label("relu1", exact=True)).not_to_be_checked()
+    endless.get_by_role("button", name="Stop").click()
+    expect(endless.locator(".mw-result")).to_contain_text("The run was stopped")
+    assert lab.execute(page, "print(1 + 1)") == "2"
+
+
+def test_names_stay_text(lab, page):
+    name = "$x^2$ <b>and</b> $$y$$"
+    lab.run(
+        page,
+        f"import mowork, onnx\nmodel = onnx.load({str(TRAPS / 'draw_awkward_names.onnx')!r})\n"
+        f"model.graph.name = model.graph.output[0].name = model.graph.node[-1].output[0] = {name!r}\n"
+        "bench = mowork.Workbench(model)\nbench",
+        "bench.compare()",
+        "from IPython.display import HTML\nHTML('<p id=control>$x^2$</p>')",
+    )
+    expect(page.locator("#control mjx-container")).to_have_count(1)
+    expect(page.locator(".mw-heading strong")).to_have_text(name)
+    expect(page.locator(".mw-output td:first-child")).to_have_text([name] * 3)
+    expect(page.locator(".mw-panel :is(mjx-container, b)")).to_have_count(0)
+
+
+def test_interrupting_a_cell_ends_the_widgets_run(lab, page):
+    text = f'<ir_version: 8, opset_import: ["": 17]>{ENDLESS}'
+    lab.run(page, f"import mowork, onnx.parser\nmowork.Workbench(onnx.parser.parse_model({text!r}))")
+    expect(verdict(page)).to_have_text("running")
+    with pytest.raises(Error, match="KeyboardInterrupt"):
+        lab.execute(page, "raise KeyboardInterrupt")
+    expect(page.locator(".mw-result")).to_contain_text("The run was stopped")
