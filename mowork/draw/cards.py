@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mowork.draw import operators
-from mowork.draw.flow import Flow, Item, weight
+from mowork.draw.flow import Flow, Item
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.palette import family
 from mowork.draw.wording import counted, rounded, shape_text, shorten, text_width
@@ -59,7 +59,7 @@ def item_card(tree: PageTree, item: Item, side: str) -> Card:
 
     rows = []
     for index, value in enumerate(part.inputs):
-        if value is not None and (tensor := weight(model, value)) is not None:
+        if value is not None and (tensor := model.weight(value)) is not None:
             values = operators.few_values(tensor, 0 if family(part.op_type) in WEIGHTED else 5)
             text = f"= {shorten(values, 36)}" if values else f"⟨{shape_text(tensor.shape.numpy())}⟩"
             slot = operators.slot(model, part, index)
@@ -92,7 +92,7 @@ def group_card(tree: PageTree, group: Page, side: str) -> Card:
     model = tree.pairing.models[side]
     nodes = [item.sides[side] for item in within(group.items) if item.kind == "node" and side in item.sides]
     read = {value for node in nodes for value in node.inputs if value is not None}
-    parameters = sum(tensor.size for value in read if (tensor := weight(model, value)) is not None)
+    parameters = sum(tensor.size for value in read if (tensor := model.weight(value)) is not None)
     counts = Counter(operators.label(node) for node in nodes)
     size = counted(len(nodes), "node") if nodes else f"{len(group.items):,} inputs and outputs"
     rows = [Row("", size + f" · {rounded(parameters)} parameters" * (parameters >= 100))]

@@ -10,7 +10,6 @@ from typing import Any
 import onnx_ir as ir
 
 from mowork.draw.pairing import Pairing
-from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name, reads
 
@@ -49,11 +48,6 @@ class Flow:
     """One graph's items, each after those that it reads, with each branch kept together."""
 
     items: list[Item]
-
-
-def weight(model: Snapshot, value: ir.Value) -> ir.TensorProtocol | None:
-    """The stored tensor behind `value`, unread, even if a caller may override it."""
-    return value.const_value if value.producer() is None else model.tensor(value)
 
 
 class Merger:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from mowork.draw.wording import dtype_text, shape_text, shorten, values_text
 from mowork.graph import Snapshot
 from mowork.graph.provenance import origin
+from mowork.shapes import drop_placeholders
 
 # The attributes worth a glance, each with the value that goes without saying.
 _TELLING = {
@@ -33,19 +34,6 @@ def label(node: ir.Node) -> str:
     return made.label if made and made.label else node.op_type
 
 
-def schema(model: Snapshot, node: ir.Node) -> onnx.defs.OpSchema | None:
-    version = model.model.opset_imports.get(node.domain, 1) if node.domain else model.opset(node)
-    return _schema(node.op_type, version, node.domain)
-
-
-@lru_cache(maxsize=1024)
-def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op_type, version, domain)
-    except (onnx.defs.SchemaError, TypeError):
-        return None
-
-
 @lru_cache(maxsize=1024)
 def _slot_names(found: onnx.defs.OpSchema | None, outputs: bool) -> list[str]:
     return (
@@ -57,7 +45,7 @@ def _slot_names(found: onnx.defs.OpSchema | None, outputs: bool) -> list[str]:
 
 def slot(model: Snapshot, node: ir.Node, index: int, outputs: bool = False) -> str:
     """The operator's name for one of its inputs or outputs, such as W."""
-    names = _slot_names(schema(model, node), outputs)
+    names = _slot_names(model.schema(node), outputs)
     return names[min(index, len(names) - 1)] if names else str(index)
 
 
@@ -65,8 +53,7 @@ def type_text(model: Snapshot, value: ir.Value, longest_size: int = 200) -> str:
     if isinstance(value.type, ir.SequenceType):
         return f"sequence of {dtype_text(value.dtype)}"
     shape = model.shape(value)
-    # Converters call each size that they do not know unk__ and a number.
-    shape = shape and tuple(None if str(size).startswith("unk__") else size for size in shape)
+    shape = shape and drop_placeholders(shape)
     sizes = shape and [shorten(size, longest_size) if isinstance(size, str) else size for size in shape]
     return f"{dtype_text(model.dtype(value))} {shape_text(sizes)}".strip()
 

@@ -6,12 +6,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from mowork.engine.edit import Constant, Operation, Output
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
+from mowork.graph.schemas import NEWEST_OPSET, find_schema
 from mowork.graph.topology import name
 from mowork.graph.weights import frozen
 
@@ -42,9 +42,9 @@ class _Form:
 
 @cache
 def _form(op_type: str, opset: int) -> _Form:
-    if not onnx.defs.has(op_type, opset):
+    schema, newest = find_schema(op_type, opset), find_schema(op_type)
+    if schema is None or newest is None:
         raise MoworkError(f"opset {opset} has no operator {op_type!r}")
-    schema = onnx.defs.get_schema(op_type, opset)
     allowed = {formal.type_str: sorted(formal.types) for formal in (*schema.inputs, *schema.outputs)}
     return _Form(
         range(schema.min_input, schema.max_input + 1),
@@ -56,7 +56,7 @@ def _form(op_type: str, opset: int) -> _Form:
             if one in _TENSOR_TYPES and not more
         },
         {key: ir.AttributeType(formal.type.value) for key, formal in schema.attributes.items()},  # type: ignore[attr-defined]
-        [formal.name for formal in onnx.defs.get_schema(op_type).inputs],
+        [formal.name for formal in newest.inputs],
     )
 
 
@@ -104,11 +104,11 @@ def numpy_type(model: Snapshot, expressions: Iterable[Any]) -> np.dtype | None:
 
 
 def _result_type(model: Snapshot, operation: Operation) -> Any:
-    if operation.domain or not onnx.defs.has(operation.op_type):
+    if operation.domain or find_schema(operation.op_type) is None:
         return None
     if to := operation.attributes.get("to"):
         return ir.DataType(to.value if isinstance(to, ir.Attr) else to)
-    form = _form(operation.op_type, onnx.defs.onnx_opset_version())
+    form = _form(operation.op_type, NEWEST_OPSET)
     types = _padded(form.types, len(operation.inputs))
     alike = [item for item, kind in zip(operation.inputs, types, strict=True) if kind == form.result]
     return form.fixed.get(form.result) or numpy_type(model, alike)

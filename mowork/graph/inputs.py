@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from mowork.graph.protos import Shape
 from mowork.graph.snapshot import Snapshot, is_op
+from mowork.shapes import Shape
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 REARRANGING = (
@@ -115,8 +115,7 @@ def _axes_after(
 def _read_by(
     model: Snapshot, node: ir.Node, axes: tuple[int | None, ...], rank: int, whole: bool
 ) -> Iterator[Axes]:
-    weights = node.inputs[1] if is_op(node, "Conv") else None
-    kernel = None if weights is None else weights.const_value or model.tensor(weights)
+    kernel = model.weight(node.inputs[1]) if is_op(node, "Conv") else None
     if kernel is not None and len(kernel.shape) != len(axes):
         return
     spatial = [axis for axis in range(rank) if axis not in axes[:2]]

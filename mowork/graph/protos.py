@@ -6,8 +6,8 @@ import onnx
 import onnx_ir as ir
 
 from mowork.graph.topology import name, reads
+from mowork.shapes import Shape, drop_placeholders
 
-Shape = tuple[int | str | None, ...]
 Types = Mapping[str, tuple[ir.DataType | None, Shape | None]]
 
 SMALL_BYTES = 1024
@@ -18,8 +18,7 @@ def declared_shape(value: ir.Value) -> Shape | None:
     """The shape as the model states it. A dimension that is negative, unnamed or named "?" is None."""
     if value.shape is None:
         return None
-    dimensions = [d if isinstance(d, int) else d.value for d in value.shape]
-    return tuple(None if d in ("", "?") or (isinstance(d, int) and d < 0) else d for d in dimensions)
+    return tuple(_size(d if isinstance(d, int) else d.value) for d in value.shape)
 
 
 def input_proto(value: ir.Value, shape: Shape | None = None) -> onnx.ValueInfoProto:
@@ -108,11 +107,9 @@ def _read_type(tensor: onnx.TypeProto.Tensor) -> tuple[ir.DataType | None, Shape
     dtype = ir.DataType(tensor.elem_type) if tensor.elem_type else None
     if not tensor.HasField("shape"):
         return dtype, None
-    return dtype, tuple(map(_read_dimension, tensor.shape.dim))
+    stated = [d.dim_value if d.HasField("dim_value") else d.dim_param for d in tensor.shape.dim]
+    return dtype, drop_placeholders(tuple(map(_size, stated)))
 
 
-def _read_dimension(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
-    if dimension.HasField("dim_value"):
-        return dimension.dim_value if dimension.dim_value >= 0 else None
-    # Inference and tf2onnx both call an unknown dimension unk__N, which tells a reader nothing.
-    return None if dimension.dim_param.startswith("unk__") else dimension.dim_param or None
+def _size(stated: int | str | None) -> int | str | None:
+    return None if stated in ("", "?") or (isinstance(stated, int) and stated < 0) else stated

@@ -67,7 +67,7 @@ def _check_fits(snapshot: Snapshot) -> None:
 
 
 def _weight_bytes(snapshot: Snapshot) -> int:
-    tensors = [value.const_value or snapshot.tensor(value) for value in snapshot.values.values()]
+    tensors = map(snapshot.weight, snapshot.values.values())
     return sum(tensor.nbytes for tensor in tensors if tensor is not None)
 
 

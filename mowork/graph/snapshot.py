@@ -15,9 +15,10 @@ import onnx_ir as ir
 
 from mowork.graph import protos
 from mowork.graph.names import defined
-from mowork.graph.protos import Shape
+from mowork.graph.schemas import find_schema
 from mowork.graph.topology import bodies, name, walk
 from mowork.graph.weights import SideFile
+from mowork.shapes import Shape
 
 _CONSTANT_TYPES: dict[str, type] = {
     "value_float": np.float32,
@@ -108,6 +109,15 @@ class Snapshot:
         tensor = self.tensor(value)
         return None if tensor is None else tensor.numpy()
 
+    def weight(self, value: ir.Value | None, through: tuple[str, ...] = ()) -> ir.TensorProtocol | None:
+        """The stored tensor behind `value`, unread, even if a caller may override it.
+
+        It is also found behind the operators named in `through`, by their first input.
+        """
+        while value is not None and (node := value.producer()) and is_op(node, *through):
+            value = node.inputs[0]
+        return value.const_value if value is not None and value.producer() is None else self.tensor(value)
+
     def dtype(self, value: ir.Value) -> ir.DataType | None:
         """The element type; None if it is unknown, or if the value is no tensor."""
         if (tensor := self.tensor(value)) is not None:
@@ -124,11 +134,15 @@ class Snapshot:
             return protos.declared_shape(value)
         return self._inferred.get(name(value), (None, None))[1]
 
-    def opset(self, node: ir.Node | None = None) -> int:
-        """The version of the standard operators, at `node` if given: a function imports its own."""
+    def opset(self, node: ir.Node | None = None, domain: str = "") -> int:
+        """The version of a domain's operators, at `node` if given: a function imports its own. 0 if none."""
         function = None if node is None else self.function_of(node)
         imports = function.opset_imports if function else {}
-        return imports.get("") or self.model.opset_imports.get("", 0)
+        return imports.get(domain) or self.model.opset_imports.get(domain, 0)
+
+    def schema(self, node: ir.Node) -> onnx.defs.OpSchema | None:
+        """ONNX's definition of the node's operator, in the version that the model imports of its domain."""
+        return find_schema(node.op_type, self.opset(node, node.domain), node.domain)
 
     @cached_property
     def owners(self) -> Mapping[ir.Graph | None, ir.Node]:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-import onnx
 import onnx_ir as ir
 
 from mowork.errors import MoworkError, listed
+from mowork.graph.schemas import find_schema
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -31,9 +31,8 @@ def bodies(node: ir.Node) -> list[ir.Graph]:
 @lru_cache(1024)
 def _has_no_bodies(op_type: str, domain: str) -> bool:
     """Asked of every node in every pass, and far quicker than looking through its attributes."""
-    if not (isinstance(op_type, str) and isinstance(domain, str) and onnx.defs.has(op_type, domain)):
-        return False
-    return not any("GRAPH" in str(a.type) for a in onnx.defs.get_schema(op_type, domain).attributes.values())
+    schema = find_schema(op_type, domain=domain)
+    return schema is not None and not any("GRAPH" in str(a.type) for a in schema.attributes.values())
 
 
 def walk(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:

@@ -13,8 +13,9 @@ from mowork.graph.provenance import origin
 from mowork.graph.snapshot import is_op
 from mowork.samples import pixels
 from mowork.samples.caller import Caller
-from mowork.samples.preprocessing import Preprocessing, show_shape
+from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.settings import read_layout, read_names, settings_by_input
+from mowork.shapes import show_shape
 
 EXAMPLE = """
 <ir_version: 8, opset_import: ["": 17]>

@@ -11,7 +11,8 @@ import numpy as np
 from mowork.errors import MoworkError, listed, unknown
 from mowork.files import PathLike, reading
 from mowork.samples.caller import Caller
-from mowork.samples.preprocessing import Preprocessing, fits, show_shape
+from mowork.samples.preprocessing import Preprocessing
+from mowork.shapes import fits, show_shape
 
 SUFFIXES = frozenset({".npy", ".npz"})
 _UNREADABLE = (ValueError, EOFError, MemoryError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)

@@ -8,7 +8,8 @@ import numpy as np
 
 from mowork.display import Displayed
 from mowork.samples import pixels
-from mowork.samples.preprocessing import Action, Preprocessing, show_shape
+from mowork.samples.preprocessing import Action, Preprocessing
+from mowork.shapes import show_shape
 
 
 @dataclass(frozen=True, repr=False)

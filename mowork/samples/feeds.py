@@ -7,8 +7,9 @@ import numpy as np
 from mowork.errors import MoworkError
 from mowork.samples import pixels
 from mowork.samples.normalization import Normalization
-from mowork.samples.preprocessing import Preprocessing, fits, perform
+from mowork.samples.preprocessing import Preprocessing, perform
 from mowork.samples.random_inputs import check_size
+from mowork.shapes import fits
 
 
 def raw_values(fed: np.ndarray, steps: Preprocessing) -> np.ndarray:

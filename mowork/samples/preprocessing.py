@@ -9,8 +9,7 @@ import numpy as np
 from mowork.samples import pixels
 from mowork.samples.normalization import Normalization
 from mowork.samples.values import show_numbers
-
-Shape = tuple[int | str | None, ...]
+from mowork.shapes import Shape, show_shape
 
 
 @dataclass(frozen=True)
@@ -143,15 +142,3 @@ def perform(actions: Iterator[Action], x: np.ndarray) -> np.ndarray:
     for action in actions:
         x = action.function(x, **action.arguments)
     return x
-
-
-def show_shape(shape: Shape | None) -> str:
-    sizes = ["?" if size is None or str(size).startswith("unk__") else str(size) for size in shape or ()]
-    return "any shape" if shape is None else f"[{', '.join(sizes)}]"
-
-
-def fits(actual: tuple[int, ...], shape: Shape | None) -> bool:
-    if shape is None:
-        return True
-    pairs = zip(actual, shape, strict=False)
-    return len(actual) == len(shape) and all(n == fixed for n, fixed in pairs if isinstance(fixed, int))

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from mowork.cache import Cache
 from mowork.samples import pixels
 from mowork.samples.caller import Caller
 from mowork.samples.feeds import converted, finished, shaped, with_batch
@@ -35,7 +36,7 @@ class Sample:
         )
         self._arrays = arrays or {}
         self._shapes = shapes or {}
-        self._cache: dict[Hashable, Feed] = {}
+        self._cache: Cache[Hashable, Feed] = Cache(_CACHE_BYTES, _cache_cost)
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
@@ -56,7 +57,6 @@ class Sample:
                 made[name] = dict(
                     zip(distinct, self._make(name, distinct, chain[0], shapes, unrelated), strict=True)
                 )
-            self._trim_cache()
         return [
             {name: array for name, array in self._arrays.items() if name in caller.optional}
             | {key: a for name, steps in caller.items() for key, a in made[name][_doings(steps)].items()}
@@ -122,20 +122,16 @@ class Sample:
         return [feed(steps) for steps in chain]
 
     def _cached(self, key: Hashable, make: Callable[[], Feed]) -> Feed:
-        feed = self._cache.pop(key, None) or make()
+        feed = self._cache.get(key, make)
         for array in feed.values():
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
-        self._cache[key] = feed
         return feed
 
-    def _trim_cache(self) -> None:
-        """Forget what was used longest ago."""
-        held = 0
-        for age, key in enumerate(reversed(list(self._cache))):
-            held += sum(getattr(array, "nbytes", 0) for array in self._cache[key].values())
-            if held > _CACHE_BYTES or age >= _CACHE_ENTRIES:
-                del self._cache[key]
+
+def _cache_cost(feed: Feed) -> int:
+    """Its bytes, but never so few that the cache would hold more than `_CACHE_ENTRIES` feeds."""
+    return max(sum(getattr(array, "nbytes", 0) for array in feed.values()), _CACHE_BYTES // _CACHE_ENTRIES)
 
 
 def _doings(steps: Preprocessing) -> Preprocessing:

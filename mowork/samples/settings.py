@@ -13,8 +13,9 @@ from mowork.errors import MoworkError, unknown
 from mowork.samples import arrays, pictures
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import BGR_PRESETS, PRESETS, MeanImage, Normalization
-from mowork.samples.preprocessing import Preprocessing, show_shape
+from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.values import read_numbers, split_by_input
+from mowork.shapes import show_shape
 
 
 def read_normalization(

@@ -11,10 +11,10 @@ import numpy as np
 from mowork.errors import MoworkError, listed, unknown
 from mowork.samples import arrays, pictures
 from mowork.samples.caller import Caller
-from mowork.samples.preprocessing import fits, show_shape
 from mowork.samples.random_inputs import check_size
 from mowork.samples.sample import Sample, Shapes
 from mowork.samples.values import read_numbers, split_by_input
+from mowork.shapes import fits, show_shape
 
 
 def read_samples(sample: Any, caller: Caller, shapes: Any = None) -> Sequence[Sample]:

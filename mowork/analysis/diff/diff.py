@@ -18,7 +18,7 @@ from mowork.errors import listed
 from mowork.graph import Snapshot, protos
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name
-from mowork.samples.preprocessing import show_shape
+from mowork.shapes import show_shape
 
 
 @dataclass(frozen=True)

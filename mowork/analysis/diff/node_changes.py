@@ -31,14 +31,14 @@ def describe_changes(before: Snapshot, old: ir.Node, after: Snapshot, new: ir.No
         if a is None or b is None:
             if a is not b:
                 changes.append(f"{_input_name(after, new, slot)}: {'added' if a is None else 'removed'}")
-        elif words := _compare(stored(before, a), stored(after, b)):
+        elif words := _compare(before.weight(a, ("Identity",)), after.weight(b, ("Identity",))):
             changes.append(f"{_input_name(after, new, slot)}: {words}")
     return changes
 
 
 def settings(model: Snapshot, node: ir.Node) -> dict[str, Any]:
     """The attributes that are not at their defaults, bodies aside, in a form that compares and prints."""
-    defaults = _defaults(node.op_type, model.opset(node), node.domain)
+    defaults = _defaults(model.schema(node))
     found = {}
     for key, attribute in node.attributes.items():
         if attribute.is_ref():
@@ -52,13 +52,6 @@ def settings(model: Snapshot, node: ir.Node) -> dict[str, Any]:
             if not neutral and not follows_from_weight and value != defaults.get(key):
                 found[key] = value
     return found
-
-
-def stored(model: Snapshot, value: ir.Value | None) -> ir.TensorProtocol | None:
-    """The weight behind `value`, be it only a default or a copy."""
-    while value is not None and is_op(node := value.producer(), "Identity") and node:
-        value = node.inputs[0]
-    return None if value is None else value.const_value or model.tensor(value)
 
 
 def _compare(old: ir.TensorProtocol | None, new: ir.TensorProtocol | None) -> str:
@@ -95,13 +88,7 @@ def _plain(value: Any) -> Any:
 
 
 @cache
-def _schema(op_type: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
-    return onnx.defs.get_schema(op_type, opset, domain) if onnx.defs.has(op_type, opset, domain) else None
-
-
-@cache
-def _defaults(op_type: str, opset: int, domain: str) -> dict[str, Any]:
-    schema = _schema(op_type, opset, domain)
+def _defaults(schema: onnx.defs.OpSchema | None) -> dict[str, Any]:
     given = (
         {key: a.default_value for key, a in schema.attributes.items() if a.default_value.type}
         if schema
@@ -111,5 +98,5 @@ def _defaults(op_type: str, opset: int, domain: str) -> dict[str, Any]:
 
 
 def _input_name(model: Snapshot, node: ir.Node, slot: int) -> str:
-    schema = _schema(node.op_type, model.opset(node), node.domain)
+    schema = model.schema(node)
     return f"input {schema.inputs[slot].name if schema and slot < len(schema.inputs) else slot}"

@@ -13,10 +13,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import onnx_ir as ir
 
-from mowork.analysis.diff.node_changes import settings, stored
+from mowork.analysis.diff.node_changes import settings
 from mowork.engine.commit import Commit
 from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
 from mowork.graph.topology import bodies, name
 
 _REARRANGING = (
@@ -70,9 +69,7 @@ class _Side:
 
     def weight(self, value: ir.Value | None) -> np.ndarray | None:
         """The constant behind `value`, however it is rearranged on its way."""
-        while value is not None and (node := value.producer()) and is_op(node, *_REARRANGING):
-            value = node.inputs[0]
-        tensor = stored(self.model, value)
+        tensor = self.model.weight(value, through=_REARRANGING)
         return None if tensor is None or tensor.dtype == ir.DataType.STRING else tensor.numpy()
 
     def data(self, node: ir.Node) -> list[tuple[int, ir.Value]]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from mowork.draw import VIEWS
 from mowork.draw.cards import within
-from mowork.draw.flow import Item, weight
+from mowork.draw.flow import Item
 from mowork.draw.pages import Page, PageTree, page_tree
 from mowork.draw.paint import Errors
 from mowork.graph.snapshot import building
@@ -126,7 +126,7 @@ class _State:
                 self._gather(other)
         if values := record.get("values"):
             side, value = self.records.value(key)
-            identity = (values, id(value and weight(self.records.models[side], value)))
+            identity = (values, id(value and self.records.models[side].weight(value)))
             if identity not in self.store.known:
                 self.store.known[identity] = self.store.keep(self.records.get(values))
             self.kept[values] = self.store.known[identity]

@@ -11,17 +11,17 @@ from collections.abc import Iterable, Iterator
 from inspect import cleandoc
 from typing import TYPE_CHECKING, Any
 
-import onnx
 import onnx_ir as ir
 
 from mowork.draw import operators
 from mowork.draw.cards import within
-from mowork.draw.flow import Item, weight
+from mowork.draw.flow import Item
 from mowork.draw.pages import page_tree
 from mowork.draw.paint import Errors
 from mowork.draw.pairing import SIDES
 from mowork.draw.wording import rounded
 from mowork.graph.provenance import origin
+from mowork.graph.schemas import find_schema
 from mowork.graph.topology import name, reads
 from mowork.ui.viewer.weights import statistics
 
@@ -50,7 +50,7 @@ class Records:
             found = None if node is None else self._node(side, node)
         elif kind == "values":
             side, value = self.value(rest)
-            if value is not None and (tensor := weight(self.models[side], value)) is not None:
+            if value is not None and (tensor := self.models[side].weight(value)) is not None:
                 self.models[side].source.check_unchanged()
                 found = statistics(tensor, self.most_values)
         else:
@@ -65,9 +65,7 @@ class Records:
                 yield [item.id, item.kind]
                 continue
             node, model = item.latest, self.models["after" if "after" in item.sides else "before"]
-            stored = [
-                value for value in node.inputs if value is not None and weight(model, value) is not None
-            ]
+            stored = [value for value in node.inputs if value is not None and model.weight(value) is not None]
             names = [node.op_type, *map(name, [*node.outputs, *stored])]
             names += [name(constant) for value in stored if (constant := value.producer()) is not None]
             yield [item.id, operators.label(node), *dict.fromkeys(filter(None, names))]
@@ -91,7 +89,7 @@ class Records:
         ]
         inputs += [["captured", self.pairing.tensor_id(side, value)] for value in reads(node)[len(inputs) :]]
         outputs = [(index, value) for index, value in enumerate(node.outputs) if value.name]
-        schema = operators.schema(model, node)
+        schema = model.schema(node)
         return {
             "title": operators.label(node),
             "mark": mark,
@@ -124,7 +122,7 @@ class Records:
 
     def _tensor(self, side: str, value: ir.Value, kind: str) -> Record:
         model, other = self.models[side], SIDES[side == "before"]
-        twin, tensor, producer = self.pairing.twin(side, value), weight(model, value), value.producer()
+        twin, tensor, producer = self.pairing.twin(side, value), model.weight(value), value.producer()
         text = operators.type_text(model, value)
         was = operators.type_text(self.models[other], twin) if twin is not None and side == "after" else text
         source = None
@@ -156,7 +154,8 @@ def _times(multiple: float) -> str:
 
 
 def _manual(domain: str, op_type: str, version: str) -> Record:
-    schema = onnx.defs.get_schema(op_type, int(version), domain)
+    schema = find_schema(op_type, int(version), domain)
+    assert schema is not None
     parts: list[Any] = [*schema.inputs, *schema.attributes.values(), *schema.outputs]
     return {
         "title": f"{op_type}, since opset {version}",

@@ -6,7 +6,6 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from mowork.draw import operators
-from mowork.draw.flow import weight
 from mowork.draw.wording import rounded
 from mowork.graph import Snapshot
 from mowork.graph.topology import name
@@ -32,7 +31,7 @@ def summarise(diff: Diff) -> dict[str, Any]:
 
 
 def _tables(model: Snapshot) -> dict[str, dict[str, str]]:
-    stored = [tensor for value in model.values.values() if (tensor := weight(model, value)) is not None]
+    stored = [tensor for value in model.values.values() if (tensor := model.weight(value)) is not None]
     size = sum(tensor.nbytes for tensor in stored if tensor.dtype.name != "STRING")
     return {
         "Size": {
