@@ -3,16 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mowork.ui.formatters import register_formatters
+from mowork.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from mowork.analysis.numeric.comparison import Verdict
+    from mowork.api import Workbench
     from mowork.catalogue import rewrite, transform
     from mowork.engine import Edit, Refusal, op
     from mowork.engine.recipe import Recipe
     from mowork.errors import MoworkError
     from mowork.samples.tensor import image_tensor
-    from mowork.workbench import Workbench
 
-__version__ = "0.1.0"
 __all__ = [
     "Edit",
     "MoworkError",
@@ -33,7 +35,7 @@ _HOMES = {
     "Recipe": "engine.recipe",
     "Refusal": "engine",
     "Verdict": "analysis.numeric.comparison",
-    "Workbench": "workbench",
+    "Workbench": "api",
     "image_tensor": "samples.tensor",
     "op": "engine",
     "rewrite": "catalogue",
@@ -49,3 +51,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+register_formatters()

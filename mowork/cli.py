@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from mowork import __version__
+from mowork.commands import tensor
 from mowork.errors import MoworkError
-from mowork.samples import tensor_command
+from mowork.version import __version__
 
 _MODEL = "an ONNX, TensorFlow or TFLite model, or example:NAME"
 _EXIT_CODES = "Exit code: 0 if all is well, 1 if the verdict is diverged, 2 for bad input"
@@ -24,12 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"mowork: {message}", file=sys.stderr)
-            command = (
-                tensor_command
-                if args.command == "tensor"
-                else import_module(f"mowork.commands.{args.command}")
-            )
-            return int(command.run(args))
+            return int(import_module(f"mowork.commands.{args.command}").run(args))
     except MoworkError as error:
         print(f"mowork: {error}", file=sys.stderr)
         return 2
@@ -93,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="PRESET",
             help="what the caller does for the original model: a preset, or KEY=VALUE ... as for mean-std",
         )
-    tensor_command.add_arguments(command("tensor", "turn pictures into a tensor file"))
+    tensor.add_arguments(command("tensor", "turn pictures into a tensor file"))
 
     course = command("course", "run the lessons and export them as offline web pages")
     course.add_argument("-o", "--output", metavar="FOLDER", required=True, help="where to write the pages")

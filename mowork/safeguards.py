@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from mowork.analysis.numeric.comparison import Verdict
-from mowork.display import progress_bar, warn
 from mowork.errors import MoworkError
 from mowork.files import PathLike
 from mowork.graph import saving
+from mowork.messages import progress_bar, warn
 from mowork.runtime import why_unloadable
 from mowork.state import State
 

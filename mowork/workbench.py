@@ -1,4 +1,4 @@
-"""The workbench: the one mutable object. Code and widgets both act on it, and both see the result."""
+"""The workbench: the one mutable object. Code and widgets both act on it. `api` adds what needs `ui`."""
 
 from __future__ import annotations
 
@@ -17,23 +17,23 @@ from mowork import catalogue, draw, graph
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.comparison import Comparison, check_tolerance
 from mowork.analysis.numeric.tensors import TensorPair
-from mowork.display import Displayed, progress_bar, show_widget, warn
 from mowork.engine import Rewrite
 from mowork.engine.matches import Match, Matches
 from mowork.engine.recipe import Entry, Recipe
 from mowork.engine.rewrite import plain_name
 from mowork.errors import MoworkError, unknown
-from mowork.files import PathLike, atomic_write, write_text
+from mowork.files import PathLike, atomic_write
 from mowork.graph import saving
 from mowork.graph.loading import Model
 from mowork.graph.topology import to_networkx
+from mowork.messages import progress_bar, warn
 from mowork.safeguards import obstacle_to_saving, writable
 from mowork.samples.caller import Caller
 from mowork.samples.labels import read_labels
 from mowork.state import State
 
 
-class Workbench(Displayed):
+class BaseWorkbench:
     """A model, a sample, and the rewrites that are switched on. As a cell's last line, it shows itself.
 
     model: a path, an onnx.ModelProto, an onnx_ir.Model or "example:NAME"; by default the built-in example.
@@ -73,9 +73,6 @@ class Workbench(Displayed):
         against = f" against {state.against.source.title}" if state.against else ""
         on = ", ".join(entry.name for entry in state.recipe) or "no rewrites"
         return f"<Workbench: {state.original.source.title}{against}; {on}>"
-
-    def _ipython_display_(self) -> None:
-        show_widget(self)
 
     # Changing things
 
@@ -287,13 +284,6 @@ class Workbench(Displayed):
                 f"Nothing was saved: {obstacle.rstrip('.')}. Switch that off, or save with force=True."
             )
         return graph.save(state.history.current, target, external_data)
-
-    def report(self, path: PathLike, **options: Any) -> Path:
-        """Write one HTML file that works offline. Options: title, notes, picture (False leaves the sample out)."""
-        from mowork.ui.report import render_report
-
-        write_text(writable(self.state, path), render_report(self.state, **options))
-        return Path(path)
 
     def _render(
         self, kind: str, view: str, step: str | None = None, errors: bool = False, **options: Any

@@ -67,6 +67,14 @@ def is_float(dtype: np.dtype) -> bool:
     )
 
 
+@dataclass(frozen=True)
+class Output:
+    name: str
+    before: Any
+    after: Any
+    error: Error
+
+
 def measure(before: Any, after: Any, slack: float = 0.0) -> Error:
     """Compare two results of a model: arrays, or sequences and maps of them. Floats are forgiven `slack`."""
     if before is after:

@@ -6,7 +6,6 @@ from argparse import Namespace
 from pathlib import Path
 from urllib.parse import quote
 
-import mowork
 from mowork.errors import MoworkError
 from mowork.files import atomic_write
 
@@ -19,7 +18,7 @@ _OFFLINE = (
 
 def packaged_notebooks() -> Path:
     """Inside the package once installed; beside it in a checkout."""
-    package = Path(mowork.__file__).parent
+    package = Path(__file__).parents[1]
     return package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
 
 

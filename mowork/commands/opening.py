@@ -4,8 +4,8 @@ import re
 import runpy
 from argparse import Namespace
 
+from mowork.api import Workbench
 from mowork.errors import MoworkError
-from mowork.workbench import Workbench
 
 _KEY = r"(?:^|[\s,;:]+)([A-Za-z_][\w-]*)\s*="
 

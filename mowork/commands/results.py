@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from mowork.analysis.error import Error
+from mowork.api import Workbench
 from mowork.engine.step import Step
 from mowork.files import write_text
 from mowork.safeguards import writable
-from mowork.workbench import Workbench
 
 _MOST_REFUSALS = 5
 

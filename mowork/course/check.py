@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from mowork.api import Workbench
 from mowork.course.figures import lookalike_outputs, render
 from mowork.course.material import classifier, naive_fold, transposes
 from mowork.errors import MoworkError, listed, unknown
 from mowork.samples.values import read_numbers
-from mowork.workbench import Workbench
 
 
 @dataclass(frozen=True, repr=False)

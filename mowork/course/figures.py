@@ -9,9 +9,9 @@ import jinja2
 import numpy as np
 from IPython.display import HTML
 
+from mowork.api import Workbench
 from mowork.examples import LABELS
 from mowork.samples.pictures import data_uri, read_picture
-from mowork.workbench import Workbench
 
 LIMIT = 3
 """What the look-alike f gets for its upper bound."""

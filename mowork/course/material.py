@@ -7,11 +7,11 @@ import onnx
 import onnx.parser
 import onnx_ir as ir
 
+from mowork.api import Workbench
 from mowork.engine import Edit, op, rewrite
 from mowork.examples import EXAMPLES, picture
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
-from mowork.workbench import Workbench
 
 Perm = Sequence[int]
 

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from mowork.draw.flow import Flow, Item, Merger
@@ -19,7 +19,6 @@ from mowork.graph.snapshot import building
 
 if TYPE_CHECKING:
     from mowork.analysis.diff.diff import Diff
-    from mowork.draw.scene import Scene
 
 VIEWS = ("diff", "before", "after", "side-by-side")
 MAIN = "main"
@@ -33,7 +32,8 @@ class Page:
     items: Part
     scope: Scope = ()
     parts: list[Item | Page] = field(default_factory=list)
-    scene: Scene | None = None
+    scene: Any = None
+    """Where `scene_of` keeps the page once it is laid out."""
 
     def trail(self) -> list[Page]:
         pages = [self]

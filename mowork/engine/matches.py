@@ -5,8 +5,6 @@ from enum import StrEnum
 
 import onnx_ir as ir
 
-from mowork.display import Displayed
-
 
 class Status(StrEnum):
     APPLIED = "applied"
@@ -15,7 +13,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True, repr=False)
-class Match(Displayed):
+class Match:
     rewrite: str
     site: str
     """The name by which it is switched off. Empty if the refusal concerns the whole model."""
@@ -35,7 +33,7 @@ class Match(Displayed):
         return where + ": ".join(filter(None, [self.status, self.reason or self.note]))
 
 
-class Matches(list[Match], Displayed):
+class Matches(list[Match]):
     """Every site of one rewrite. With no site at all, it holds one refusal that says so."""
 
     @property

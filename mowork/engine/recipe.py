@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from mowork.display import Displayed
 from mowork.engine.rewrite import plain_name
 from mowork.errors import MoworkError, unknown
 from mowork.files import PathLike, read_text, write_text
@@ -43,7 +42,7 @@ class Entry:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Recipe(Displayed):
+class Recipe:
     entries: tuple[Entry, ...] = ()
     preprocessing: Mapping[str, Any] | None = None
     """What the caller does for the original model. A bare `mean-std` takes its values from here."""

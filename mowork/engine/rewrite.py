@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, overload
 
-from mowork.display import Displayed
 from mowork.engine.edit import Edit, Refusal
 from mowork.engine.parameters import Parameter, declare
 from mowork.errors import MoworkError, unknown
@@ -16,7 +15,7 @@ Finder = Callable[..., Iterable[Edit | Refusal]]
 
 
 @dataclass(frozen=True, eq=False)
-class Rewrite(Displayed):
+class Rewrite:
     name: str
     function: Callable[..., Any] = field(repr=False)
     parameters: Mapping[str, Parameter] = field(repr=False)

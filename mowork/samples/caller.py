@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mowork.display import Displayed
 from mowork.samples import pixels
 from mowork.samples.preprocessing import Action, Preprocessing
 from mowork.shapes import show_shape
 
 
 @dataclass(frozen=True, repr=False)
-class Caller(Mapping[str, Preprocessing], Displayed):
+class Caller(Mapping[str, Preprocessing]):
     """{input name: Preprocessing}. A padded picture's `true_shape` input belongs to that picture's steps."""
 
     steps: Mapping[str, Preprocessing]

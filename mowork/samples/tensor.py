@@ -11,7 +11,7 @@ from mowork.samples.pictures import read_picture
 from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.random_inputs import check_size
 from mowork.samples.settings import fitted, is_bgr, read_normalization
-from mowork.samples.tensor_command import LAYOUTS, MODEL_FORMATS, OUTPUT_TYPES
+from mowork.samples.tensor_formats import LAYOUTS, MODEL_FORMATS, OUTPUT_TYPES
 
 _TENSORFLOW = {
     "float32": Normalization(127.5, (1,)),

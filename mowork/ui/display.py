@@ -24,25 +24,21 @@ from mowork.ui.stills import still, styled
 from mowork.ui.tensor import tensor
 from mowork.ui.widget import WorkbenchWidget, widget_of
 from mowork.ui.widget.lane import interrupt_all
-from mowork.workbench import Workbench
+from mowork.workbench import BaseWorkbench
 
 PATIENCE = 120
 """Seconds that a notebook which nobody watches waits for a verdict."""
 
 
-def bundle(shown: Any) -> dict[str, Any]:
-    """The mime bundle of a workbench or a result."""
-    shell = get_ipython()
-    if shell and "text/html" not in shell.display_formatter.active_types:  # A terminal.
-        return {"text/plain": repr(shown)}
-    if isinstance(shown, Workbench):
-        widget = widget_of(shown)
-        return _live(widget, shown) | _finished_still(widget)
-    return {"text/plain": repr(shown), "text/html": styled(*_parts(shown))}
+def result_html(result: Any) -> str:
+    return styled(*_parts(result))
 
 
-def show(bench: Workbench) -> None:
+def show_workbench(bench: BaseWorkbench) -> None:
     """Display the widget, and after it the still that a saved notebook shows in its place."""
+    if (shell := get_ipython()) and "text/html" not in shell.display_formatter.active_types:  # A terminal.
+        display({"text/plain": repr(bench)}, raw=True)
+        return
     widget = widget_of(bench, _is_watched())
     display(_live(widget, bench), raw=True)
     if _is_watched():
@@ -58,7 +54,7 @@ def _pass_interrupt_on(result: Any) -> None:
         interrupt_all()
 
 
-def _live(widget: WorkbenchWidget, bench: Workbench) -> dict[str, Any]:
+def _live(widget: WorkbenchWidget, bench: BaseWorkbench) -> dict[str, Any]:
     view = {"version_major": 2, "version_minor": 0, "model_id": widget.root.model_id}
     # A front end without widgets picks the HTML, and so shows only the still.
     return {

@@ -16,7 +16,6 @@ from typing import Any
 
 from markupsafe import Markup
 
-import mowork
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.tensors import TensorPair
 from mowork.draw.paint import Errors
@@ -30,6 +29,7 @@ from mowork.ui.hashes import hashes
 from mowork.ui.markup import asset, render, stylesheet
 from mowork.ui.outputs import outputs
 from mowork.ui.tensor import tensor
+from mowork.version import __version__
 
 MOST_COMBINED = 4
 """Up to this many rewrites, every combination is worked out. Beyond, they go on in the recipe's order."""
@@ -197,7 +197,7 @@ def _title(state: State) -> str:
 
 def _versions() -> dict[str, str]:
     found = {
-        "mowork": mowork.__version__,
+        "mowork": __version__,
         "Python": platform.python_version(),
         "onnxruntime": session.VERSION,
     }

@@ -15,7 +15,7 @@ from PIL import Image
 from support import DATA
 
 from mowork import MoworkError, image_tensor
-from mowork.samples import tensor_command
+from mowork.commands import tensor as tensor_command
 from mowork.samples.pictures import data_uri, read_picture
 
 GOLDEN = json.loads((DATA / "golden" / "armnn.json").read_text())
@@ -162,7 +162,7 @@ def test_data_uri():
 
 def test_starts_without_the_graph_stack():
     script = (
-        "import sys, mowork.samples.tensor_command; assert 'numpy' not in sys.modules;"
+        "import sys, mowork.commands.tensor; assert 'numpy' not in sys.modules;"
         "import mowork.samples.tensor; assert not {'onnx', 'onnx_ir', 'networkx'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

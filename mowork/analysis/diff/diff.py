@@ -11,7 +11,6 @@ import onnx_ir as ir
 
 from mowork.analysis.diff.node_changes import describe_changes
 from mowork.analysis.diff.node_matching import Pairing, pair_interface, pair_nodes
-from mowork.display import Displayed
 from mowork.engine.commit import Applied, Commit
 from mowork.engine.matches import operators
 from mowork.errors import listed
@@ -35,7 +34,7 @@ class Cause:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Diff(Displayed):
+class Diff:
     before: Snapshot
     after: Snapshot
     commits: Sequence[Commit] = field(default=())

@@ -10,12 +10,11 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-from mowork.analysis.error import Error
+from mowork.analysis.error import Error, Output
 from mowork.analysis.numeric.check import Finding
-from mowork.analysis.numeric.evidence import Evidence, Output
+from mowork.analysis.numeric.evidence import Evidence
 from mowork.analysis.numeric.notes import about_boxes, about_history
 from mowork.analysis.numeric.promises import carried
-from mowork.display import Displayed
 from mowork.engine.replay import History
 from mowork.errors import MoworkError, listed
 from mowork.graph.topology import name
@@ -36,7 +35,7 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True, repr=False)
-class Divergence(Finding, Displayed):
+class Divergence(Finding):
     """The first node whose result is wrong though its inputs are right."""
 
     op_type: str = ""
@@ -78,7 +77,7 @@ class SampleResult:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Displayed):
+class Comparison:
     history: History
     evidence: Evidence
     """That of the worst sample."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mowork.analysis.diff.node_matching import pair_interface
-from mowork.analysis.error import Error, failure, measure
+from mowork.analysis.error import Output, failure, measure
 from mowork.analysis.numeric.check import Check, Finding, check
 from mowork.analysis.numeric.promises import joint_precision
 from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE, follow
@@ -22,14 +22,6 @@ from mowork.graph import Snapshot
 from mowork.graph.topology import name
 from mowork.runtime import OutOfMemory, RunError
 from mowork.samples.sample import Sample
-
-
-@dataclass(frozen=True)
-class Output:
-    name: str
-    before: Any
-    after: Any
-    error: Error
 
 
 @dataclass(eq=False)

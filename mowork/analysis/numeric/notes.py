@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from mowork.analysis.error import default_tolerance
-from mowork.analysis.numeric.evidence import Output
-from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE
+from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE, Output
 from mowork.analysis.outputs.detections import pair_boxes, read_boxes
 from mowork.engine.replay import History
 from mowork.graph.traits import unusual_types

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
+from mowork.analysis.error import Output
 from mowork.analysis.numeric.check import Check, Finding
 from mowork.errors import listed
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name, reads, upstream
-
-if TYPE_CHECKING:
-    from mowork.analysis.numeric.evidence import Output
 
 CARRIED_ALLOWANCE = 10
 """Rounding piles up along a network, so an output may be off by this many times the tolerance."""

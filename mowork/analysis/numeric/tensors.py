@@ -6,7 +6,6 @@ from typing import Any
 from mowork.analysis.error import Error, measure
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.trace import Trace
-from mowork.display import Displayed
 from mowork.errors import MoworkError, unknown
 from mowork.graph import Snapshot
 from mowork.graph.topology import name
@@ -14,7 +13,7 @@ from mowork.runtime import RunError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TensorPair(Displayed):
+class TensorPair:
     """A side that lacks the tensor has None for its name and values."""
 
     name_before: str | None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mowork.analysis.numeric.evidence import Output
+from mowork.analysis.error import Output
 
 TOP = 5
 

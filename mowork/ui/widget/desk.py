@@ -7,25 +7,22 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from threading import RLock, Timer
-from typing import TYPE_CHECKING
 
-from mowork.display import listener
 from mowork.errors import MoworkError
+from mowork.messages import listener
 from mowork.runtime import Stop
 from mowork.ui.markup import render
 from mowork.ui.widget.controls import Panel
 from mowork.ui.widget.lane import Lane
-
-if TYPE_CHECKING:
-    from mowork.workbench import Workbench
+from mowork.workbench import BaseWorkbench
 
 _NOTICEABLE = 0.25
 """Seconds. A notice of quicker work would only flicker."""
 
 
 class Desk:
-    def __init__(self, bench: Workbench, show_busy: Callable[[str], None]) -> None:
-        self.bench: Workbench = weakref.proxy(bench)
+    def __init__(self, bench: BaseWorkbench, show_busy: Callable[[str], None]) -> None:
+        self.bench: BaseWorkbench = weakref.proxy(bench)
         self.message = Panel()
         self.clicks: dict[str, Callable[..., object]] = {"accept": self._accept, "dismiss": self.say}
         """What to do for each action that a panel offers."""

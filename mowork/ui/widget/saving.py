@@ -10,9 +10,11 @@ import ipywidgets as w
 
 from mowork.analysis.numeric.comparison import Verdict
 from mowork.errors import MoworkError
+from mowork.files import write_text
 from mowork.runtime import Cancelled
 from mowork.safeguards import writable
 from mowork.state import State
+from mowork.ui.report import render_report
 from mowork.ui.widget.controls import box, button, line, typed_path
 from mowork.ui.widget.desk import Desk
 
@@ -98,8 +100,10 @@ class Saving:
         self._done(path)
 
     def _export(self, path: Path) -> None:
-        self._desk.bench.report(
-            path, title=self.title.value, notes=self.notes.value, picture=self.picture.value
+        state = self._desk.bench.state
+        write_text(
+            writable(state, path),
+            render_report(state, self.title.value, self.notes.value, self.picture.value),
         )
         self._done(path)
 

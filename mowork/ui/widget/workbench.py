@@ -6,7 +6,7 @@ import weakref
 from concurrent.futures import wait
 from dataclasses import replace
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,19 +26,17 @@ from mowork.ui.widget.saving import Saving
 from mowork.ui.widget.still import Still
 from mowork.ui.widget.switches import Switches
 from mowork.ui.widget.tabs import Tabs
-
-if TYPE_CHECKING:
-    from mowork.workbench import Workbench
+from mowork.workbench import BaseWorkbench
 
 HEIGHT = 500
 _PICTURE_FIRST, _NUMBERS_FIRST = 0.5, 3.0
 """Seconds for which each has the processor to itself before what comes next starts too."""
 _RUNNING = "Running…"
 _DRAWERS = {"open": "Model and sample", "save": "Save and export"}
-_widgets: weakref.WeakKeyDictionary[Workbench, WorkbenchWidget] = weakref.WeakKeyDictionary()
+_widgets: weakref.WeakKeyDictionary[BaseWorkbench, WorkbenchWidget] = weakref.WeakKeyDictionary()
 
 
-def widget_of(bench: Workbench, is_watched: bool = False) -> WorkbenchWidget:
+def widget_of(bench: BaseWorkbench, is_watched: bool = False) -> WorkbenchWidget:
     """Its one widget, however often it is displayed."""
     # ipywidgets never lets go of a widget, so each run of a cell would otherwise keep another model in memory.
     for widget in list(_widgets.values()):
@@ -52,8 +50,8 @@ def widget_of(bench: Workbench, is_watched: bool = False) -> WorkbenchWidget:
 
 
 class WorkbenchWidget:
-    def __init__(self, bench: Workbench, is_watched: bool = False) -> None:
-        self.keeps: Workbench | None = bench
+    def __init__(self, bench: BaseWorkbench, is_watched: bool = False) -> None:
+        self.keeps: BaseWorkbench | None = bench
         """The only strong hold on the workbench, which may have no name in the notebook."""
         self.is_on_show = True
         self.viewer = Viewer(height=HEIGHT)

@@ -14,8 +14,7 @@ from PIL import Image
 from support import noise, parse
 
 import mowork
-from mowork.analysis.error import measure
-from mowork.analysis.numeric.evidence import Output
+from mowork.analysis.error import Output, measure
 from mowork.analysis.numeric.tensors import TensorPair
 from mowork.analysis.outputs import statistics
 from mowork.analysis.outputs.classes import rank_classes

@@ -6,20 +6,11 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from mowork.errors import MoworkError
 from mowork.files import atomic_write
+from mowork.samples.tensor_formats import MODEL_FORMATS
 
 if TYPE_CHECKING:
     import numpy as np
 
-MODEL_FORMATS = ("caffe", "tensorflow", "tflite")
-LAYOUTS = ("NHWC", "NCHW")
-OUTPUT_TYPES = {
-    "float": "float32",
-    "int": "int32",
-    "qasymm8": "uint8",
-    "qasymmu8": "uint8",
-    "qasymms8": "int8",
-}
-OUTPUT_TYPES |= {name: name for name in OUTPUT_TYPES.values()}
 _VALUES = ("preset", "mean", "std", "multiplier", "divisor")
 _CHUNK = 2**20
 

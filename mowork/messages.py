@@ -1,11 +1,10 @@
-"""The one door from results to `ui`, which is imported only when something is shown."""
+"""Warnings and progress, for whoever is watching: a notebook, a terminal or the widget."""
 
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 """On the widget's threads, it takes the warnings: no cell is there to show them."""
@@ -16,21 +15,6 @@ def warn(message: str, stacklevel: int) -> None:
         tell(message)
     else:
         warnings.warn(message, stacklevel=stacklevel + 1)
-
-
-class Displayed:
-    """Gives a result its rich notebook display. Its `repr` stays plain."""
-
-    def _repr_mimebundle_(self, **_: Any) -> Any:
-        from mowork.ui.display import bundle
-
-        return bundle(self)
-
-
-def show_widget(bench: Any) -> None:
-    from mowork.ui.display import show
-
-    show(bench)
 
 
 @contextmanager
