@@ -186,7 +186,7 @@ def _start(original: Snapshot, against: Snapshot | None, preprocessing: Any) -> 
         return History(original, caller)
     # A second model that takes whole pixels has the preprocessing inside.
     takes_pixels = any(
-        steps.is_picture and steps.dtype == "uint8" for steps in original_caller(against).values()
+        prep.is_picture and prep.dtype == "uint8" for prep in original_caller(against).values()
     )
     return History(
         original,

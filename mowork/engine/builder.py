@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mowork.engine.edit import Constant, Expression, Input, Operation, Output
+from mowork.engine.edit import Constant, Expression, Input, Operation, OperationOutput
 from mowork.engine.opsets import LITERAL, adapt, numpy_type
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
@@ -92,7 +92,7 @@ class Builder:
             return self._own(expression)
         if isinstance(expression, Input):
             return self.declare(expression)
-        if isinstance(expression, Output):
+        if isinstance(expression, OperationOutput):
             return self._node(expression.operation).outputs[expression.index]
         if isinstance(expression, Operation):
             return self._node(expression).outputs[0]

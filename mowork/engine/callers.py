@@ -42,7 +42,7 @@ def read_preprocessing(preprocessing: Any) -> dict[str, Any] | None:
 def original_caller(model: Snapshot, preprocessing: Any = None) -> Caller:
     overridable = [value for value in model.graph.inputs if model.is_overridable(value)]
     caller = Caller(
-        {name(value): _plain_steps(model, value) for value in model.inputs},
+        {name(value): _inferred(model, value) for value in model.inputs},
         {name(value): Preprocessing(_dtype(model, value), model.shape(value)) for value in overridable},
     )
     if (values := read_preprocessing(preprocessing)) is None:
@@ -56,13 +56,13 @@ def original_caller(model: Snapshot, preprocessing: Any = None) -> Caller:
     return caller.updated({key: _declared(key, caller[key], **given) for key, given in by_input.items()})
 
 
-def _plain_steps(model: Snapshot, value: ir.Value) -> Preprocessing:
+def _inferred(model: Snapshot, value: ir.Value) -> Preprocessing:
     dtype = model.dtype(value)
     shape, axes = (None, Axes()) if dtype is None else (model.shape(value), find_axes(model, value))
     if axes.layout:
         lengths = zip(axes.layout, shape or (None,) * len(axes.layout), strict=True)
         shape = tuple(n if axis != "C" or isinstance(n, int) else axes.channels or n for axis, n in lengths)
-    steps = Preprocessing(
+    prep = Preprocessing(
         _dtype(model, value),
         shape,
         axes.layout,
@@ -70,9 +70,9 @@ def _plain_steps(model: Snapshot, value: ir.Value) -> Preprocessing:
         layout_is_guess=axes.is_guess,
         valid_range=valid_range(model, value),
     )
-    if steps.is_picture and steps.dtype == "int8":  # the only way that 0..255 fits
-        return replace(steps, normalization=Normalization(mean=(128,)))
-    return steps
+    if prep.is_picture and prep.dtype == "int8":  # the only way that 0..255 fits
+        return replace(prep, normalization=Normalization(mean=(128,)))
+    return prep
 
 
 def _dtype(model: Snapshot, value: ir.Value) -> str:
@@ -81,22 +81,22 @@ def _dtype(model: Snapshot, value: ir.Value) -> str:
 
 
 def _declared(
-    key: str, steps: Preprocessing, layout: Any = None, reverse_channels: bool | None = None, **terms: Any
+    key: str, prep: Preprocessing, layout: Any = None, reverse_channels: bool | None = None, **terms: Any
 ) -> Preprocessing:
-    steps = settings.declare_layout(key, steps, layout)
-    if reverse_channels and "C" not in (steps.layout or ""):
+    prep = settings.declare_layout(key, prep, layout)
+    if reverse_channels and "C" not in (prep.layout or ""):
         raise MoworkError(f'{key!r} has no known channel axis to reverse. Add "layout" to `preprocessing`.')
     reverse = settings.is_bgr(terms.get("preset")) if reverse_channels is None else reverse_channels
-    steps = replace(steps, reverse_channels=reverse)
+    prep = replace(prep, reverse_channels=reverse)
     if not terms:
-        return steps
-    normalization = settings.fitted(settings.read_normalization(**terms), key, steps)
-    if steps.is_picture and steps.is_integer and not _holds_pixels(steps.dtype, normalization):
+        return prep
+    normalization = settings.fitted(settings.read_normalization(**terms), key, prep)
+    if prep.is_picture and prep.is_integer and not _holds_pixels(prep.dtype, normalization):
         raise MoworkError(
-            f"{key!r} is {steps.dtype}, which cannot hold {normalization.formula()}, so its caller cannot be doing "
+            f"{key!r} is {prep.dtype}, which cannot hold {normalization.formula()}, so its caller cannot be doing "
             "that. Leave `preprocessing` out; to add this to the model, give the values to mean-std."
         )
-    return replace(steps, normalization=normalization, could_normalize=False)
+    return replace(prep, normalization=normalization, could_normalize=False)
 
 
 def _holds_pixels(dtype: str, normalization: Normalization) -> bool:

@@ -73,12 +73,12 @@ def commit(before: Snapshot, caller: Caller, rewrite: str, edits: Mapping[str, E
 
 
 def _next_caller(caller: Caller, edits: Iterable[Edit], after: Snapshot) -> Caller:
-    if changed := {key: steps for edit in edits for key, steps in {**edit.assumes, **edit.caller}.items()}:
+    if changed := {key: prep for edit in edits for key, prep in {**edit.assumes, **edit.caller}.items()}:
         caller = caller.updated(changed)
     inputs = {name(value) for value in after.graph.inputs}
     if caller.optional.keys() <= inputs:
         return caller
-    return replace(caller, optional={key: steps for key, steps in caller.optional.items() if key in inputs})
+    return replace(caller, optional={key: prep for key, prep in caller.optional.items() if key in inputs})
 
 
 class _Draft:

@@ -23,12 +23,12 @@ class Operation:
     domain: str = ""
     outputs: int = 1
 
-    def __getitem__(self, index: int) -> Output:
-        return Output(self, range(self.outputs)[index])
+    def __getitem__(self, index: int) -> OperationOutput:
+        return OperationOutput(self, range(self.outputs)[index])
 
 
 @dataclass(frozen=True, eq=False)
-class Output:
+class OperationOutput:
     operation: Operation
     index: int
 
@@ -51,7 +51,15 @@ class Input:
 
 
 Expression = (
-    ir.Value | Operation | Output | Constant | Input | np.ndarray | np.generic | float | Sequence[float]
+    ir.Value
+    | Operation
+    | OperationOutput
+    | Constant
+    | Input
+    | np.ndarray
+    | np.generic
+    | float
+    | Sequence[float]
 )
 
 

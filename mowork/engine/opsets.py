@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mowork.engine.edit import Constant, Operation, Output
+from mowork.engine.edit import Constant, Operation, OperationOutput
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
 from mowork.graph.schemas import NEWEST_OPSET, find_schema
@@ -29,7 +29,7 @@ _CASTS: dict[ir.AttributeType, Any] = {
 
 
 @dataclass(frozen=True)
-class _Form:
+class _Signature:
     counts: range
     """How many inputs the operator takes."""
     types: list[str]
@@ -41,12 +41,12 @@ class _Form:
 
 
 @cache
-def _form(op_type: str, opset: int) -> _Form:
+def _signature(op_type: str, opset: int) -> _Signature:
     schema, newest = find_schema(op_type, opset), find_schema(op_type)
     if schema is None or newest is None:
         raise MoworkError(f"opset {opset} has no operator {op_type!r}")
     allowed = {formal.type_str: sorted(formal.types) for formal in (*schema.inputs, *schema.outputs)}
-    return _Form(
+    return _Signature(
         range(schema.min_input, schema.max_input + 1),
         [formal.type_str for formal in schema.inputs],
         schema.outputs[0].type_str,
@@ -67,25 +67,25 @@ def adapt(
     inputs, attributes = list(operation.inputs), dict(operation.attributes)
     if operation.domain:
         return [("input", item) for item in inputs], list(ir.convenience.convert_attributes(attributes))
-    form = _form(operation.op_type, opset)
-    roles = _padded(form.newest_inputs, len(inputs))
-    while len(inputs) > form.counts[-1] and (inputs[-1] is None or roles[-1] in form.attributes):
+    signature = _signature(operation.op_type, opset)
+    roles = _padded(signature.newest_inputs, len(inputs))
+    while len(inputs) > signature.counts[-1] and (inputs[-1] is None or roles[-1] in signature.attributes):
         role, last = roles.pop(), inputs.pop()
         if last is not None:
             flat = _numbers(model, last, opset)
-            attributes[role] = flat if form.attributes[role].name.endswith("S") else flat[0]
-    if len(inputs) not in form.counts:
+            attributes[role] = flat if signature.attributes[role].name.endswith("S") else flat[0]
+    if len(inputs) not in signature.counts:
         raise MoworkError(f"{operation.op_type} cannot take {len(inputs)} inputs in opset {opset}")
-    if strays := attributes.keys() - form.attributes.keys():
+    if strays := attributes.keys() - signature.attributes.keys():
         raise MoworkError(f"{operation.op_type} has no attribute {min(strays)!r} in opset {opset}")
-    types = _padded(form.types, len(inputs))
+    types = _padded(signature.types, len(inputs))
     for slot, item in enumerate(inputs):
         if isinstance(item, LITERAL):
             peers = [peer for peer, kind in zip(inputs, types, strict=True) if kind == types[slot]]
-            inputs[slot] = _typed(item, form.fixed.get(types[slot]), peers, model, replaced)
+            inputs[slot] = _typed(item, signature.fixed.get(types[slot]), peers, model, replaced)
     given = {key: value for key, value in attributes.items() if value is not None}
     return [*zip(roles, inputs, strict=True)], [
-        _attribute(k, v, form.attributes[k]) for k, v in given.items()
+        _attribute(k, v, signature.attributes[k]) for k, v in given.items()
     ]
 
 
@@ -93,7 +93,7 @@ def numpy_type(model: Snapshot, expressions: Iterable[Any]) -> np.dtype | None:
     """The type of the first expression that tells its own."""
     for item in expressions:
         item = item.value if isinstance(item, Constant) else item
-        item = item.operation if isinstance(item, Output) else item
+        item = item.operation if isinstance(item, OperationOutput) else item
         if isinstance(item, Operation):
             dtype = _result_type(model, item)
         else:
@@ -108,10 +108,10 @@ def _result_type(model: Snapshot, operation: Operation) -> Any:
         return None
     if to := operation.attributes.get("to"):
         return ir.DataType(to.value if isinstance(to, ir.Attr) else to)
-    form = _form(operation.op_type, NEWEST_OPSET)
-    types = _padded(form.types, len(operation.inputs))
-    alike = [item for item, kind in zip(operation.inputs, types, strict=True) if kind == form.result]
-    return form.fixed.get(form.result) or numpy_type(model, alike)
+    signature = _signature(operation.op_type, NEWEST_OPSET)
+    types = _padded(signature.types, len(operation.inputs))
+    alike = [item for item, kind in zip(operation.inputs, types, strict=True) if kind == signature.result]
+    return signature.fixed.get(signature.result) or numpy_type(model, alike)
 
 
 def _typed(

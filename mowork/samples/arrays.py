@@ -52,29 +52,29 @@ def checked_feed(arrays: np.ndarray | Mapping[str, Any], caller: Caller) -> dict
     return {name: _checked(name, array, inputs[name]) for name, array in arrays.items()}
 
 
-def _checked(name: str, given: Any, steps: Preprocessing) -> np.ndarray:
-    wanted = f"{steps.dtype} {show_shape(steps.shape)}"
-    if steps.dtype == "object" and steps.shape is None:
+def _checked(name: str, given: Any, prep: Preprocessing) -> np.ndarray:
+    wanted = f"{prep.dtype} {show_shape(prep.shape)}"
+    if prep.dtype == "object" and prep.shape is None:
         return given  # a sequence or a map, which only ONNX Runtime can judge
     try:
         array = np.asarray(given)
-        if array.dtype.kind in "OSUc" and np.dtype(steps.dtype).kind not in "Oc":
+        if array.dtype.kind in "OSUc" and np.dtype(prep.dtype).kind not in "Oc":
             raise ValueError
     except (ValueError, TypeError, RuntimeError):
         raise MoworkError(f"The sample for {name!r} is not an array of numbers. Give {wanted}.") from None
-    if not fits(array.shape, steps.shape):
-        cure = "Add the batch axis: array[None]" if fits((1, *array.shape), steps.shape) else "Reshape it"
-        if steps.is_picture:
-            cure += f" (the layout is {steps.layout}), or give a picture as the sample"
+    if not fits(array.shape, prep.shape):
+        cure = "Add the batch axis: array[None]" if fits((1, *array.shape), prep.shape) else "Reshape it"
+        if prep.is_picture:
+            cure += f" (the layout is {prep.layout}), or give a picture as the sample"
         raise MoworkError(
             f"The sample for {name!r} has the shape {list(array.shape)}, "
             f"but the model takes {wanted}. {cure}."
         )
     with np.errstate(invalid="ignore", over="ignore"):
-        typed = array.astype(steps.dtype, order="C")
+        typed = array.astype(prep.dtype, order="C")
     if typed.dtype.kind in "iub" and not np.array_equal(typed, array):
         raise MoworkError(
-            f"The sample for {name!r} is {array.dtype}, with values that {steps.dtype} cannot hold. "
+            f"The sample for {name!r} is {array.dtype}, with values that {prep.dtype} cannot hold. "
             f"Give {wanted}."
         )
     return typed

@@ -1,4 +1,4 @@
-"""All that a model's caller does: the steps for each input, in words and as code to copy."""
+"""All that a model's caller does: the preprocessing of each input, in words and as code to copy."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -13,46 +13,46 @@ from mowork.shapes import show_shape
 
 @dataclass(frozen=True, repr=False)
 class Caller(Mapping[str, Preprocessing]):
-    """{input name: Preprocessing}. A padded picture's `true_shape` input belongs to that picture's steps."""
+    """{input name: Preprocessing}. A padded picture's `true_shape` input belongs to that picture's entry."""
 
-    steps: Mapping[str, Preprocessing]
+    inputs: Mapping[str, Preprocessing]
     optional: Mapping[str, Preprocessing] = field(default_factory=dict)
     """Initializers that a caller may override."""
 
     def __getitem__(self, name: str) -> Preprocessing:
-        return self.steps[name]
+        return self.inputs[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.steps)
+        return iter(self.inputs)
 
     def __len__(self) -> int:
-        return len(self.steps)
+        return len(self.inputs)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.steps.items()))
+        return hash(frozenset(self.inputs.items()))
 
     def __repr__(self) -> str:
-        return "\n".join("\n  ".join([f"For {name}:", *steps]) for name, steps in self.describe().items())
+        return "\n".join("\n  ".join([f"For {name}:", *lines]) for name, lines in self.describe().items())
 
     def updated(self, changes: Mapping[str, Preprocessing]) -> "Caller":
-        return replace(self, steps={**self.steps, **changes})
+        return replace(self, inputs={**self.inputs, **changes})
 
     @property
     def pictures(self) -> list[str]:
         """The names of the inputs that take a picture."""
-        return [name for name, steps in self.items() if steps.is_picture]
+        return [name for name, prep in self.items() if prep.is_picture]
 
     def describe(self) -> dict[str, list[str]]:
         described = {}
-        for name, steps in self.items():
-            if steps.is_picture:
-                actions = [*steps.shaping(), *steps.finishing(), *_batching(steps)]
+        for name, prep in self.items():
+            if prep.is_picture:
+                actions = [*prep.shaping(), *prep.finishing(), *_batching(prep)]
                 described[name] = ["Take an RGB picture, 0 to 255", *(action.words for action in actions)]
             else:
-                normalizing = [a.words for a in steps.finishing() if a.function is pixels.normalize]
-                described[name] = [*normalizing, f"Feed {steps.dtype} {show_shape(steps.shape)}"]
-            if steps.true_shape:
-                described[steps.true_shape] = [
+                normalizing = [a.words for a in prep.finishing() if a.function is pixels.normalize]
+                described[name] = [*normalizing, f"Feed {prep.dtype} {show_shape(prep.shape)}"]
+            if prep.true_shape:
+                described[prep.true_shape] = [
                     "Feed the resized picture's height, width and channels, before padding, as int32 [N, 3]"
                 ]
         return described
@@ -60,13 +60,13 @@ class Caller(Mapping[str, Preprocessing]):
     def code(self) -> str:
         """A module that needs only NumPy, whose `preprocess(picture)` returns the model's feed."""
         script = _Script()
-        for name, steps in self.items():
-            script.add_input(name, steps)
+        for name, prep in self.items():
+            script.add_input(name, prep)
         return script.text()
 
 
-def _batching(steps: Preprocessing) -> list[Action]:
-    batch = steps.size("N") or 1
+def _batching(prep: Preprocessing) -> list[Action]:
+    batch = prep.size("N") or 1
     return [Action(f"Fill the batch of {batch}", pixels.repeat, {"batch": batch})] if batch > 1 else []
 
 
@@ -83,22 +83,22 @@ class _Script:
         self.parameters: set[str] = set()
         self.functions: set[Callable] = set()
 
-    def add_input(self, name: str, steps: Preprocessing) -> None:
-        if steps.is_picture:
+    def add_input(self, name: str, prep: Preprocessing) -> None:
+        if prep.is_picture:
             self.parameters.add("picture")
             self.lines.append("x = np.asarray(picture)[None]")
-            self._call(name, *steps.shaping())
-            if steps.true_shape:
+            self._call(name, *prep.shaping())
+            if prep.true_shape:
                 self.functions.add(pixels.true_shape)
-                self.lines.append(f"feeds[{steps.true_shape!r}] = true_shape(x, {steps.size('N') or 1})")
-            self._call(name, *steps.finishing(), *_batching(steps))
+                self.lines.append(f"feeds[{prep.true_shape!r}] = true_shape(x, {prep.size('N') or 1})")
+            self._call(name, *prep.finishing(), *_batching(prep))
         else:
             self.parameters.add("others")
             self.lines.append(f"x = np.asarray(others[{name!r}])")
-            if steps.layout != steps.raw_layout:
-                layouts = {"source": steps.layout, "target": steps.raw_layout}
+            if prep.layout != prep.raw_layout:
+                layouts = {"source": prep.layout, "target": prep.raw_layout}
                 self._call(name, Action("", pixels.arrange, layouts))
-            self._call(name, *steps.finishing())
+            self._call(name, *prep.finishing())
         self.lines.append(f"feeds[{name!r}] = x")
 
     def _call(self, name: str, *actions: Action) -> None:

@@ -19,11 +19,11 @@ class Doubled(Sample):
         found = [item for caller in callers for item in caller.items()]
         return {name for name, _ in found} - {
             name
-            for name, steps in found
-            if not steps.shape
-            or isinstance(steps.shape[0], int)
-            or (steps.layout or "N")[0] != "N"
-            or steps.true_shape
+            for name, prep in found
+            if not prep.shape
+            or isinstance(prep.shape[0], int)
+            or (prep.layout or "N")[0] != "N"
+            or prep.true_shape
         }
 
     def feeds(self, callers: Sequence[Caller], unrelated: bool = False) -> list[Feed]:

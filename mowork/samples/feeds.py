@@ -12,32 +12,32 @@ from mowork.samples.random_inputs import check_size
 from mowork.shapes import fits
 
 
-def raw_values(fed: np.ndarray, steps: Preprocessing) -> np.ndarray:
+def raw_values(fed: np.ndarray, prep: Preprocessing) -> np.ndarray:
     """`fed` with its layout, normalisation and channel reversal undone."""
-    x = steps.to_raw_layout(fed)
-    if steps.normalization:
-        x = steps.normalization.undo(x, steps.working_dtype)
-    return pixels.reverse_channels(x) if steps.reverse_channels else x
+    x = prep.to_raw_layout(fed)
+    if prep.normalization:
+        x = prep.normalization.undo(x, prep.working_dtype)
+    return pixels.reverse_channels(x) if prep.reverse_channels else x
 
 
-def shaped(name: str, raw: np.ndarray, steps: Preprocessing) -> np.ndarray:
-    """Raw NHWC pixels, given the channels and the size that `steps` need."""
-    check_size(name, [steps.size(axis) or length for axis, length in zip("NHWC", raw.shape, strict=True)])
+def shaped(name: str, raw: np.ndarray, prep: Preprocessing) -> np.ndarray:
+    """Raw NHWC pixels, given the channels and the size that `prep` need."""
+    check_size(name, [prep.size(axis) or length for axis, length in zip("NHWC", raw.shape, strict=True)])
     is_grey = raw.shape[-1] == 1
-    x = perform((a for a in steps.shaping() if not (is_grey and a.function is pixels.to_grey)), raw)
-    return x.repeat(3, axis=-1) if is_grey and steps.size("C") == 3 else x
+    x = perform((a for a in prep.shaping() if not (is_grey and a.function is pixels.to_grey)), raw)
+    return x.repeat(3, axis=-1) if is_grey and prep.size("C") == 3 else x
 
 
-def finished(name: str, x: np.ndarray, steps: Preprocessing, batch: int | None) -> dict[str, np.ndarray]:
+def finished(name: str, x: np.ndarray, prep: Preprocessing, batch: int | None) -> dict[str, np.ndarray]:
     """The feed for `name`, and for any `true_shape` input of its, from raw values of the right size."""
-    feed = {name: with_batch(name, np.asarray(perform(steps.finishing(), x)), steps, batch)}
-    if steps.true_shape:
-        feed[steps.true_shape] = pixels.true_shape(x, batch or len(x))
+    feed = {name: with_batch(name, np.asarray(perform(prep.finishing(), x)), prep, batch)}
+    if prep.true_shape:
+        feed[prep.true_shape] = pixels.true_shape(x, batch or len(x))
     return feed
 
 
-def with_batch(name: str, fed: np.ndarray, steps: Preprocessing, batch: int | None) -> np.ndarray:
-    if not batch or not steps.layout or steps.layout[0] != "N" or len(fed) == batch:
+def with_batch(name: str, fed: np.ndarray, prep: Preprocessing, batch: int | None) -> np.ndarray:
+    if not batch or not prep.layout or prep.layout[0] != "N" or len(fed) == batch:
         return fed
     if len(fed) != 1:
         raise MoworkError(
@@ -68,9 +68,9 @@ def converted(
     return feed | finished(name, x, rest, None)
 
 
-def as_picture(fed: np.ndarray, steps: Preprocessing) -> np.ndarray:
+def as_picture(fed: np.ndarray, prep: Preprocessing) -> np.ndarray:
     """The first picture in `fed`, as uint8 RGB [H, W, 3]. Values that are not pixels are stretched to fit."""
-    x = np.nan_to_num(raw_values(fed, steps)[0].astype(np.float64), posinf=0, neginf=0)
+    x = np.nan_to_num(raw_values(fed, prep)[0].astype(np.float64), posinf=0, neginf=0)
     low, high = x.min(), x.max()
     if (low < -1 or high > 256 or high <= 1) and high > low:
         x = (x - low) * (255 / (high - low))

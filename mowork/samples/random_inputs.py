@@ -25,7 +25,7 @@ _IS_RATE = re.compile(r"(^|[^a-z])(speed|scales|scale_factor|temperature)($|[^a-
 def choose_shapes(
     inputs: Mapping[str, Sequence[Preprocessing]], given: Mapping[str, tuple[int, ...]]
 ) -> dict[str, tuple[int, ...]]:
-    """A shape for each input, in its first Preprocessing' layout, that its later Steps accept too."""
+    """A shape for each input, in the layout of its first Preprocessing, that the later ones accept too."""
     shapes = {name: given[name] if name in given else _fixed_by_any(chain) for name, chain in inputs.items()}
     named: dict[str, int] = {}
     batch = 1
@@ -50,7 +50,7 @@ def choose_shapes(
 
 def fixed_size(chain: Sequence[Preprocessing], axis: str) -> int | None:
     """The length that the first of these Preprocessing to fix `axis` needs the raw sample to have."""
-    sizes = (steps.size(axis) for steps in chain if axis == "N" or steps.resize is None)
+    sizes = (prep.size(axis) for prep in chain if axis == "N" or prep.resize is None)
     return next((size for size in sizes if size is not None), None)
 
 
@@ -66,9 +66,9 @@ def _fixed_by_any(chain: Sequence[Preprocessing]) -> tuple[int | str | None, ...
     return tuple(next((n for n in axis if isinstance(n, int)), axis[0]) for axis in zip(*alike, strict=True))
 
 
-def _usual_length(name: str, steps: Preprocessing, axis: int, rank: int, batch: int) -> int:
-    letter = steps.layout[axis] if steps.layout else None
-    declared = str(steps.shape[axis]).lower() if steps.shape else ""
+def _usual_length(name: str, prep: Preprocessing, axis: int, rank: int, batch: int) -> int:
+    letter = prep.layout[axis] if prep.layout else None
+    declared = str(prep.shape[axis]).lower() if prep.shape else ""
     if (
         letter == "N"
         or "batch" in declared
@@ -76,11 +76,11 @@ def _usual_length(name: str, steps: Preprocessing, axis: int, rank: int, batch: 
     ):
         return batch
     if letter == "C":
-        counts = [np.shape(term)[-1] for term in steps.normalization.terms().values() if np.ndim(term)]
+        counts = [np.shape(term)[-1] for term in prep.normalization.terms().values() if np.ndim(term)]
         return max(counts, default=3)
     if "samples" in declared:
         return _AUDIO_SAMPLES
-    return _PICTURE_SIDE if steps.is_picture else _OTHER_SIDE if letter else _LENGTH
+    return _PICTURE_SIDE if prep.is_picture else _OTHER_SIDE if letter else _LENGTH
 
 
 def check_size(name: str, shape: Sequence[int]) -> None:
@@ -96,14 +96,14 @@ def random_pixels(name: str, shape: tuple[int, ...]) -> np.ndarray:
     return _generator(name).integers(0, 256, shape, np.uint8)
 
 
-def random_values(name: str, steps: Preprocessing, shapes: Mapping[str, tuple[int, ...]]) -> np.ndarray:
+def random_values(name: str, prep: Preprocessing, shapes: Mapping[str, tuple[int, ...]]) -> np.ndarray:
     """An array for the input `name`, given the shapes of all the inputs."""
-    shape, kind, generator = shapes[name], np.dtype(steps.dtype).kind, _generator(name)
+    shape, kind, generator = shapes[name], np.dtype(prep.dtype).kind, _generator(name)
     check_size(name, shape)
     largest = max(shapes.values(), key=lambda other: (len(other), math.prod(other)))
     values: np.ndarray
     if kind == "O":
-        if steps.shape is None:
+        if prep.shape is None:
             raise MoworkError(f"{name!r} is not a tensor, so it cannot be made up. Give it in `sample`.")
         values = generator.integers(0, 10, shape).astype(str)
     elif _IS_MASK.search(name) and kind != "f":
@@ -112,24 +112,24 @@ def random_values(name: str, steps: Preprocessing, shapes: Mapping[str, tuple[in
             values[..., shape[-1] - shape[-1] // 4 :] = 0
     elif kind == "b":
         values = generator.integers(0, 2, shape, np.uint8) if math.prod(shape) > 1 else np.ones(shape)
-    elif _IS_LENGTH.search(name) and len(shape) < len(largest) and steps.is_integer:
+    elif _IS_LENGTH.search(name) and len(shape) < len(largest) and prep.is_integer:
         values = np.full(shape, min(largest[1:]) if len(largest) == 2 else _LENGTH)
     elif _IS_PICTURE_SIZE.search(name) and len(largest) == 4 and shape[-1:] in ((2,), (3,)):
         sides = largest[1:] if largest[3] <= 4 else (*largest[2:], 1)
         values = np.broadcast_to(sides[: shape[-1]], shape)
-    elif steps.is_integer:
-        low, high = steps.valid_range or _integer_range(name, steps.dtype)
-        limits = np.iinfo(steps.dtype)
+    elif prep.is_integer:
+        low, high = prep.valid_range or _integer_range(name, prep.dtype)
+        limits = np.iinfo(prep.dtype)
         values = generator.integers(
             max(int(low), limits.min), min(int(high), limits.max), shape, endpoint=True
         )
-    elif steps.valid_range or _IS_RATE.search(name):
-        values = generator.uniform(*(steps.valid_range or (0.5, 1.5)), shape)
+    elif prep.valid_range or _IS_RATE.search(name):
+        values = generator.uniform(*(prep.valid_range or (0.5, 1.5)), shape)
     elif _IS_MASK.search(name):
         values = generator.integers(0, 2, shape, np.uint8)
     else:
         values = _signed(generator, math.prod(shape)).reshape(shape)
-    return np.array(values, steps.dtype, order="C")
+    return np.array(values, prep.dtype, order="C")
 
 
 def _integer_range(name: str, dtype: str) -> tuple[int, int]:

@@ -59,7 +59,7 @@ class Sample:
                 )
         return [
             {name: array for name, array in self._arrays.items() if name in caller.optional}
-            | {key: a for name, steps in caller.items() for key, a in made[name][_doings(steps)].items()}
+            | {key: a for name, prep in caller.items() for key, a in made[name][_doings(prep)].items()}
             for caller in callers
         ]
 
@@ -76,8 +76,8 @@ class Sample:
             s.normalization or s.resize or (s.is_integer and (s.is_picture or not first.is_integer))
             for s in chain
         )
-        if all(steps.is_picture for steps in chain) and (wants_pixels or self.picture is not None):
-            whole = unrelated and len({steps.is_integer for steps in chain}) > 1
+        if all(prep.is_picture for prep in chain) and (wants_pixels or self.picture is not None):
+            whole = unrelated and len({prep.is_integer for prep in chain}) > 1
             return self._from_picture(name, chain, shapes[name], whole)
         key = (name, shapes[name], wants_pixels, first.dtype)
         if not wants_pixels:
@@ -113,13 +113,13 @@ class Sample:
                     name
                 ]
 
-        def feed(steps: Preprocessing) -> Feed:
-            geometry = (origin, steps.resize, *map(steps.size, "HWC"))
-            x = self._cached(geometry, lambda: {name: shaped(name, raw, steps)})[name]
-            batch = steps.size("N") or sizes["N"]
-            return self._cached((origin, steps, batch), lambda: finished(name, x, steps, batch))
+        def feed(prep: Preprocessing) -> Feed:
+            geometry = (origin, prep.resize, *map(prep.size, "HWC"))
+            x = self._cached(geometry, lambda: {name: shaped(name, raw, prep)})[name]
+            batch = prep.size("N") or sizes["N"]
+            return self._cached((origin, prep, batch), lambda: finished(name, x, prep, batch))
 
-        return [feed(steps) for steps in chain]
+        return [feed(prep) for prep in chain]
 
     def _cached(self, key: Hashable, make: Callable[[], Feed]) -> Feed:
         feed = self._cache.get(key, make)
@@ -134,6 +134,6 @@ def _cache_cost(feed: Feed) -> int:
     return max(sum(getattr(array, "nbytes", 0) for array in feed.values()), _CACHE_BYTES // _CACHE_ENTRIES)
 
 
-def _doings(steps: Preprocessing) -> Preprocessing:
-    """`steps` without what is only known about the input, which has no bearing on the array."""
-    return replace(steps, could_normalize=False, layout_is_guess=False)
+def _doings(prep: Preprocessing) -> Preprocessing:
+    """`prep` without what is only known about the input, which has no bearing on the array."""
+    return replace(prep, could_normalize=False, layout_is_guess=False)

@@ -125,31 +125,31 @@ def read_layout(layout: Any) -> str:
     return letters
 
 
-def declare_layout(name: str, steps: Preprocessing, layout: Any) -> Preprocessing:
-    """`steps`, with the user's word on which axis is which."""
+def declare_layout(name: str, prep: Preprocessing, layout: Any) -> Preprocessing:
+    """`prep`, with the user's word on which axis is which."""
     if layout is None:
-        return steps
+        return prep
     letters = read_layout(layout)
-    shape = (None,) * len(letters) if steps.shape is None else steps.shape
+    shape = (None,) * len(letters) if prep.shape is None else prep.shape
     if len(letters) != len(shape):
         raise MoworkError(
             f"The layout {letters} has {len(letters)} axes, but {name!r} has the shape {show_shape(shape)}. "
             "Give a letter for each axis."
         )
-    return replace(steps, shape=shape, layout=letters, layout_is_guess=False)
+    return replace(prep, shape=shape, layout=letters, layout_is_guess=False)
 
 
-def fitted(normalization: Normalization, name: str, steps: Preprocessing) -> Normalization:
+def fitted(normalization: Normalization, name: str, prep: Preprocessing) -> Normalization:
     """`normalization`, ready for the input `name`. Raises if it has another number of channels or size."""
     if not normalization.per_channel:
         return normalization
-    described = f"{name!r}, of the shape {show_shape(steps.shape)},"
-    if steps.layout is None or steps.layout_is_guess:
+    described = f"{name!r}, of the shape {show_shape(prep.shape)},"
+    if prep.layout is None or prep.layout_is_guess:
         raise MoworkError(
             f"Neither the graph nor the shape shows which axis of {described} holds the channels. "
             'Give `layout`, such as "NCHW" or "NHWC".'
         )
-    channels = steps.size("C")
+    channels = prep.size("C")
     for term, numbers in normalization.terms().items():
         if isinstance(numbers, tuple):
             channels = channels or len(numbers)
@@ -160,14 +160,14 @@ def fitted(normalization: Normalization, name: str, steps: Preprocessing) -> Nor
                 )
     if not isinstance(image := normalization.mean, MeanImage):
         return normalization
-    wanted = (channels, steps.size("H"), steps.size("W"))
+    wanted = (channels, prep.size("H"), prep.size("W"))
     if image.shape[1:] != wanted[1:] or image.shape[0] not in (1, channels or image.shape[0]):
         cure = "Give one of that size" if all(wanted[1:]) else "A free size can only take mean values"
         raise MoworkError(
             f"The mean image is {list(image.shape)}, but {described} needs "
             f"[C, H, W] = {show_shape(wanted)}. {cure}."
         )
-    return replace(normalization, mean=image.reversed() if image.is_rgb and steps.reverse_channels else image)
+    return replace(normalization, mean=image.reversed() if image.is_rgb and prep.reverse_channels else image)
 
 
 def _for_each_input(read: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -70,7 +70,7 @@ class _Samples(Sequence[Sample]):
             return Sample(path.name or f"arrays{number}", arrays=arrays.checked_feed(source, caller))
         picture = pictures.read_picture(source)
         if not caller.pictures:
-            inputs = listed(f"{name} {show_shape(steps.shape)}" for name, steps in caller.items())
+            inputs = listed(f"{name} {show_shape(prep.shape)}" for name, prep in caller.items())
             raise MoworkError(
                 f"The sample is a picture, but no input of the model looks like one ({inputs}). Give "
                 "{input name: array} or no sample, or name the axes, as in "

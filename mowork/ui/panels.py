@@ -63,8 +63,8 @@ def explanation(rewrite: Rewrite) -> Markup:
     return render("explanation", rewrite=rewrite, pictures=_example(rewrite))
 
 
-def caller(steps: Caller, code: bool = True) -> Markup:
-    return render("caller", sides=[("Input", steps, [])], code=code and steps.code())
+def caller(shown: Caller, code: bool = True) -> Markup:
+    return render("caller", sides=[("Input", shown, [])], code=code and shown.code())
 
 
 def callers(state: State, actions: Collection[str] = (), picture: bool = True) -> Markup:

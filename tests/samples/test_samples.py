@@ -28,7 +28,7 @@ def caller_of(inputs, body="y = Identity(x)", preprocessing=None, **weights):
 
 
 def feeds(sample, *chain, shapes=None):
-    callers = [steps if isinstance(steps, Caller) else Caller({"x": steps}) for steps in chain]
+    callers = [prep if isinstance(prep, Caller) else Caller({"x": prep}) for prep in chain]
     return read_samples(sample, callers[0], shapes)[0].feeds(callers)
 
 
@@ -47,7 +47,7 @@ def test_pads_and_gives_the_true_shape():
 
 
 @pytest.mark.parametrize(
-    "steps",
+    "prep",
     [
         FREE,
         PADDED,
@@ -57,8 +57,8 @@ def test_pads_and_gives_the_true_shape():
         Preprocessing("float16", (4, None, 3), "HWC"),
     ],
 )
-def test_the_code_stands_alone_and_makes_the_same_feed(steps):
-    caller, module = Caller({"a'\"\nb": steps}), {}
+def test_the_code_stands_alone_and_makes_the_same_feed(prep):
+    caller, module = Caller({"a'\"\nb": prep}), {}
     exec(caller.code(), module)
     (expected,), made = feeds(PHOTO, caller), module["preprocess"](PHOTO)
     assert made.keys() == expected.keys() == caller.describe().keys()
@@ -94,10 +94,10 @@ def test_equal_steps_give_the_same_array(sample):
 
 @given(st.sampled_from(list(PRESETS)), st.booleans(), st.sampled_from(["float32", "float64"]))
 def test_arrays_give_back_their_pixels(preset, reverse, dtype):
-    steps = Preprocessing(dtype, (1, 3, 9, 13), "NCHW", None, reverse, PRESETS[preset])
-    (fed,) = feeds(PHOTO, steps)
-    np.testing.assert_array_equal(feeds(fed, steps, replace(FREE, dtype=dtype))[1]["x"][0], PHOTO)
-    np.testing.assert_array_equal(as_picture(fed["x"], steps), PHOTO)
+    prep = Preprocessing(dtype, (1, 3, 9, 13), "NCHW", None, reverse, PRESETS[preset])
+    (fed,) = feeds(PHOTO, prep)
+    np.testing.assert_array_equal(feeds(fed, prep, replace(FREE, dtype=dtype))[1]["x"][0], PHOTO)
+    np.testing.assert_array_equal(as_picture(fed["x"], prep), PHOTO)
 
 
 @pytest.mark.parametrize("sample", [None, PHOTO, {"x": PHOTO[None, :7, :7]}])

@@ -51,7 +51,7 @@ def feeds_along(history: History, sample: Sample) -> list[dict[str, Any]]:
         }
         aliases.append(aliases[-1] | renamed)
     callers = [
-        replace(caller, steps={alias.get(key, key): steps for key, steps in caller.items()})
+        replace(caller, inputs={alias.get(key, key): prep for key, prep in caller.items()})
         if alias
         else caller
         for caller, alias in zip(history.callers, aliases, strict=True)

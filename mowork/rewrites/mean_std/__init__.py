@@ -76,31 +76,31 @@ def mean_std(
 def _normalize(
     model: Snapshot, name: str, held: Preprocessing, target: str, layout: Any = None, **terms: Any
 ) -> Edit:
-    steps = held if held.resize else declare_layout(name, held, layout)
-    assumed = bool(terms) and steps.could_normalize
+    prep = held if held.resize else declare_layout(name, held, layout)
+    assumed = bool(terms) and prep.could_normalize
     if assumed and is_bgr(terms.get("preset")):
-        steps = replace(steps, reverse_channels=True)
-    normalization = fitted(read_normalization(**terms), name, steps) if terms else steps.normalization
+        prep = replace(prep, reverse_channels=True)
+    normalization = fitted(read_normalization(**terms), name, prep) if terms else prep.normalization
     if not normalization:
         raise CannotNormalize(
             "these values change nothing"
             if terms
             else "the caller does not normalise it: give a preset, or a mean, std, multiplier or divisor"
         )
-    if steps.dtype == "int8" and not terms:
+    if prep.dtype == "int8" and not terms:
         raise CannotNormalize("raw pixels do not fit in int8, so its caller must go on normalising")
 
-    sites = find_sites(model, name, steps.layout)
+    sites = find_sites(model, name, prep.layout)
     stages = (VpuStages if target == "vpu" else FloatStages)(normalization)
-    moves = (assumed or normalization == steps.normalization) and not steps.is_integer
+    moves = (assumed or normalization == prep.normalization) and not prep.is_integer
     if (assumed or not moves) and all(stages.are_at(model, site) for site in sites):
         raise CannotNormalize(f"the model already starts with {normalization.formula()}")
     notes = [stages.describe()]
     if assumed:
-        steps = replace(steps, normalization=normalization, could_normalize=False)
+        prep = replace(prep, normalization=normalization, could_normalize=False)
         notes.append("This assumes that the original model's caller did the same.")
     mean = normalization.mean
-    if steps.is_picture and isinstance(mean, tuple) and max(mean) > 255 / normalization.divisor > 0:
+    if prep.is_picture and isinstance(mean, tuple) and max(mean) > 255 / normalization.divisor > 0:
         notes.append(
             f"The mean lies above every pixel divided by {normalization.divisor:g}: is it meant for 0 to 255?"
         )
@@ -108,13 +108,11 @@ def _normalize(
         notes.append(f"The model already normalises this input, in {listed(own)}; now both apply.")
 
     def expect(feeds: Any) -> dict[str, Any]:
-        return {site.name: stages.expected(site, feeds[name], steps) for site in sites}
+        return {site.name: stages.expected(site, feeds[name], prep) for site in sites}
 
-    reasons = [*([] if moves else [_why_it_changes(name, steps)]), *stages.losses()]
+    reasons = [*([] if moves else [_why_it_changes(name, prep)]), *stages.losses()]
     raw = (
-        steps
-        if steps.dtype == "int8"
-        else replace(steps, normalization=Normalization(), could_normalize=False)
+        prep if prep.dtype == "int8" else replace(prep, normalization=Normalization(), could_normalize=False)
     )
     return Edit(
         [],
@@ -122,12 +120,12 @@ def _normalize(
         site=name,
         note=" ".join(notes),
         caller={name: raw},
-        assumes={} if steps == held else {name: steps},
+        assumes={} if prep == held else {name: prep},
         change=Change("; ".join(reasons), stages.slack(), expect=expect) if reasons else None,
     )
 
 
-def _why_it_changes(name: str, steps: Preprocessing) -> str:
-    if steps.normalization and not steps.is_integer:
-        return f"it normalises {name!r} with other values than the caller's {steps.normalization.formula()}"
+def _why_it_changes(name: str, prep: Preprocessing) -> str:
+    if prep.normalization and not prep.is_integer:
+        return f"it normalises {name!r} with other values than the caller's {prep.normalization.formula()}"
     return f"it normalises {name!r}, which the original model took as it came"

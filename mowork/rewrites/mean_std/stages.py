@@ -58,9 +58,9 @@ class FloatStages:
             x = op(stage.op_type, x, Constant(stage.constant, stage.constant_name), name=stage.output_name)
         return x
 
-    def expected(self, site: Site, fed: np.ndarray, steps: Preprocessing) -> np.ndarray:
+    def expected(self, site: Site, fed: np.ndarray, prep: Preprocessing) -> np.ndarray:
         """What the stages give when the input is `fed`, by NumPy."""
-        x = pixels.arrange(fed, steps.layout, site.layout) if steps.layout and site.layout else fed
+        x = pixels.arrange(fed, prep.layout, site.layout) if prep.layout and site.layout else fed
         x = x.astype(np.float64 if site.dtype == ir.DataType.DOUBLE else np.float32)
         for stage in self.stages(site):
             x = _FUNCTIONS[stage.op_type](x, stage.constant.astype(x.dtype))

@@ -63,16 +63,16 @@ def remove_preprocessor(
             'A normalised picture does not fit uint8. Give dtype="float32", or keep_normalization.'
         )
     for picture in model.inputs:
-        steps = caller.get(name(picture))
-        if not (steps and steps.is_picture and (anchor := find_anchor(model, picture))):
+        prep = caller.get(name(picture))
+        if not (prep and prep.is_picture and (anchor := find_anchor(model, picture))):
             continue
         try:
-            _check_input(steps, batch, dtype)
-            probe = Probe(model, picture, steps, batch or steps.size("N") or 1)
+            _check_input(prep, batch, dtype)
+            probe = Probe(model, picture, prep, batch or prep.size("N") or 1)
             blocks = find_blocks(model, picture, anchor, probe.channels)
             block, proof = _best_proven(probe, blocks, keep_normalization)
             resizer, note = _choose_resizer(probe, proof, size, config, blocks[-1].route)
-            new_dtype = dtype or (steps.dtype if keep_normalization else "float32")
+            new_dtype = dtype or (prep.dtype if keep_normalization else "float32")
             yield Removal(probe, block, proof, resizer, new_dtype, keep_normalization).edit(
                 name(anchor), note
             )
@@ -80,13 +80,13 @@ def remove_preprocessor(
             yield Refusal(anchor, str(error))
 
 
-def _check_input(steps: Preprocessing, batch: int | None, dtype: str | None) -> None:
-    if steps.dtype not in ("uint8", "float32") or len(steps.layout or "") != 4:
+def _check_input(prep: Preprocessing, batch: int | None, dtype: str | None) -> None:
+    if prep.dtype not in ("uint8", "float32") or len(prep.layout or "") != 4:
         raise Unclear("the input is not a batch of uint8 or float32 pictures")
-    if dtype == "uint8" and steps.dtype != "uint8":
+    if dtype == "uint8" and prep.dtype != "uint8":
         raise Unclear("the input is float32 now. Leave dtype out; input-format can make it uint8")
-    if batch and steps.size("N") not in (None, batch):
-        raise Unclear(f"the model is built for a batch of {steps.size('N')}. Leave batch out")
+    if batch and prep.size("N") not in (None, batch):
+        raise Unclear(f"the model is built for a batch of {prep.size('N')}. Leave batch out")
 
 
 def _best_proven(probe: Probe, blocks: list[Block], keep_normalization: bool) -> tuple[Block, Proof]:

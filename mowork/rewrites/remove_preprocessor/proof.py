@@ -34,16 +34,16 @@ class NotABatch(Unclear):
 class Probe:
     """Runs parts of the model on seeded noise, in which any pixel out of place shows."""
 
-    def __init__(self, model: Snapshot, picture: ir.Value, steps: Preprocessing, batch: int) -> None:
-        self.model, self.steps, self.batch = model, steps, batch
-        self.channels = steps.size("C") or 3
-        self.is_static = bool(steps.size("H") and steps.size("W"))
+    def __init__(self, model: Snapshot, picture: ir.Value, prep: Preprocessing, batch: int) -> None:
+        self.model, self.preprocessing, self.batch = model, prep, batch
+        self.channels = prep.size("C") or 3
+        self.is_static = bool(prep.size("H") and prep.size("W"))
         self._input = name(picture)
         self._results: dict[tuple[ir.Value, Size], np.ndarray] = {}
         self._sessions: Cache = Cache(8)
 
     def fitted(self, size: Size) -> Size:
-        return self.steps.size("H") or size[0], self.steps.size("W") or size[1]
+        return self.preprocessing.size("H") or size[0], self.preprocessing.size("W") or size[1]
 
     def picture(self, size: Size) -> np.ndarray:
         shape = (self.batch, *self.fitted(size), self.channels)
@@ -52,7 +52,9 @@ class Probe:
     def run(self, values: Sequence[ir.Value], size: Size) -> list[np.ndarray]:
         size = self.fitted(size)
         if missing := [value for value in values if (value, size) not in self._results]:
-            fed = pixels.arrange(self.picture(size), "NHWC", str(self.steps.layout)).astype(self.steps.dtype)
+            fed = pixels.arrange(self.picture(size), "NHWC", str(self.preprocessing.layout)).astype(
+                self.preprocessing.dtype
+            )
             piece = runtime.Subgraph(self.model, [name(value) for value in missing], [self._input])
             try:
                 found = piece.run({self._input: fed}, sessions=self._sessions)

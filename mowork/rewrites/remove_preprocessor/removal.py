@@ -40,10 +40,10 @@ class Removal:
         removed = upstream([block.end, *meanings, *unused])
         if self._resized_anew:
             self._check_rest_follows(meanings, removed)
-        picture = Input(name(block.picture), self.dtype, self._steps.shape)
+        picture = Input(name(block.picture), self.dtype, self._new_prep.shape)
         inputs = [picture]
-        if self._steps.true_shape:
-            inputs.append(Input(self._steps.true_shape, "int32", (self.probe.batch, 3)))
+        if self._new_prep.true_shape:
+            inputs.append(Input(self._new_prep.true_shape, "int32", (self.probe.batch, 3)))
         kept = self._kept()
         replacements = {block.end: self._pixels(picture, kept)}
         replacements |= {value: self._size(meaning, inputs[-1]) for value, meaning in meanings.items()}
@@ -53,7 +53,7 @@ class Removal:
             site=site,
             note=note,
             inputs=inputs,
-            caller={picture.name: self._steps},
+            caller={picture.name: self._new_prep},
             change=self._change(meanings),
             rounding=self._rounding if self.proof.resizer else None,
         )
@@ -71,8 +71,8 @@ class Removal:
         return stages.arithmetic(self.block.route) if self.keep_normalization else ()
 
     @cached_property
-    def _steps(self) -> Preprocessing:
-        old, resizer = self.probe.steps, self.resizer
+    def _new_prep(self) -> Preprocessing:
+        old, resizer = self.probe.preprocessing, self.resizer
         if isinstance(old.normalization.mean, MeanImage):
             raise Unclear("the caller subtracts a mean image, which has the size of the old input")
         held = stages.stages_of(old.normalization)
@@ -97,7 +97,7 @@ class Removal:
         """The Cast and the arithmetic that open the block, if the new input can still go through them."""
         kept: list[ir.Node] = []
         value = self.block.picture
-        while self.keep_normalization and self.dtype == self.probe.steps.dtype:
+        while self.keep_normalization and self.dtype == self.probe.preprocessing.dtype:
             following = [node for node in readers(self.probe.model, value) if not is_op(node, "Shape")]
             if len(following) != 1 or not is_op(following[0], "Cast", "Identity", *stages.ARITHMETIC):
                 break
@@ -108,7 +108,7 @@ class Removal:
     def _pixels(self, picture: Input, kept: list[ir.Node]) -> Expression:
         x: Expression = kept[-1].outputs[0] if kept else picture
         done = self.block.routes[kept[-1].outputs[0]] if kept else ()
-        layout = str(self._steps.layout)
+        layout = str(self._new_prep.layout)
         if self.dtype == "uint8" and CAST not in done:
             x = op("Cast", x, to=ir.DataType.FLOAT)
         for op_type, numbers, constant_first in self._inside[len(stages.arithmetic(done)) :]:
@@ -125,8 +125,8 @@ class Removal:
             return meaning.example
         if isinstance(self.resizer, Resize):
             return meaning.at(self.probe, (self.resizer.height, self.resizer.width))
-        if not self._steps.true_shape:
-            axes, lengths, dtype = str(self._steps.layout), op("Shape", source), "int64"
+        if not self._new_prep.true_shape:
+            axes, lengths, dtype = str(self._new_prep.layout), op("Shape", source), "int64"
         elif (meaning.letters, meaning.example.shape) != ("HWC", source.shape):
             axes, lengths, dtype = "HWC", op("Reshape", source, np.array([-1], np.int64)), "int32"
         else:
@@ -144,12 +144,12 @@ class Removal:
         return None
 
     def _rounding(self, feeds: Mapping[str, np.ndarray]) -> float:
-        x = self.probe.steps.to_raw_layout(feeds[name(self.block.picture)])
+        x = self.probe.preprocessing.to_raw_layout(feeds[name(self.block.picture)])
         return stages.gain(self.block.route) * float(np.ptp(x)) * blend_error(x.shape[1:3])
 
     def _expected(self, meanings: Meanings, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        x = self._steps.to_raw_layout(feeds[name(self.block.picture)])
-        true_size = feeds[self._steps.true_shape][0, :2] if self._steps.true_shape else x.shape[1:3]
+        x = self._new_prep.to_raw_layout(feeds[name(self.block.picture)])
+        true_size = feeds[self._new_prep.true_shape][0, :2] if self._new_prep.true_shape else x.shape[1:3]
         return self._tensors(meanings, stages.combined(self._inside).apply(x), (true_size[0], true_size[1]))
 
     def _tensors(self, meanings: Meanings, x: np.ndarray, true_size: Size) -> dict[str, np.ndarray]:
@@ -158,7 +158,7 @@ class Removal:
         return tensors | {name(self.block.end): pixels.arrange(x, "NHWC", self.proof.layout)}
 
     def _check_rest_follows(self, meanings: Meanings, removed: set[ir.Node]) -> None:
-        height, width = (self._steps.size(axis) or getattr(self.resizer, "shortest", 0) for axis in "HW")
+        height, width = (self._new_prep.size(axis) or getattr(self.resizer, "shortest", 0) for axis in "HW")
         blank = np.zeros((self.probe.batch, height, width, self.probe.channels), np.float32)
         given = self._tensors(meanings, blank, (height, width))
         if obstacle := baked_size(self.probe, self.proof, removed) or failure_at(self.probe, given):
