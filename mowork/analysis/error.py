@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from mowork.result import finite
+
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 _NARROWER = 0.25
 _BLOCK = 1 << 16
@@ -35,6 +37,8 @@ class Error:
     """The index of the worst element."""
     fault: str = ""
     """A difference that no tolerance covers, in words."""
+    mismatch: bool = False
+    """Whether the shapes, types or lengths differ, so that one result cannot stand in for the other."""
 
     def excess(self, tolerance: float | None = None) -> float:
         """The error as a multiple of the tolerance: above 1 is beyond rounding."""
@@ -45,6 +49,13 @@ class Error:
         """For a tensor that was computed by way of a narrower type than its own."""
         return replace(self, tolerance=tolerance) if tolerance > self.tolerance else self
 
+    def data(self) -> dict[str, Any]:
+        return {
+            "identical": self.identical,
+            "max_absolute_error": finite(self.absolute),
+            "max_relative_error": finite(self.relative),
+        }
+
     def __str__(self) -> str:
         if self.identical or self.fault:
             return self.fault or "bit-equal"
@@ -53,6 +64,10 @@ class Error:
 
 def failure(fault: str) -> Error:
     return Error(False, math.inf, math.inf, math.inf, fault=fault)
+
+
+def _mismatch(found: str, wanted: object) -> Error:
+    return replace(failure(f"{found} instead of {wanted}"), mismatch=True)
 
 
 def default_tolerance(dtype: np.dtype) -> float:
@@ -82,10 +97,10 @@ def measure(before: Any, after: Any, slack: float = 0.0) -> Error:
     if not (isinstance(before, np.ndarray) and isinstance(after, np.ndarray)):
         return _measure_containers(before, after)
     if before.shape != after.shape:
-        return failure(f"has shape {list(after.shape)} instead of {list(before.shape)}")
+        return _mismatch(f"has shape {list(after.shape)}", list(before.shape))
     is_text = before.dtype.kind in "OUS" and after.dtype.kind in "OUS"
     if before.dtype != after.dtype and not is_text:
-        return failure(f"has type {after.dtype} instead of {before.dtype}")
+        return _mismatch(f"has type {after.dtype}", before.dtype)
     old, new = before.ravel(), after.ravel()
     bits = f"u{min(old.itemsize, 8)}"
     if np.array_equal(old, new) if is_text else np.array_equal(old.view(bits), new.view(bits)):
@@ -176,10 +191,10 @@ def _measure_containers(before: Any, after: Any) -> Error:
         return measure(old, new)
     if isinstance(before, list) and isinstance(after, list):
         if len(before) != len(after):
-            return failure(f"has {len(after)} elements instead of {len(before)}")
+            return _mismatch(f"has {len(after)} elements", len(before))
         errors = map(measure, before, after)
         return max(errors, key=lambda error: (error.excess(), not error.identical), default=Error())
-    return failure(f"is {_kind(after)} instead of {_kind(before)}")
+    return _mismatch(f"is {_kind(after)}", _kind(before))
 
 
 def _kind(result: Any) -> str:

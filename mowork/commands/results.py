@@ -1,13 +1,11 @@
 """A workbench's results for the terminal: as text for people, as JSON for programs."""
 
 import json
-import math
 from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from mowork.analysis.error import Error
 from mowork.api import Workbench
 from mowork.engine.step import Step
 from mowork.files import write_text
@@ -44,49 +42,9 @@ def _step_text(step: Step) -> str:
 
 
 def _data(bench: Workbench, saved: Path | None) -> dict[str, Any]:
-    comparison, diff = bench.compare(), bench.diff()
-    first = comparison.first_divergence
-    return {
-        "verdict": comparison.verdict,
-        "reason": comparison.reason,
-        "notes": comparison.notes,
-        "first_divergence": first
-        and {key: getattr(first, key) for key in ("node", "op_type", "tensor", "rewrite", "site", "unsure")}
-        | _errors(first.error),
-        "smallest_tolerance": _number(comparison.smallest_tolerance),
-        "samples": len(comparison.samples),
-        "worst_sample": comparison.sample.name,
-        "outputs": [
-            {"name": output.name, "shape": getattr(output.after, "shape", None), **_errors(output.error)}
-            for output in comparison.outputs
-        ],
-        "diff": {
-            **{
-                kind: [{"name": n.name, "op_type": n.op_type} for n in getattr(diff, kind)]
-                for kind in ("added", "removed", "changed")
-            },
-            "details": diff.details,
-            "causes": list(map(str, diff.causes)),
-            "interface": diff.interface,
-            "unsure": sorted(diff.unsure),
-        },
-        "matches": [
-            {key: getattr(match, key) for key in ("rewrite", "site", "status", "reason", "note")}
-            for step in bench.state.history.steps
-            for match in step.matches
-        ],
+    return bench.compare().data() | {
+        "diff": bench.diff().data(),
+        "matches": [match.data() for step in bench.state.history.steps for match in step.matches],
         "caller": bench.caller.describe(),
         "saved": saved and str(saved),
     }
-
-
-def _errors(error: Error) -> dict[str, Any]:
-    return {
-        "identical": error.identical,
-        "max_absolute_error": _number(error.absolute),
-        "max_relative_error": _number(error.relative),
-    }
-
-
-def _number(value: float) -> float | None:
-    return value if math.isfinite(value) else None  # JSON has no infinity.

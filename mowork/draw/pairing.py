@@ -24,10 +24,10 @@ class Pairing:
     def __init__(self, diff: "Diff") -> None:
         self.models: dict[str, Snapshot] = {"before": diff.before, "after": diff.after}
         self.same = diff.before is diff.after
-        self.earlier = {node: node for node in diff.after.by_name} if self.same else diff.partner
+        self.earlier = {node: node for node in diff.after.by_name} if self.same else diff.pairs.nodes.earlier
         self.later = {old: new for new, old in self.earlier.items()}
         self.changed = {name(node) for node in diff.changed}
-        self.details = diff.details
+        self.details = {key: list(map(str, changes)) for key, changes in diff.details.items()}
         self.unsure = diff.unsure
 
     def node_id(self, side: str, node: ir.Node) -> str:

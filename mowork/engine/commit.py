@@ -19,7 +19,7 @@ from mowork.samples.caller import Caller
 
 
 @dataclass(frozen=True, eq=False)
-class Applied:
+class AppliedEdit:
     """One edit, as it turned out."""
 
     site: str
@@ -39,8 +39,12 @@ class Commit:
     after: Snapshot
     caller: Caller
     """What the caller does for `after`."""
-    edits: tuple[Applied, ...] = ()
-    """Empty if another program made `after`, so that nothing is known of what became what."""
+    edits: tuple[AppliedEdit, ...] = ()
+
+    @property
+    def is_recorded(self) -> bool:
+        """False if another program made `after`, so that what became what has to be worked out."""
+        return bool(self.edits)
 
 
 @dataclass(eq=False)
@@ -68,7 +72,7 @@ def commit(before: Snapshot, caller: Caller, rewrite: str, edits: Mapping[str, E
             promises = tuple((old, name(new)) for old, new in pairs if after.values.get(name(new)) is new)
             added = tuple(name(node) for node in work.builder.nodes if after.by_name.get(name(node)) is node)
             removed = tuple(name(node) for node in reversed(work.removed) if name(node) in before.by_name)
-            applied.append(Applied(work.site, work.edit, removed, added, promises))
+            applied.append(AppliedEdit(work.site, work.edit, removed, added, promises))
     return Commit(rewrite, before, after, _next_caller(caller, edits.values(), after), tuple(applied))
 
 

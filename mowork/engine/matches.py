@@ -5,6 +5,8 @@ from enum import StrEnum
 
 import onnx_ir as ir
 
+from mowork.result import Result
+
 
 class Status(StrEnum):
     APPLIED = "applied"
@@ -13,7 +15,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True, repr=False)
-class Match:
+class Match(Result):
     rewrite: str
     site: str
     """The name by which it is switched off. Empty if the refusal concerns the whole model."""
@@ -27,13 +29,16 @@ class Match:
     def applied(self) -> bool:
         return self.status is Status.APPLIED
 
+    def data(self) -> dict[str, str]:
+        return {key: getattr(self, key) for key in ("rewrite", "site", "status", "reason", "note")}
+
     def __repr__(self) -> str:
         what = operators(self.nodes)
         where = f"{self.site} ({what}): " if self.site and what else f"{self.site}: " if self.site else ""
         return where + ": ".join(filter(None, [self.status, self.reason or self.note]))
 
 
-class Matches(list[Match]):
+class Matches(list[Match], Result):
     """Every site of one rewrite. With no site at all, it holds one refusal that says so."""
 
     @property
@@ -43,6 +48,9 @@ class Matches(list[Match]):
     @property
     def refused(self) -> list[Match]:
         return [match for match in self if match.status is Status.REFUSED]
+
+    def data(self) -> list[dict[str, str]]:
+        return [match.data() for match in self]
 
     def __repr__(self) -> str:
         return "\n".join(map(repr, self))

@@ -1,57 +1,58 @@
-"""How two versions of a node differ in their attributes and weights."""
+"""How a node differs from its partner in its attributes, weights and operands."""
 
-from functools import cache
-from typing import Any
+from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
+from mowork.analysis.diff.attributes import settings, summary
+from mowork.analysis.diff.correspondence import COPYING, Correspondence
 from mowork.analysis.error import measure
-from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
-
-# Defaults that a schema gives only in prose.
-_NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
-_WEIGHT = (ir.AttributeType.TENSOR, ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
+from mowork.graph.topology import name
 
 
-def describe_changes(before: Snapshot, old: ir.Node, after: Snapshot, new: ir.Node) -> list[str]:
-    """Empty if the node was at most rewired."""
-    changes = []
-    if old.attributes != new.attributes and not is_op(new, "Constant"):
+class NodeChange(NamedTuple):
+    subject: str
+    """An attribute's name, or an input's, as in "input W"."""
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.text}"
+
+
+def node_changes(pairs: Correspondence, new: ir.Node) -> list[NodeChange]:
+    """Empty if the node has no partner, or does what its partner did."""
+    if (old := pairs.old_node(new)) is None:
+        return []
+    before, after, changes = pairs.before, pairs.after, []
+    if is_op(new, "Constant"):  # One that is read shows as a change of its readers.
+        a, b = before.tensor(old.outputs[0]), after.tensor(new.outputs[0])
+        return [NodeChange("value", text)] if not new.outputs[0].uses() and (text := _compare(a, b)) else []
+    if old.attributes != new.attributes:
         was, now = settings(before, old), settings(after, new)
         changes += [
-            f"{key}: {was.get(key, 'default')} → {now.get(key, 'default')}"
+            NodeChange(key, f"{was.get(key, 'default')} → {now.get(key, 'default')}")
             for key in sorted(was.keys() | now.keys())
             if was.get(key) != now.get(key)
         ]
-    for slot in range(max(len(old.inputs), len(new.inputs))):
-        a, b = (node.inputs[slot] if slot < len(node.inputs) else None for node in (old, new))
-        if a is None or b is None:
-            if a is not b:
-                changes.append(f"{_input_name(after, new, slot)}: {'added' if a is None else 'removed'}")
-        elif words := _compare(before.weight(a, ("Identity",)), after.weight(b, ("Identity",))):
-            changes.append(f"{_input_name(after, new, slot)}: {words}")
+    for slot, operands in enumerate(zip_longest(old.inputs, new.inputs)):
+        if text := _operand_change(pairs, *operands):
+            formal = schema.inputs if (schema := after.schema(new)) else []
+            changes.append(NodeChange(f"input {formal[slot].name if slot < len(formal) else slot}", text))
     return changes
 
 
-def settings(model: Snapshot, node: ir.Node) -> dict[str, Any]:
-    """The attributes that are not at their defaults, bodies aside, in a form that compares and prints."""
-    defaults = _defaults(model.schema(node))
-    found = {}
-    for key, attribute in node.attributes.items():
-        if attribute.is_ref():
-            found[key] = f"@{attribute.ref_attr_name}"
-        elif attribute.type is ir.AttributeType.TENSOR:
-            found[key] = _summary(attribute.value.numpy())
-        elif attribute.type not in _WEIGHT:
-            value = _plain(attribute.value)
-            neutral = key in _NEUTRAL and isinstance(value, list) and all(v == _NEUTRAL[key] for v in value)
-            follows_from_weight = key == "kernel_shape" and is_op(node, "Conv", "ConvTranspose")
-            if not neutral and not follows_from_weight and value != defaults.get(key):
-                found[key] = value
-    return found
+def _operand_change(pairs: Correspondence, old: ir.Value | None, new: ir.Value | None) -> str:
+    if old is None or new is None:
+        return "" if old is new else "added" if new else "removed"
+    a, b = pairs.before.weight(old, COPYING), pairs.after.weight(new, COPYING)
+    if a is not None and b is not None:
+        return _compare(a, b)
+    earlier, later = pairs.tensors.earlier.get(name(new)), pairs.tensors.later.get(name(old))
+    is_another = earlier not in (None, old.name) and later not in (None, new.name)
+    return f"{later} → {new.name}" if is_another else ""
 
 
 def _compare(old: ir.TensorProtocol | None, new: ir.TensorProtocol | None) -> str:
@@ -61,7 +62,7 @@ def _compare(old: ir.TensorProtocol | None, new: ir.TensorProtocol | None) -> st
     if a.shape != b.shape or a.dtype != b.dtype or a.size <= 4:
         if measure(a, b).identical:
             return ""
-        return f"{_summary(a)} → {_summary(b)}" if a.dtype == b.dtype else f"{a.dtype} → {b.dtype}"
+        return f"{summary(a)} → {summary(b)}" if a.dtype == b.dtype else f"{a.dtype} → {b.dtype}"
     if a.dtype.kind != "f":
         return "" if (error := measure(a, b)).identical else str(error)
     if np.array_equal(a, b) or np.array_equal(a, b, equal_nan=True):
@@ -69,34 +70,3 @@ def _compare(old: ir.TensorProtocol | None, new: ir.TensorProtocol | None) -> st
     with np.errstate(all="ignore"):
         gap = a - b
         return f"values changed by up to {max(gap.max(), -gap.min()):.3g}"
-
-
-def _summary(array: np.ndarray) -> str:
-    if array.size <= 4:
-        return np.array2string(array, separator=", ", floatmode="unique").replace("\n", "")
-    return f"{array.dtype} {list(array.shape)}"
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return (
-            float(str(np.float32(value))) if value == value else "nan"
-        )  # As stored, not as Python widened it.
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-@cache
-def _defaults(schema: onnx.defs.OpSchema | None) -> dict[str, Any]:
-    given = (
-        {key: a.default_value for key, a in schema.attributes.items() if a.default_value.type}
-        if schema
-        else {}
-    )
-    return {key: _plain(onnx.helper.get_attribute_value(value)) for key, value in given.items()}
-
-
-def _input_name(model: Snapshot, node: ir.Node, slot: int) -> str:
-    schema = model.schema(node)
-    return f"input {schema.inputs[slot].name if schema and slot < len(schema.inputs) else slot}"

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnx_ir as ir
 
-from mowork.analysis.diff.node_changes import settings
-from mowork.engine.commit import Commit
+from mowork.analysis.diff.attributes import settings
 from mowork.graph import Snapshot
-from mowork.graph.topology import bodies, name
+from mowork.graph.topology import bodies
 
 _REARRANGING = (
     "Identity",
@@ -32,30 +29,25 @@ _MOST_SKIPPED = 6
 _MOST_CANDIDATES = 48
 
 
-@dataclass
-class Pairing:
-    partner: dict[str, str] = field(default_factory=dict)
-    """From a node's name after to its name before."""
-    unsure: set[str] = field(default_factory=set)
-    reweighted: set[str] = field(default_factory=set)
-    """The nodes after with a large weight that is found nowhere before."""
+def match_nodes(before: Snapshot, after: Snapshot) -> tuple[dict[ir.Node, ir.Node], set[ir.Node]]:
+    """The partner of each node after that has one, and the nodes whose partner is a guess."""
+    matcher = _Matcher(before, after)
+    matcher.run()
+    return matcher.partner, matcher.unsure
 
 
-_pairings: WeakKeyDictionary[Commit, Pairing] = WeakKeyDictionary()
-
-
-def pair_nodes(commit: Commit) -> Pairing:
-    if commit not in _pairings:
-        _pairings[commit] = _Matcher(commit.before, commit.after).run()
-    return _pairings[commit]
-
-
-def pair_interface(olds: Sequence[ir.Value], news: Sequence[ir.Value]) -> list[tuple[ir.Value, ir.Value]]:
+def match_interface(olds: Sequence[ir.Value], news: Sequence[ir.Value]) -> list[tuple[ir.Value, ir.Value]]:
     """Inputs or outputs: by name, which callers rely on, and those left over in order."""
     by_name = {value.name: value for value in news}
     pairs = [(old, by_name[old.name]) for old in olds if old.name in by_name]
     paired = {value for pair in pairs for value in pair}
     return pairs + list(zip(*([v for v in side if v not in paired] for side in (olds, news)), strict=False))
+
+
+def weight_fingerprints(model: Snapshot, nodes: Sequence[ir.Node]) -> set[object]:
+    """Of these nodes' large weights."""
+    side = _Side(model)
+    return {weight for node in nodes for weight in side.large_weights(node)}
 
 
 class _Side:
@@ -97,28 +89,22 @@ class _Matcher:
         self.partner: dict[ir.Node, ir.Node] = {}
         self.taken: set[ir.Node] = set()
         self.unsure: set[ir.Node] = set()
-        self.landmarks: dict[ir.Value, list[ir.Value]] = {}
+        self.anchors: dict[ir.Value, list[ir.Value]] = {}
         """For a tensor after, the tensors before that it is, or that it most nearly follows from."""
         self.surplus = Counter(node.op_type for node in before.nodes())
         self.surplus.subtract(node.op_type for node in after.nodes())
         self._readers: dict[ir.Value, dict[str, list[tuple[ir.Node, int]]]] = {}
 
-    def run(self) -> Pairing:
+    def run(self) -> None:
         before, after = self.old.model, self.new.model
-        self.landmarks |= {new: [old] for old, new in pair_interface(before.inputs, after.inputs)}
-        self._graphs(before.graph, after.graph, pair_interface(before.graph.outputs, after.graph.outputs))
+        self.anchors |= {new: [old] for old, new in match_interface(before.inputs, after.inputs)}
+        self._graphs(before.graph, after.graph, match_interface(before.graph.outputs, after.graph.outputs))
         for key, function in after.model.functions.items():
             if key in before.model.functions:
                 self._bodies(before.model.functions[key].graph, function.graph)
-        known = {weight for node in before.nodes() for weight in self.old.large_weights(node)}
-        return Pairing(
-            {name(new): name(old) for new, old in self.partner.items()},
-            set(map(name, self.unsure)),
-            {name(node) for node in after.nodes() if not known.issuperset(self.new.large_weights(node))},
-        )
 
     def _bodies(self, old: ir.Graph, new: ir.Graph) -> None:
-        self.landmarks |= {b: [a] for a, b in zip(old.inputs, new.inputs, strict=False)}
+        self.anchors |= {b: [a] for a, b in zip(old.inputs, new.inputs, strict=False)}
         self._graphs(old, new, list(zip(old.outputs, new.outputs, strict=False)))
 
     def _graphs(self, old: ir.Graph, new: ir.Graph, outputs: list[tuple[ir.Value, ir.Value]]) -> None:
@@ -131,6 +117,8 @@ class _Matcher:
                 for pair in zip(bodies(self.partner[node]), bodies(node), strict=False):
                     self._bodies(*pair)
         self._backward(old, new, outputs)  # Constants that only bodies read.
+        if self._unreached(old, new):
+            self._forward(old, new)
 
     def _pair(self, old: ir.Node, new: ir.Node, sure: bool = True) -> None:
         self.partner[new] = old
@@ -148,17 +136,36 @@ class _Matcher:
             if len(olds) == len(news) == 1:
                 self._pair(olds[0], news[0])
 
+    def _unreached(self, old: ir.Graph, new: ir.Graph) -> bool:
+        """Pair like nodes that no input leads to and no output leads back to, such as an unused Constant."""
+        groups: dict[object, tuple[list[ir.Node], list[ir.Node]]] = defaultdict(lambda: ([], []))
+        for index, (side, graph) in enumerate([(self.old, old), (self.new, new)]):
+            for node in graph:
+                if node not in self.taken and node not in self.partner and not side.data(node):
+                    groups[node.op_identifier(), repr(side.settings(node)), repr(side.weights(node))][
+                        index
+                    ].append(node)
+        pairs = [
+            pair
+            for olds, news in groups.values()
+            if len(olds) == len(news)
+            for pair in zip(olds, news, strict=True)
+        ]
+        for pair in pairs:
+            self._pair(*pair)
+        return bool(pairs)
+
     def _forward(self, old: ir.Graph, new: ir.Graph) -> None:
         for node in new:
             if node not in self.partner:
                 self._follow(node, old)
             if node in self.partner:
-                self.landmarks |= {
+                self.anchors |= {
                     b: [a] for a, b in zip(self.partner[node].outputs, node.outputs, strict=False)
                 }
             else:
-                nearest = [mark for _, value in self.new.data(node) for mark in self.landmarks.get(value, ())]
-                self.landmarks |= dict.fromkeys(node.outputs, list(dict.fromkeys(nearest))[:4])
+                nearest = [mark for _, value in self.new.data(node) for mark in self.anchors.get(value, ())]
+                self.anchors |= dict.fromkeys(node.outputs, list(dict.fromkeys(nearest))[:4])
 
     def _follow(self, node: ir.Node, graph: ir.Graph) -> None:
         """Look for the node's partner just downstream of its inputs' partners."""
@@ -167,7 +174,7 @@ class _Matcher:
         reach = _MOST_SKIPPED if self.surplus[node.op_type] >= 0 else 1
         for slot, value in self.new.data(node):
             for candidate, its_slot, skipped in self._downstream(
-                self.landmarks.get(value, []), node.op_type, reach
+                self.anchors.get(value, []), node.op_type, reach
             ):
                 if candidate.graph is graph and candidate.domain == node.domain:
                     near = 1 / (1 + skipped) + 0.01 * (slot == its_slot)

@@ -1,4 +1,4 @@
-"""Hold one commit to its promises, on the tensors of the snapshot before it."""
+"""Check that the tensors which one commit must keep equal still match, on one sample."""
 
 from __future__ import annotations
 
@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mowork.analysis.diff.node_changes import describe_changes
-from mowork.analysis.diff.node_matching import pair_interface, pair_nodes
+from mowork.analysis.diff.correspondence import Correspondence, Pairs, correspond
+from mowork.analysis.diff.node_changes import node_changes
+from mowork.analysis.diff.node_matching import weight_fingerprints
 from mowork.analysis.error import Error, failure, measure
 from mowork.analysis.numeric.promises import (
-    Link,
+    Equalities,
     Promise,
     carried,
-    forced,
+    introduced,
     joint_precision,
-    link_commit,
     precision,
+    recorded_equalities,
 )
 from mowork.analysis.numeric.trace import Trace
-from mowork.analysis.numeric.value_pairing import link_by_values
+from mowork.analysis.numeric.value_pairing import equalities_by_values
 from mowork.engine.commit import Commit
 from mowork.engine.commit import commit as commit_edits
 from mowork.graph.topology import downstream, name, reads, upstream
@@ -51,7 +52,9 @@ class Finding:
 @dataclass(eq=False)
 class Check:
     commit: Commit
-    link: Link
+    pairs: Correspondence
+    """The commit's own; for a model from elsewhere, corrected where the values showed a better partner."""
+    equal: Equalities
     before: Trace
     after: Trace
     findings: list[Finding] = field(default_factory=list)
@@ -62,11 +65,13 @@ class Check:
 
     @cached_property
     def carried(self) -> dict[str, Error]:
-        return carried(self.link.partners, self.before, self.after)
+        return carried(self.equal.partners, self.before, self.after)
 
 
 def check(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Check:
-    return _check_edits(commit, before, feeds) if commit.edits else _check_unrelated(commit, before, feeds)
+    return (
+        _check_edits(commit, before, feeds) if commit.is_recorded else _check_unrelated(commit, before, feeds)
+    )
 
 
 def _check_edits(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Check:
@@ -75,12 +80,12 @@ def _check_edits(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Che
         for key in feeds.keys() | before.feeds.keys()
         if not measure(before.feeds.get(key), feeds.get(key)).identical
     }
-    link = link_commit(commit, refed)
-    result = Check(commit, link, before, before.next(commit.after, feeds, {}))
+    equal = recorded_equalities(commit, refed)
+    result = Check(commit, correspond(commit), equal, before, before.next(commit.after, feeds, {}))
     # Only the types that the model had count: an edit cannot excuse itself by computing in float16.
-    floor = precision(commit.before, set(link.partners.values()))
+    floor = precision(commit.before, set(equal.partners.values()))
     inexact = set()
-    for promise, old, new in _forced_or_failing(link, before, result.after):
+    for promise, old, new in _introduced_or_failing(equal, before, result.after):
         edit = promise.edits[0].edit if len(promise.edits) == 1 else None
         change, leeway = edit and edit.change, edit.rounding(before.feeds) if edit and edit.rounding else 0.0
         if isinstance(new, RunError):
@@ -103,17 +108,19 @@ def _check_edits(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Che
             error = error.at_least(floor(promise.before))
         if not error.identical:
             result.findings.append(_blame_edit(commit, promise, error, before, feeds))
-    result.after = before.next(commit.after, feeds, _bit_equal(commit, link, inexact))
+    result.after = before.next(commit.after, feeds, _bit_equal(commit, equal, inexact))
     return result
 
 
-def _forced_or_failing(link: Link, before: Trace, after: Trace) -> Iterator[tuple[Promise, Any, Any]]:
-    """Like `forced`; but if the new nodes cannot run, halve until it is clear which, and give that error."""
-    waiting = [link.promises]
+def _introduced_or_failing(
+    equal: Equalities, before: Trace, after: Trace
+) -> Iterator[tuple[Promise, Any, Any]]:
+    """Like `introduced`; but if the new nodes cannot run, halve until it is clear which, and give that error."""
+    waiting = [equal.promises]
     while waiting:
         promises, done = waiting.pop(), 0
         try:
-            for item in forced(link, before, after, promises):
+            for item in introduced(equal, before, after, promises):
                 done += 1
                 yield item
         except OutOfMemory:
@@ -131,10 +138,10 @@ def _forced_or_failing(link: Link, before: Trace, after: Trace) -> Iterator[tupl
                 return
 
 
-def _bit_equal(commit: Commit, link: Link, inexact: set[str]) -> dict[str, str]:
+def _bit_equal(commit: Commit, equal: Equalities, inexact: set[str]) -> dict[str, str]:
     """The tensors that no inexact one feeds. A whole run would only repeat them."""
     drifting = {*inexact, *downstream(commit.after.graph, inexact)}
-    return {key: old for key, old in link.partners.items() if key not in drifting}
+    return {key: old for key, old in equal.partners.items() if key not in drifting}
 
 
 def _blame_edit(
@@ -148,8 +155,8 @@ def _blame_edit(
         trial = commit_edits(
             commit.before, commit.caller, commit.rewrite, {edit.site: edit.edit for edit in half}
         )
-        link = link_commit(trial, ())
-        results = _forced_or_failing(link, before, before.next(trial.after, feeds, {}))
+        equal = recorded_equalities(trial, ())
+        results = _introduced_or_failing(equal, before, before.next(trial.after, feeds, {}))
         guilty = any(measure(old, new).at_least(error.tolerance).excess() > 1 for _, old, new in results)
         suspects = half if guilty else suspects[len(half) :]
     edit = suspects[0] if suspects else None
@@ -163,33 +170,36 @@ def _blame_edit(
 
 
 def _check_unrelated(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Check:
-    after = before.next(commit.after, feeds, {})
-    link, errors = link_by_values(pair_nodes(commit), before, after)
-    result = Check(commit, link, before, after)
+    after, pairs = before.next(commit.after, feeds, {}), correspond(commit)
+    equal, errors = equalities_by_values(pairs, before, after)
+    confirmed = Pairs.of((promise.before, promise.after) for promise in equal.promises)
+    pairs = replace(pairs, tensors=confirmed.over(pairs.tensors))
+    result = Check(commit, pairs, equal, before, after)
     result.carried = errors
     # Where shapes have parted, the tensors before no longer fit the nodes after.
-    parted = next(
-        (i for i, p in enumerate(link.promises) if "instead of" in errors.get(p.after, Error()).fault), None
-    )
-    suspects = link.promises if parted is None else link.promises[: parted + 1]
+    parted = next((i for i, p in enumerate(equal.promises) if errors.get(p.after, Error()).mismatch), None)
+    suspects = equal.promises if parted is None else equal.promises[: parted + 1]
     suspects = [
         promise for promise in suspects if promise.after not in errors or not errors[promise.after].identical
     ]
-    partners = link.partners
+    partners = equal.partners
     floor = joint_precision(commit.before, commit.after, partners)
-    for promise, old, new in forced(link, before, after, suspects):
+    for promise, old, new in introduced(equal, before, after, suspects):
         error = measure(old, new).at_least(floor(promise.before, promise.after))
         if not error.identical:
-            result.findings.append(_blame_node(commit, partners, promise, error))
-    paired = {old for old, _ in pair_interface(commit.before.graph.outputs, commit.after.graph.outputs)}
-    for lost in (name(value) for value in commit.before.graph.outputs if value not in paired):
+            result.findings.append(_blame_node(commit, pairs, partners, promise, error))
+    for lost in (
+        name(value) for value in commit.before.graph.outputs if value.name not in pairs.outputs.later
+    ):
         result.findings.append(
             Finding(commit.rewrite or None, None, lost, lost, lost, failure("is no longer an output"))
         )
     return result
 
 
-def _blame_node(commit: Commit, partners: Mapping[str, str], promise: Promise, error: Error) -> Finding:
+def _blame_node(
+    commit: Commit, pairs: Correspondence, partners: Mapping[str, str], promise: Promise, error: Error
+) -> Finding:
     value = commit.after.value(promise.after)
     maker = value.producer()
     finding = Finding(
@@ -203,14 +213,15 @@ def _blame_node(commit: Commit, partners: Mapping[str, str], promise: Promise, e
     )
     if error.excess() <= 1:
         return finding
+    olds = set(partners.values())
     members = upstream([value], lambda source: source.name in partners)
     group = [node for top in commit.after.graph if top in members for node in commit.after.nested(top)]
-    pairing = pair_nodes(commit)
+    inputs = upstream([commit.before.value(promise.before)], lambda source: source.name in olds)
+    known = weight_fingerprints(commit.before, [node for top in inputs for node in commit.before.nested(top)])
 
-    def suspicion(node: ir.Node) -> int:
-        old = commit.before.by_name.get(pairing.partner.get(name(node), ""))
-        changed = old is not None and bool(describe_changes(commit.before, old, commit.after, node))
-        return 3 if node.name in pairing.reweighted else 2 if changed else int(node is maker)
+    def suspicion(node: ir.Node) -> tuple[bool, ...]:
+        has_new_weight = not weight_fingerprints(commit.after, [node]) <= known
+        return has_new_weight, bool(node_changes(pairs, node)), node is maker
 
     working = [node for node in group if any(commit.after.tensor(source) is None for source in reads(node))]
     return replace(

@@ -54,7 +54,9 @@ def _fault_in_a_batch(checker: Checker, history: History, evidence: Evidence) ->
     )
     if not before.runs():
         return None
-    if after.runs() and all(o.error.excess() <= CARRIED_ALLOWANCE for o in compare_outputs(before, after)):
+    if after.runs() and all(
+        o.error.excess() <= CARRIED_ALLOWANCE for o in compare_outputs(evidence.pairs(), before, after)
+    ):
         return None
     found = checker.examine(history, twice)
     if found.failure:

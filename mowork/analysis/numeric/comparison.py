@@ -6,10 +6,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, reduce
 from numbers import Real
 from typing import Any
 
+from mowork.analysis.diff.correspondence import Pairs
 from mowork.analysis.error import Error, Output
 from mowork.analysis.numeric.check import Finding
 from mowork.analysis.numeric.evidence import Evidence
@@ -18,6 +19,7 @@ from mowork.analysis.numeric.promises import carried
 from mowork.engine.replay import History
 from mowork.errors import MoworkError, listed
 from mowork.graph.topology import name
+from mowork.result import Result, finite
 from mowork.samples.sample import Sample
 
 
@@ -35,10 +37,14 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True, repr=False)
-class Divergence(Finding):
+class Divergence(Finding, Result):
     """The first node whose result is wrong though its inputs are right."""
 
     op_type: str = ""
+
+    def data(self) -> dict[str, Any]:
+        keys = ("node", "op_type", "tensor", "rewrite", "site", "unsure")
+        return {key: getattr(self, key) for key in keys} | self.error.data()
 
     def __repr__(self) -> str:
         cause = f"{self.rewrite} broke" if self.rewrite else "The models first differ at"
@@ -77,7 +83,7 @@ class SampleResult:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Result):
     history: History
     evidence: Evidence
     """That of the worst sample."""
@@ -160,14 +166,6 @@ class Comparison:
             dict.fromkeys([*notes, *self.evidence.notes, *(f"Weak evidence. {words}" for words in weak)])
         )
 
-    def partners(self, start: int = 0, end: int | None = None) -> dict[str, str]:
-        """For the tensors that must be equal across these commits, the name before by the name after."""
-        checks = self.evidence.checks[start:end]
-        partners = {key: key for key in (checks[0].before if checks else self.evidence.end).model.values}
-        for step in checks:
-            partners = {key: partners[old] for key, old in step.link.partners.items() if old in partners}
-        return partners
-
     def node_errors(self) -> dict[str, NodeError]:
         """For each node of the final model, the error that it introduces and the error that it carries."""
         evidence = self.evidence
@@ -179,7 +177,8 @@ class Comparison:
             elif len(evidence.checks) == 1:
                 self._shared["carried"] = evidence.checks[0].carried
             else:
-                self._shared["carried"] = carried(self.partners(), evidence.start, evidence.end)
+                equal = reduce(Pairs.then, (Pairs(step.equal.partners, {}) for step in evidence.checks))
+                self._shared["carried"] = carried(equal.earlier, evidence.start, evidence.end)
         errors: dict[str, NodeError] = {}
         for tensor, error in self._shared["carried"].items():
             key = name(evidence.end.model.value(tensor).producer() or evidence.end.model.value(tensor))
@@ -192,6 +191,21 @@ class Comparison:
                 so_far, introduced=max(so_far.introduced, finding.error.excess(self.tolerance))
             )
         return {key: error for key, error in errors.items() if key in evidence.end.model.by_name}
+
+    def data(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "notes": self.notes,
+            "first_divergence": self.first_divergence and self.first_divergence.data(),
+            "smallest_tolerance": finite(self.smallest_tolerance),
+            "samples": len(self.samples),
+            "worst_sample": self.sample.name,
+            "outputs": [
+                {"name": output.name, "shape": getattr(output.after, "shape", None), **output.error.data()}
+                for output in self.outputs
+            ],
+        }
 
     def __repr__(self) -> str:
         lines = [f"{self.verdict}: {self.reason}"]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mowork.analysis.diff.node_matching import pair_interface
+from mowork.analysis.diff.correspondence import Correspondence, across, correspond
 from mowork.analysis.error import Output, failure, measure
 from mowork.analysis.numeric.check import Check, Finding, check
 from mowork.analysis.numeric.promises import joint_precision
@@ -39,16 +39,19 @@ class Evidence:
     def end(self) -> Trace:
         return self.checks[-1].after if self.checks else self.start
 
+    def pairs(self, start: int = 0, end: int | None = None) -> Correspondence:
+        """Across the commits from `start` to `end`."""
+        model = self.checks[start - 1].after.model if start else self.start.model
+        return across(model, [step.pairs for step in self.checks[start:end]])
+
 
 def feeds_along(history: History, sample: Sample) -> list[dict[str, Any]]:
     """The sample as the original model takes it, and as the model takes it after each commit."""
     # A second model may call the same input by another name.
     aliases: list[dict[str, str]] = [{}]
     for commit in history.commits:
-        pairs = [] if commit.edits else pair_interface(commit.before.inputs, commit.after.inputs)
-        renamed = {
-            name(new): aliases[-1].get(name(old), name(old)) for old, new in pairs if new.name != old.name
-        }
+        inputs = correspond(commit).inputs.earlier.items()
+        renamed = {new: aliases[-1].get(old, old) for new, old in inputs if new != old}
         aliases.append(aliases[-1] | renamed)
     callers = [
         replace(caller, inputs={alias.get(key, key): prep for key, prep in caller.items()})
@@ -132,7 +135,7 @@ class Checker:
 def _conclude(evidence: Evidence) -> None:
     evidence.start.outputs()
     try:
-        evidence.outputs = compare_outputs(evidence.start, evidence.end)
+        evidence.outputs = compare_outputs(evidence.pairs(), evidence.start, evidence.end)
     except OutOfMemory:
         raise
     except RunError as error:
@@ -148,20 +151,20 @@ def _conclude(evidence: Evidence) -> None:
     # Every step kept its promises, yet the outputs differ. Unless a step meant that, find out why.
     for step in evidence.checks:
         if not step.changes:
-            notes, findings = follow(step, compare_outputs(step.before, step.after))
+            notes, findings = follow(step, compare_outputs(step.pairs, step.before, step.after))
             evidence.notes += notes
             evidence.findings += findings
 
 
-def compare_outputs(before: Trace, after: Trace) -> list[Output]:
+def compare_outputs(pairs: Correspondence, before: Trace, after: Trace) -> list[Output]:
     olds, news = before.outputs(), after.outputs()
     floor = joint_precision(before.model, after.model)
-    pairs = dict(pair_interface(before.model.graph.outputs, after.model.graph.outputs))
     outputs = []
-    for old in dict.fromkeys(before.model.graph.outputs):
-        key = name(pairs.get(old, old))
-        values = olds[name(old)], news[key] if old in pairs else None
-        outputs.append(Output(key, *values, measure(*values).at_least(floor(name(old), key))))
+    for old, values in olds.items():
+        key = pairs.outputs.later.get(old, old)
+        outputs.append(
+            Output(key, values, news.get(key), measure(values, news.get(key)).at_least(floor(old, key)))
+        )
     return outputs
 
 

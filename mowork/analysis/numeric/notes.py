@@ -19,7 +19,9 @@ def about_history(history: History) -> Iterator[str]:
     edits = [applied.edit for commit in history.commits for applied in commit.edits]
     yield from (edit.note for edit in edits if edit.note and (edit.assumes or edit.change))
     for commit in history.commits:
-        narrower = unusual_types(commit.after) - unusual_types(commit.before) if not commit.edits else ()
+        narrower = (
+            unusual_types(commit.after) - unusual_types(commit.before) if not commit.is_recorded else ()
+        )
         for dtype in (dtype.numpy() for dtype in sorted(narrower) if dtype.is_floating_point()):
             yield (
                 f"{commit.rewrite or 'The second model'} brings in {dtype}. What is computed in it is judged at "

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from mowork.analysis.error import Error, default_tolerance, measure
 from mowork.analysis.numeric.trace import Tensors, Trace
-from mowork.engine.commit import Applied, Commit
+from mowork.engine.commit import AppliedEdit, Commit
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import bodies, name, reads
@@ -25,14 +25,14 @@ class Promise:
 
     before: str
     after: str
-    edits: tuple[Applied, ...] = ()
+    edits: tuple[AppliedEdit, ...] = ()
     """The edit that promised it; several, if they lie in the body of the node that gives it."""
     unsure: bool = False
 
 
 @dataclass
-class Link:
-    """Between the main graphs of two snapshots. Each map goes from the name after to the name before."""
+class Equalities:
+    """The pairs of tensors in two main graphs that must be equal. Maps go from the name after to the name before."""
 
     promises: list[Promise] = field(default_factory=list)
     same: dict[str, str] = field(default_factory=dict)
@@ -43,10 +43,10 @@ class Link:
         return {promise.after: promise.before for promise in reversed(self.promises)} | self.same
 
 
-def link_commit(commit: Commit, refed: Container[str]) -> Link:
+def recorded_equalities(commit: Commit, refed: Container[str]) -> Equalities:
     """Read off the record of the edits. `refed` names the inputs that are fed other values than before."""
     before, after = commit.before, commit.after
-    link = Link()
+    equal = Equalities()
     promised: dict[str, list[Promise]] = {}
     for edit in commit.edits:
         for was, now in edit.promises:
@@ -54,18 +54,18 @@ def link_commit(commit: Commit, refed: Container[str]) -> Link:
                 promised.setdefault(now, []).append(Promise(was, now, (edit,)))
     added = {key for edit in commit.edits for key in edit.added}
     inner = _inner_edits(commit)
-    equal: set[tuple[str | None, str | None]] = set()
+    checked: set[tuple[str | None, str | None]] = set()
     reached: set[str | None] = set()
 
     def note(value: ir.Value, *promises: Promise) -> None:
         for promise in (*promises, *promised.get(name(value), ())):
-            link.promises.append(promise)
-            equal.add((promise.after, promise.before))
+            equal.promises.append(promise)
+            checked.add((promise.after, promise.before))
             reached.add(promise.after)
 
     def keep(value: ir.Value, old: ir.Value) -> None:
-        link.same[name(value)] = name(old)
-        equal.add((value.name, old.name))
+        equal.same[name(value)] = name(old)
+        checked.add((value.name, old.name))
         reached.add(value.name)
 
     for value in dict.fromkeys([*after.graph.inputs, *after.graph.initializers.values()]):
@@ -89,7 +89,7 @@ def link_commit(commit: Commit, refed: Container[str]) -> Link:
                 else []
             )
             pairs = [(new.name, old.name) for new, old in zip(sources, reads(old_node), strict=False)]
-            alike = not edits and equal.issuperset(pairs) and len(sources) == len(reads(old_node))
+            alike = not edits and checked.issuperset(pairs) and len(sources) == len(reads(old_node))
             for value, old in zip(node.outputs, old_node.outputs, strict=True):
                 if value.name and alike:
                     keep(value, old)
@@ -99,15 +99,15 @@ def link_commit(commit: Commit, refed: Container[str]) -> Link:
         for value in node.outputs:
             note(value)
     for value, old in zip(after.graph.outputs, before.graph.outputs, strict=True):
-        if (value.name, old.name) not in equal:
+        if (value.name, old.name) not in checked:
             culprits = tuple(edit for edit in commit.edits if edit.edit.inputs or edit.edit.caller)
-            link.promises.append(Promise(name(old), name(value), (culprits or commit.edits)[:1]))
-    return link
+            equal.promises.append(Promise(name(old), name(value), (culprits or commit.edits)[:1]))
+    return equal
 
 
-def _inner_edits(commit: Commit) -> dict[str, Applied]:
+def _inner_edits(commit: Commit) -> dict[str, AppliedEdit]:
     """For the nodes in bodies and functions that an edit touched, that edit."""
-    found: dict[str, Applied] = {}
+    found: dict[str, AppliedEdit] = {}
     for edit in commit.edits:
         values = [commit.before.value(old) for old, _ in edit.promises]
         inside = [value for value in values if value.graph is not commit.before.graph]
@@ -116,22 +116,22 @@ def _inner_edits(commit: Commit) -> dict[str, Applied]:
     return found
 
 
-def forced(
-    link: Link, before: Trace, after: Trace, promises: Sequence[Promise]
+def introduced(
+    equal: Equalities, before: Trace, after: Trace, promises: Sequence[Promise]
 ) -> Iterator[tuple[Promise, Any, Any]]:
     """Each promise with its tensor before, and its tensor after when computed from the tensors *before*.
 
     So the difference is what is introduced there, free of any error that merely flows through.
     """
-    model, partners = after.model, link.partners
+    model, partners = after.model, equal.partners
     known = {key for key in partners if model.value(key).producer() is not None} | after.feeds.keys()
     start = 0
     for batch, olds in before.batches([promise.before for promise in promises]):
         mine, start = promises[start : start + len(batch)], start + len(batch)
-        wanted = [promise.after for promise in mine if promise.after not in link.same]
+        wanted = [promise.after for promise in mine if promise.after not in equal.same]
         while True:
             subgraph = Subgraph(model, wanted, known)
-            needs = [*subgraph.needs, *(promise.after for promise in mine if promise.after in link.same)]
+            needs = [*subgraph.needs, *(promise.after for promise in mine if promise.after in equal.same)]
             borrowed = {key: partners[key] for key in needs if key not in after.feeds}
             have = olds | before.fetch([old for old in borrowed.values() if old not in olds])
             given = {**after.feeds, **{key: have[old] for key, old in borrowed.items()}}

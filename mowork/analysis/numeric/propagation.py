@@ -50,7 +50,7 @@ def follow(step: Check, outputs: list[Output]) -> tuple[list[str], list[Finding]
     grown = max((o for o in off if o.name not in excused), key=lambda o: o.error.excess(), default=None)
     if grown is None:
         return notes, []
-    allowance = _GROWN if step.commit.edits else CARRIED_ALLOWANCE
+    allowance = _GROWN if step.commit.is_recorded else CARRIED_ALLOWANCE
     sources = {
         name(value) for node in upstream([model.value(grown.name)]) for value in (*node.outputs, *reads(node))
     }
@@ -72,7 +72,7 @@ def follow(step: Check, outputs: list[Output]) -> tuple[list[str], list[Finding]
         replace(
             cause,
             tensor=grown.name,
-            tensor_before=step.link.partners.get(grown.name, grown.name),
+            tensor_before=step.pairs.outputs.earlier.get(grown.name, grown.name),
             error=error,
         )
     ]

@@ -9,11 +9,12 @@ from mowork.analysis.numeric.trace import Trace
 from mowork.errors import MoworkError, unknown
 from mowork.graph import Snapshot
 from mowork.graph.topology import name
+from mowork.result import Result
 from mowork.runtime import RunError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TensorPair:
+class TensorPair(Result):
     """A side that lacks the tensor has None for its name and values."""
 
     name_before: str | None
@@ -24,6 +25,13 @@ class TensorPair:
     @property
     def error(self) -> Error | None:
         return measure(self.before, self.after) if self.name_before and self.name_after else None
+
+    def data(self) -> dict[str, Any]:
+        return {
+            "before": self.name_before,
+            "after": self.name_after,
+            "error": self.error and self.error.data(),
+        }
 
     def __repr__(self) -> str:
         shown = self.before if self.name_after is None else self.after
@@ -40,19 +48,19 @@ def pair_tensor(
 ) -> TensorPair:
     """Across the commits from `start` to `end`. `wanted` names a tensor or node after, or else before.
 
-    `earlier` names the tensor before, for when no tensor must equal the wanted one.
+    `earlier` names the tensor before, for one that the model after lacks.
     """
     evidence = comparison.evidence
     traces = [evidence.start, *(step.after for step in evidence.checks)]
     if evidence.failure or (end or len(comparison.history.commits)) >= len(traces):
         raise MoworkError(f"There are no values to show. {comparison.reason}")
     before, after = traces[start], traces[-1 if end is None else end]
-    partners = comparison.partners(start, end)
+    partners = evidence.pairs(start, end).tensors
     new = _resolve(after.model, wanted)
-    old = partners.get(new or "") or _resolve(before.model, earlier or (None if new else wanted))
+    old = partners.earlier.get(new or "") or _resolve(before.model, earlier or (None if new else wanted))
     if new is None and old is None:
         raise unknown("tensor or node", wanted or earlier, [*after.model.values, *after.model.by_name])
-    new = new or next((key for key, partner in partners.items() if partner == old), None)
+    new = new or partners.later.get(old or "")
     return TensorPair(old, new, _values(before, old), _values(after, new))
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mowork.analysis.diff.node_matching import Pairing, pair_interface
+from mowork.analysis.diff.correspondence import Correspondence
 from mowork.analysis.error import Error, measure
-from mowork.analysis.numeric.promises import Link, Promise, carried, joint_precision
+from mowork.analysis.numeric.promises import Equalities, Promise, carried, joint_precision
 from mowork.analysis.numeric.trace import Trace
 from mowork.graph import Snapshot
 from mowork.graph.topology import downstream, name, reads
@@ -42,12 +42,13 @@ class _Proposal:
     error: Error | None = None
 
 
-def link_by_values(pairing: Pairing, before: Trace, after: Trace) -> tuple[Link, dict[str, Error]]:
+def equalities_by_values(
+    pairs: Correspondence, before: Trace, after: Trace
+) -> tuple[Equalities, dict[str, Error]]:
     """The tensors that must be equal, and the error that each carries."""
-    outputs = pair_interface(before.model.graph.outputs, after.model.graph.outputs)
-    chosen = {name(new): Promise(name(old), name(new)) for old, new in outputs}
+    chosen = {new: Promise(old, new) for new, old in pairs.outputs.earlier.items()}
     claimed = {promise.before for promise in chosen.values()}
-    proposals = _propose(pairing, before, after)
+    proposals = _propose(pairs, before, after)
     for proposal in sorted(proposals, key=lambda proposal: proposal.distance):
         promise = proposal.promise
         if promise.after not in chosen and (proposal.distance < _SAME or promise.before not in claimed):
@@ -58,17 +59,19 @@ def link_by_values(pairing: Pairing, before: Trace, after: Trace) -> tuple[Link,
     }
     errors |= carried({key: p.before for key, p in chosen.items() if key not in errors}, before, after)
     ordered = _without_false_pairs(after.model, errors)
-    ordered += [name(new) for _, new in outputs if new.producer() is None]
-    return Link([chosen[key] for key in ordered]), {key: errors[key] for key in ordered if key in errors}
+    ordered += [key for key in pairs.outputs.earlier if after.model.value(key).producer() is None]
+    return Equalities([chosen[key] for key in ordered]), {
+        key: errors[key] for key in ordered if key in errors
+    }
 
 
-def _propose(pairing: Pairing, before: Trace, after: Trace) -> list[_Proposal]:
+def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Proposal]:
     """One pass through both models, in step. The likeliest pair is measured while its tensors are at hand."""
     proposals, strays = [], {}
     fetchable = _varying(before)
     floor = joint_precision(before.model, after.model)
     for batch, news in after.batches(_varying(after)):
-        wired = {key: _by_wiring(pairing, before.model, after.model.value(key)) for key in batch}
+        wired = {key: _by_wiring(pairs, after.model.value(key)) for key in batch}
         candidates = {old for made, read in wired.values() for old in (*made, *read)}
         olds = before.fetch([key for key in fetchable if key in candidates], resumable=True)
         for key, (made, read) in wired.items():
@@ -79,7 +82,7 @@ def _propose(pairing: Pairing, before: Trace, after: Trace) -> list[_Proposal]:
             maker = after.model.value(key).producer()
             for old, distance in distances.items():
                 if (old in made and old in read) or distance < _RELATED:
-                    wired_alike = made and old in read and (maker and maker.name) not in pairing.unsure
+                    wired_alike = made and old in read and (maker and maker.name) not in pairs.unsure
                     guess = distance >= _SAME and not wired_alike
                     error = (
                         measure(olds[old], news[key]).at_least(floor(old, key)) if old == nearest else None
@@ -105,12 +108,11 @@ def _search(before: Trace, strays: dict[str, _Sketch]) -> list[_Proposal]:
     ]
 
 
-def _by_wiring(pairing: Pairing, before: Snapshot, value: ir.Value) -> tuple[list[str], list[str]]:
+def _by_wiring(pairs: Correspondence, value: ir.Value) -> tuple[list[str], list[str]]:
     """What the partner of the tensor's maker makes, and what the partners of its readers read."""
 
     def across(node: ir.Node | None, slot: int | None, side: str) -> list[str]:
-        known = node is not None and node.name in pairing.partner
-        values = getattr(before.node(pairing.partner[name(node)]), side) if node and known else ()
+        values = getattr(old, side) if (old := pairs.old_node(node)) else ()
         return [name(v) for index, v in enumerate(values) if index == slot and v is not None]
 
     read = [key for use in value.uses() for key in across(use.node, use.idx, "inputs")]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
+from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.check import Check
 from mowork.analysis.numeric.evidence import Evidence
 from mowork.graph.snapshot import is_op
@@ -55,12 +56,14 @@ def _is_class_number(values: np.ndarray) -> bool:
 
 def _unvisited(step: Check) -> Iterator[str]:
     model = step.before.model
-    edited = {name(node) for edit in step.commit.edits if edit.promises for node in edit.edit.matched}
-    if step.commit.edits and all(model.node(key).graph is model.graph for key in edited):
-        return
+    diff = Diff(step.commit.before, step.commit.after, [step.commit])
+    edited = set[str]()
+    if model.owners:
+        edited = {*map(name, diff.removed), *(diff.pairs.nodes.earlier[key] for key in diff.details)}
+        edited |= {name(node) for edit in step.commit.edits for node in edit.edit.matched}
 
     def matters(body: ir.Graph) -> bool:
-        return not step.commit.edits or any(n.name in edited for top in body for n in model.nested(top))
+        return any(n.name in edited for top in body for n in model.nested(top))
 
     for node in model.nodes("If", "Loop"):
         for body in filter(matters, bodies(node)):

@@ -104,7 +104,7 @@ def test_names_and_order_alone_are_no_change(seed, fused):
     second, names = scrambled(resnet(fused), seed)
     bench = mowork.Workbench(resnet(fused), against=second)
     assert not bench.diff() and bench.compare().verdict == "identical"
-    assert bench.diff().partner == {new: old for old, new in names.items()}
+    assert bench.diff().pairs.nodes.earlier == {new: old for old, new in names.items()}
 
 
 def chain(middle, tail="Sigmoid(q)", output="y", x="x"):
@@ -146,13 +146,13 @@ def test_among_nodes_that_are_checked_together_the_one_with_new_weights_is_blame
 
 def test_changed_attributes_and_weights_are_spelt_out():
     diff = mowork.Workbench(chain("q = Elu(p)"), against=chain("[m] q = Elu<alpha=0.3>(p)")).diff()
-    assert diff.details == {"m": ["alpha: default → 0.3"]}
+    assert diff.data()["details"] == {"m": ["alpha: default → 0.3"]}
     second = resnet(True)
     weight = numpy_helper.to_array(second.graph.initializer[2]).copy()
     weight[3, 2, 1, 0] += 0.25
     second.graph.initializer[2].CopyFrom(numpy_helper.from_array(weight, "conv1.w"))
     bench = mowork.Workbench(resnet(True), against=second)
-    assert bench.diff().details == {"conv1": ["input W: values changed by up to 0.25"]}
+    assert bench.diff().data()["details"] == {"conv1": ["input W: values changed by up to 0.25"]}
     assert bench.compare().first_divergence.node == "conv1"
 
 
