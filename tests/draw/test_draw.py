@@ -71,7 +71,7 @@ def chain_with_clamps(length, places):
 
 
 def unchanged(model):
-    return Diff.unchanged(load(model))
+    return Diff(snapshot := load(model), snapshot)
 
 
 def assert_within_budget(diff, view="diff"):
