@@ -20,13 +20,13 @@ from mowork.samples.caller import Caller
 from mowork.ui import panels
 from mowork.ui.markup import render
 from mowork.ui.outputs import outputs
-from mowork.ui.stills import still, styled
+from mowork.ui.scheduler import stop_all_running
+from mowork.ui.static import styled, workbench_bundle
 from mowork.ui.tensor import tensor
-from mowork.ui.widget import WorkbenchWidget, widget_of
-from mowork.ui.widget.lane import interrupt_all
+from mowork.ui.widget import widget_of
 from mowork.workbench import BaseWorkbench
 
-PATIENCE = 120
+UNATTENDED_TIMEOUT = 120
 """Seconds that a notebook which nobody watches waits for a verdict."""
 
 
@@ -35,39 +35,30 @@ def result_html(result: Any) -> str:
 
 
 def show_workbench(bench: BaseWorkbench) -> None:
-    """Display the widget, and after it the still that a saved notebook shows in its place."""
-    if (shell := get_ipython()) and "text/html" not in shell.display_formatter.active_types:  # A terminal.
-        display({"text/plain": repr(bench)}, raw=True)
+    """Display the widget, and after it the static output that a saved notebook shows in its place."""
+    plain, shell = {"text/plain": repr(bench)}, get_ipython()
+    if shell and "text/html" not in shell.display_formatter.active_types:  # A terminal.
+        display(plain, raw=True)
         return
     widget = widget_of(bench, _is_watched())
-    display(_live(widget, bench), raw=True)
+    model = {"version_major": 2, "version_minor": 0, "model_id": widget.root.model_id}
+    # A front end without widgets picks the empty HTML, and so shows only the static output.
+    display(
+        plain | {"application/vnd.jupyter.widget-view+json": model, "text/html": "<span></span>"}, raw=True
+    )
     if _is_watched():
-        get_ipython().events.register("post_run_cell", _pass_interrupt_on)
-        widget.still.display(repr(bench))
+        shell.events.register("post_run_cell", _pass_interrupt_on)
+        widget.static_output.display(repr(bench))
     else:
-        display(_finished_still(widget), raw=True)
+        widget.scheduler.wait_until_idle(UNATTENDED_TIMEOUT)
+        view = widget.context.view
+        display(workbench_bundle(view.state, view.comparison, view.errors), raw=True)
 
 
 def _pass_interrupt_on(result: Any) -> None:
     """Interrupting a cell ends the widgets' runs too. An idle kernel ignores interrupts."""
     if result and isinstance(result.error_in_exec, KeyboardInterrupt):
-        interrupt_all()
-
-
-def _live(widget: WorkbenchWidget, bench: BaseWorkbench) -> dict[str, Any]:
-    view = {"version_major": 2, "version_minor": 0, "model_id": widget.root.model_id}
-    # A front end without widgets picks the HTML, and so shows only the still.
-    return {
-        "application/vnd.jupyter.widget-view+json": view,
-        "text/html": "<span></span>",
-        "text/plain": repr(bench),
-    }
-
-
-def _finished_still(widget: WorkbenchWidget) -> dict[str, str]:
-    widget.settle(PATIENCE)
-    subject = widget.tabs.subject
-    return still(subject.state, subject.numbers if isinstance(subject.numbers, Comparison) else None)
+        stop_all_running()
 
 
 def _is_watched() -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
@@ -31,6 +32,11 @@ def panel(*parts: Markup, kind: str = "") -> Markup:
 @cache
 def asset(name: str) -> str:
     return (_HERE / "assets" / name).read_text("utf-8")
+
+
+def join_modules(*sources: str) -> str:
+    """JavaScript modules that import only each other, as one. It exports nothing but a default."""
+    return re.sub(r"(?m)^import [^;]*;\n|^export (?!default )", "", "\n".join(sources))
 
 
 @cache

@@ -26,7 +26,7 @@ from mowork.runtime import session
 from mowork.state import Inputs, State
 from mowork.ui import panels, viewer
 from mowork.ui.hashes import hashes
-from mowork.ui.markup import asset, render, stylesheet
+from mowork.ui.markup import asset, join_modules, render, stylesheet
 from mowork.ui.outputs import outputs
 from mowork.ui.tensor import tensor
 from mowork.version import __version__
@@ -43,19 +43,19 @@ def render_report(
 ) -> str:
     """With `picture=False`, the sample shows nowhere, and neither do its feature maps."""
     comparison = state.compare()
-    variations = _variations(state, comparison)
+    combinations = _combinations(state, comparison)
     steps = [step.rewrite.name for step in state.history.steps if step.commits]
     steps = steps if len(steps) > 1 and len(state.original.by_name) <= _MOST_NODES_WITH_TIMELINE else []
-    graphs = [(each.diff(), _errors(each, each is state)) for each in variations.values()]
-    contents = _Contents(picture)
-    shown = [contents.add(each) for each in variations.values()]
+    graphs = [(each.diff(), _errors(each, each is state)) for each in combinations.values()]
+    contents = _PanelStore(picture)
+    shown = [contents.add(each) for each in combinations.values()]
     data = {
-        "keys": list(variations),
+        "keys": list(combinations),
         "steps": steps,
         "states": contents.states,
-        "pieces": list(contents.pieces),
+        "fragments": list(contents.fragments),
     }
-    script = "\n".join([viewer.script(), "{", _script(), "}"])
+    script = join_modules(viewer.script(), "{", asset("clicks.js"), asset("report.js"), "}")
     callers = state.history.callers
     return str(
         render(
@@ -95,7 +95,7 @@ def render_report(
     )
 
 
-def _variations(state: State, comparison: Comparison) -> dict[str, State]:
+def _combinations(state: State, comparison: Comparison) -> dict[str, State]:
     """By a digit for each switch, as in "101". The whole recipe is first; the others run on its worst sample."""
     entries = state.recipe.entries
     count = len(entries)
@@ -116,19 +116,19 @@ def _variations(state: State, comparison: Comparison) -> dict[str, State]:
 
 
 def _errors(state: State, is_whole: bool) -> Errors | None:
-    """Colours take another run of both sides, which a large model's sound variations are not worth."""
+    """Colours take another run of both sides, which a large model's sound combinations are not worth."""
     comparison = state.compare()
     is_worth_it = is_whole or comparison.first_divergence or len(state.original.by_name) <= _SMALL_NODES
     return comparison.node_errors() if is_worth_it else None
 
 
-class _Contents:
-    """Each state's panels, cut into pieces, so that a picture or a panel that recurs is stored once."""
+class _PanelStore:
+    """Each state's panels, cut into fragments, so that a picture or a panel that recurs is stored once."""
 
     def __init__(self, picture: bool) -> None:
         self._picture = picture
-        self._room = _TENSOR_CHARACTERS
-        self.pieces: dict[str, int] = {}
+        self._characters_left = _TENSOR_CHARACTERS
+        self.fragments: dict[str, int] = {}
         self.states: list[dict[str, Any]] = []
 
     def add(self, state: State) -> dict[str, Markup]:
@@ -142,7 +142,7 @@ class _Contents:
             "tensor": tensors.get(divergence.tensor, Markup()) if divergence else Markup(),
             "caller": panels.callers(state, _ACTIONS, self._picture),
         }
-        self.states.append({"panels": self._keep(made), "tensors": self._keep(tensors)})
+        self.states.append({"panels": self._store(made), "tensors": self._store(tensors)})
         return made
 
     def _tensors(self, state: State, comparison: Comparison) -> dict[str, Markup]:
@@ -158,36 +158,42 @@ class _Contents:
             o.name: TensorPair(o.name, o.name, o.before, o.after) for o in comparison.outputs[:_FEW_TENSORS]
         }
         first = [divergence.tensor] if divergence else []
-        fed, made = _fed(diff.after), {}
+        fed, made = _input_dependent(diff.after), {}
         for key in dict.fromkeys([*first, *ends, *map(name, values)]):
-            if self._room > 0 or key in first:
+            if self._characters_left > 0 or key in first:
                 with suppress(MoworkError):  # It lies inside a Loop, or the model does not run.
                     made[key] = tensor(
                         ends.get(key) or state.tensor(key), picture=self._picture and key in fed
                     )
-                    self._room -= sum(len(piece) for piece in _cut(made[key]) if piece not in self.pieces)
-                    self._keep({key: made[key]})
+                    self._characters_left -= sum(
+                        len(fragment)
+                        for fragment in _split_at_images(made[key])
+                        if fragment not in self.fragments
+                    )
+                    self._store({key: made[key]})
         return made
 
-    def _keep(self, made: dict[str, Markup]) -> list[tuple[str, list[int]]]:
+    def _store(self, made: dict[str, Markup]) -> list[tuple[str, list[int]]]:
         return [
-            (key, [self.pieces.setdefault(piece, len(self.pieces)) for piece in _cut(html)])
+            (
+                key,
+                [
+                    self.fragments.setdefault(fragment, len(self.fragments))
+                    for fragment in _split_at_images(html)
+                ],
+            )
             for key, html in made.items()
         ]
 
 
-def _fed(model: Snapshot) -> set[str]:
+def _input_dependent(model: Snapshot) -> set[str]:
     """The tensors that depend on an input. A map of any other would be a picture of weights."""
     inputs = list(map(name, model.inputs))
     return {*inputs, *downstream(model.graph, inputs)}
 
 
-def _cut(html: str) -> list[str]:
+def _split_at_images(html: str) -> list[str]:
     return re.split(r'(data:image/[^"]{2000,})', str(html))
-
-
-def _script() -> str:
-    return re.sub(r"(?m)^import .*\n|^export ", "", asset("clicks.js") + asset("report.js"))
 
 
 def _title(state: State) -> str:

@@ -15,7 +15,7 @@ function render({ model, el }) {
         const root = el.closest(".mw-bench");
         if (root?.contains(event.target)) react(event, root);
       },
-      { signal: listening.signal },
+      { signal: listening.signal, capture: type === "keydown" },
     );
 
   // A panel is replaced whole, which would drop a keyboard user's place.
@@ -40,6 +40,12 @@ function render({ model, el }) {
       if (action === "explain") root.querySelector(".mw-tabs").scrollIntoView({ block: "center" });
     }),
   );
+
+  // A text field reports Enter without its text, and keeps the key from bubbling.
+  listen("keydown", ({ key, target }) => {
+    if (key === "Enter" && target.closest(".mw-reread"))
+      model.send({ action: "enter", about: [target.labels[0].textContent, target.value] });
+  });
 
   listen("change", async ({ target }) => {
     const [file] = target.dataset.upload ? target.files : [];

@@ -4,11 +4,11 @@ import { mountOffline } from "../viewer/js/offline.js";
 
 const packed = new Blob([fromBase64(document.getElementById("contents").textContent)]);
 const unpacked = new Response(packed.stream().pipeThrough(new DecompressionStream("gzip")));
-const { keys, steps, states, pieces } = await unpacked.json();
+const { keys, steps, states, fragments } = await unpacked.json();
 const switches = [...document.querySelectorAll(".mw-switch input")];
 const host = document.getElementById("viewer");
 const panel = (name) => document.querySelector(`[data-panel="${name}"]`);
-const joined = (indices) => indices.map((index) => pieces[index]).join("");
+const joined = (indices) => indices.map((index) => fragments[index]).join("");
 let current = 0;
 let tensor = null;
 

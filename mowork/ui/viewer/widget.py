@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from mowork.draw import VIEWS, warm_up
 from mowork.draw.pages import MAIN
 from mowork.draw.paint import Errors
 from mowork.errors import MoworkError
+from mowork.ui.scheduler import Scheduler, Stage
 from mowork.ui.viewer.answers import QUESTIONS, Answers
 from mowork.ui.viewer.assets import script, stylesheet
 
@@ -43,39 +43,33 @@ class Viewer(anywidget.AnyWidget):
     _pending = traitlets.Bool().tag(sync=True)
     _revealed = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, **traits: Any) -> None:
+    def __init__(self, scheduler: Scheduler | None = None, **traits: Any) -> None:
         warm_up()
         self._wanted: Answers | None = None
         self._shown: Answers | None = None
-        self._drawing = ThreadPoolExecutor(1, "mowork-draw")
-        self._answering = ThreadPoolExecutor(2, "mowork-answer")
+        self._scheduler = scheduler or Scheduler()
         self.painted = Event()
         """Set once a browser has the first picture on screen."""
         super().__init__(**traits)
-        self.on_msg(lambda _widget, message, _buffers: self._hear(message))
+        self.on_msg(lambda _widget, message, _buffers: self._receive(message))
 
-    def show(self, diff: Diff, errors: Errors | None = None) -> Future[None]:
-        """Draw `diff`, coloured by `errors` if given. The camera stays on what the user was looking at.
-
-        The future is done when the picture has been sent, or a newer one has taken its place.
-        """
-        self._wanted, self._pending = Answers(diff, errors), True
-        return self._drawing.submit(self._open, self._wanted)
+    def show(self, diff: Diff, errors: Errors | None = None) -> None:
+        """Draw `diff`, coloured by `errors` if given. The camera stays on what the user was looking at."""
+        if not (self._wanted and self._wanted.diff is diff and self._wanted.errors is errors):
+            self._wanted = answers = Answers(diff, errors)
+            self._pending = True
+            self._scheduler.submit(Stage.PICTURE, lambda: self._open(answers))
 
     def reveal(self, node_names: Iterable[str]) -> None:
         """Open the group that holds these nodes, and highlight them."""
         names = [node_names] if isinstance(node_names, str) else list(node_names)
-        self._drawing.submit(self._reveal, names)
+        self._scheduler.submit(Stage.PICTURE, lambda: self._reveal(names), "reveal")
 
     def close(self) -> None:
         self._wanted = self._shown = None
-        for pool in (self._drawing, self._answering):
-            pool.shutdown(wait=False)
         super().close()
 
     def _open(self, answers: Answers) -> None:
-        if answers is not self._wanted:
-            return
         view = self.view
         opening = {"view": view, "serial": self._opening.get("serial", 0) + 1}
         try:
@@ -85,7 +79,7 @@ class Viewer(anywidget.AnyWidget):
                 "subject": str(id(answers.diff.before.source)),
             }
         except Exception as error:
-            opening["error"] = _plain(error)
+            opening["error"] = _error_text(error)
         if answers is self._wanted:
             self._shown = answers
             self._opening = opening
@@ -94,11 +88,11 @@ class Viewer(anywidget.AnyWidget):
     def _reveal(self, names: list[str]) -> None:
         self._revealed = {"names": names, "serial": self._revealed.get("serial", 0) + 1}
 
-    def _hear(self, message: dict[str, Any]) -> None:
+    def _receive(self, message: dict[str, Any]) -> None:
         if message.get("painted"):
             self.painted.set()
         else:
-            self._answering.submit(self._answer, message)
+            self._scheduler.submit(Stage.QUERY, lambda: self._answer(message), message.get("ticket"))
 
     def _answer(self, question: dict[str, Any]) -> None:
         if self._shown is None or question.get("ask") not in QUESTIONS:
@@ -106,11 +100,11 @@ class Viewer(anywidget.AnyWidget):
         try:
             reply = {"answer": getattr(self._shown, question["ask"])(*question["about"])}
         except Exception as error:
-            reply = {"error": _plain(error)}
+            reply = {"error": _error_text(error)}
         self.send(reply | {"ticket": question["ticket"]})
 
 
-def _plain(error: Exception) -> str:
+def _error_text(error: Exception) -> str:
     if isinstance(error, MoworkError):
         return str(error)
     return f"The viewer could not show this ({type(error).__name__}: {error}). The model is unharmed."

@@ -1,18 +1,16 @@
 """The invisible widget that brings the stylesheet, and carries the panels' clicks and uploads back."""
 
-import re
-
 import anywidget
 import traitlets
 
-from mowork.ui.markup import asset, stylesheet
+from mowork.ui.markup import asset, join_modules, stylesheet
 
 MOST_UPLOAD_BYTES = 10**7
 """Jupyter's server drops the kernel's connection on a message of more than 10 MiB."""
 
 
 class Bridge(anywidget.AnyWidget):
-    _esm = asset("clicks.js") + re.sub(r"(?m)^import .*\n", "", asset("bridge.js"))
+    _esm = join_modules(asset("clicks.js"), asset("bridge.js"))
     _css = stylesheet() + asset("switches.css") + asset("widget.css")
 
     most_bytes = traitlets.Int(MOST_UPLOAD_BYTES).tag(sync=True)

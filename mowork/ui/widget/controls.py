@@ -17,25 +17,25 @@ from mowork.ui.markup import panel
 _from_code = ContextVar("from_code", default=False)
 
 
-class Bare:
+class NoLayoutOrStyle:
     """Without the Layout and the Style, each a widget of its own to send and build. The stylesheet does their job."""
 
     layout = style = None
 
 
-class Box(Bare, w.VBox):
+class VBox(NoLayoutOrStyle, w.VBox):
     pass
 
 
-class Row(Bare, w.HBox):
+class HBox(NoLayoutOrStyle, w.HBox):
     pass
 
 
-class Checkbox(Bare, w.Checkbox):
+class Checkbox(NoLayoutOrStyle, w.Checkbox):
     pass
 
 
-class Panel(Bare, w.HTML):
+class Panel(NoLayoutOrStyle, w.HTML):
     """Holds what a template gave. Its clicks reach the kernel over the bridge."""
 
     def show(self, *parts: str) -> None:
@@ -43,7 +43,7 @@ class Panel(Bare, w.HTML):
 
 
 def box(kind: str, *children: w.Widget, across: bool = False) -> w.Box:
-    return (Row if across else Box)(children, _dom_classes=[f"mw-{kind}"])
+    return (HBox if across else VBox)(children, _dom_classes=[f"mw-{kind}"])
 
 
 def line(*children: w.Widget) -> w.Box:
@@ -59,17 +59,17 @@ def button(label: str, action: Callable[[], object], **traits: Any) -> w.Button:
 def text(label: str, placeholder: str = "", **traits: Any) -> w.Text:
     """It takes effect on Enter, or on leaving it."""
     field = w.Text(description=label, placeholder=placeholder, continuous_update=False, **traits)
-    field.observe(lambda _: mark(field, "rejected", False), "value")
+    field.observe(lambda _: set_class(field, "rejected", False), "value")
     return field
 
 
-def watched(control: w.Widget, react: Callable[[Any], object]) -> Any:
-    """Have `react` told of the user's changes to `control`, but not of those made by `put`."""
+def on_edit(control: w.Widget, react: Callable[[Any], object]) -> Any:
+    """Have `react` told of the user's changes to `control`, but not of those made by `set_value`."""
     control.observe(lambda change: _from_code.get() or react(change.new), "value")
     return control
 
 
-def put(control: w.Widget, value: Any) -> None:
+def set_value(control: w.Widget, value: Any) -> None:
     token = _from_code.set(True)
     try:
         control.value = value
@@ -77,19 +77,19 @@ def put(control: w.Widget, value: Any) -> None:
         _from_code.reset(token)
 
 
-def mark(widget: w.Widget, kind: str, on: bool) -> None:
+def set_class(widget: w.Widget, kind: str, on: bool) -> None:
     (widget.add_class if on else widget.remove_class)(f"mw-{kind}")
 
 
 @contextmanager
-def attempting(field: w.Text) -> Iterator[None]:
+def flag_failure(field: w.Text) -> Iterator[None]:
     """If the block fails, the field shows that its text is not in force, until that changes."""
     try:
         yield
     except BaseException:
-        mark(field, "rejected", True)
+        set_class(field, "rejected", True)
         raise
-    mark(field, "rejected", False)
+    set_class(field, "rejected", False)
 
 
 def close(widget: w.Widget) -> None:
@@ -117,7 +117,7 @@ class Form:
 
     def build(self) -> w.Box:
         self.controls = {
-            name: watched(_control(parameter), lambda value, name=name: self._edit(name, value))  # type: ignore[misc]
+            name: on_edit(_control(parameter), lambda value, name=name: self._edit(name, value))  # type: ignore[misc]
             for name, parameter in self._parameters.items()
         }
         self._show()
@@ -133,11 +133,11 @@ class Form:
         for name, control in self.controls.items():
             parameter, value = self._parameters[name], self.values.get(name)
             if parameter.kind == "flag":
-                put(control, bool(parameter.default if value is None else value))
+                set_value(control, bool(parameter.default if value is None else value))
             elif parameter.kind == "choice":
-                put(control, value if value in parameter.choices else _or_blank(parameter.default))
+                set_value(control, value if value in parameter.choices else _or_blank(parameter.default))
             else:
-                put(control, _as_text(value))
+                set_value(control, _as_text(value))
 
     def _edit(self, name: str, value: Any) -> None:
         self.values = {key: old for key, old in (self.values | {name: value}).items() if not _is_blank(old)}

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,21 +21,19 @@ from mowork.samples.normalization import PRESETS
 from mowork.state import EXAMPLE_PREFIX, State
 from mowork.ui.markup import render
 from mowork.ui.widget.bridge import MOST_UPLOAD_BYTES
+from mowork.ui.widget.context import WidgetContext
 from mowork.ui.widget.controls import (
     Form,
     Panel,
-    attempting,
     box,
+    flag_failure,
     line,
-    put,
+    on_edit,
+    set_value,
     text,
     typed_path,
-    watched,
 )
-from mowork.ui.widget.desk import Desk
 
-_TEXT_FOLLOWS = 0.2
-"""Seconds. Enter arrives just before the text that it confirms, whose job then takes the place of its own."""
 _PREPROCESSING = [
     Parameter("preset", "choice", None, "What the original model's caller does", tuple(PRESETS)),
     Parameter("divisor", "text", None, "(x / divisor − mean) / std", example="255"),
@@ -49,14 +46,19 @@ _PREPROCESSING = [
 ]
 
 
-class Opening:
-    def __init__(self, desk: Desk) -> None:
-        self._desk, bench = desk, desk.bench
+class OpenDrawer:
+    def __init__(self, context: WidgetContext) -> None:
+        self._context, bench = context, context.bench
+        self._progress = context.scheduler.checkpoint
+        """Told of the stages of a TensorFlow conversion, between which Stop takes effect."""
         self._state: State | None = None
+        self._fields: dict[str, tuple[w.Text, Callable[[str], None]]] = {}
         examples = [(f"{name}: {example.title}", name) for name, example in EXAMPLES.items()]
-        self.example = watched(
+        self.example = on_edit(
             w.Dropdown(description="Example", options=[("–", ""), *examples]),
-            lambda name: desk.act("Model", "Opening…", lambda: name and bench.open(EXAMPLE_PREFIX + name)),
+            lambda name: context.perform(
+                "Model", "Opening…", lambda: name and bench.open(EXAMPLE_PREFIX + name)
+            ),
         )
         self.model = self._field("Model", ".onnx, .pb, .tflite or a SavedModel's folder", self._open)
         self.against = self._field(
@@ -83,93 +85,80 @@ class Opening:
             line(self.labels, self.shapes),
             form,
         )
-        desk.clicks["upload"] = self._upload
+        context.clicks |= {"upload": self._upload, "enter": self._enter}
 
-    def follow(self, state: State) -> None:
+    def refresh(self, state: State) -> None:
         last, self._state = self._state, state
         if last is None or last.original is not state.original:
-            put(self.example, next((name for name, one in EXAMPLES.items() if one is state.example), ""))
-            put(self.model, _shown_path(state.original.source.path))
+            set_value(
+                self.example, next((name for name, one in EXAMPLES.items() if one is state.example), "")
+            )
+            set_value(self.model, _shown_path(state.original.source.path))
         if last is None or last.against is not state.against:
-            put(self.against, _shown_path(state.against and state.against.source.path))
+            set_value(self.against, _shown_path(state.against and state.against.source.path))
         if last is None or last.inputs is not state.inputs:
-            put(self.sample, _shown_path(state.inputs.source))
+            set_value(self.sample, _shown_path(state.inputs.source))
             shapes = state.inputs.shapes
             by_input = shapes.items() if isinstance(shapes, dict) else ()
-            put(
+            set_value(
                 self.shapes,
                 ", ".join(f"{name}{list(shape)}" for name, shape in by_input) or str(shapes or ""),
             )
         if last is None or last.start is not state.start:
             self.preprocessing.adopt(state.recipe.preprocessing or {})
         if not state.labels:
-            put(self.labels, "")
+            set_value(self.labels, "")
 
     def _field(self, label: str, hint: str, action: Callable[[Any], object]) -> w.Text:
         def enter(typed: str) -> None:
-            self._desk.act(label, "Opening…", lambda: attempt(typed))
+            self._context.perform(label, "Opening…", lambda: attempt(typed))
 
         def attempt(typed: str) -> None:
-            with attempting(field):
+            with flag_failure(field):
                 action(typed_path(typed) or None)
 
-        def again() -> None:
-            time.sleep(_TEXT_FOLLOWS)
-            self._desk.changes.check()
-            attempt(field.value)
-
-        # A field's only message is Enter. With the text as it was, that reads the file again: it may be new.
-        field = watched(text(label, hint), enter)
-        field.on_msg(lambda *_: self._desk.act(label, "Opening…", again) if field.value.strip() else None)
+        field = on_edit(text(label, hint, _dom_classes=["mw-reread"]), enter)
+        self._fields[label] = field, enter
         return field
 
-    @contextmanager
-    def _progress(self) -> Iterator[Callable[[str], None]]:
-        """For the stages of a TensorFlow conversion, between which Stop takes effect."""
-        with self._desk.busy("Opening…") as tell:
-
-            def progress(stage: str) -> None:
-                self._desk.changes.check()
-                tell(stage)
-
-            yield progress
+    def _enter(self, label: str, typed: str) -> None:
+        """Enter on unchanged text reads the file again, since it may be new. Changed text arrives by itself."""
+        field, enter = self._fields[label]
+        if typed.strip() and typed == field.value:
+            enter(typed)
 
     def _open(self, model: Any) -> None:
-        bench, last = self._desk.bench, self._desk.bench.state
+        bench, last = self._context.bench, self._context.bench.state
         if model is None:
-            put(self.model, _shown_path(last.original.source.path))
+            set_value(self.model, _shown_path(last.original.source.path))
             return
-        with self._progress() as progress:
-            bench.open(model, progress=progress)
-        is_own = isinstance(last.inputs.source, str | os.PathLike | bytes)
-        with suppress(
-            MoworkError
-        ):  # The user's sample comes along if it fits. The heading names the one in use.
-            if is_own:
+        bench.open(model, progress=self._progress)
+        # The user's sample comes along if it fits. The heading names the one in use.
+        if isinstance(last.inputs.source, str | os.PathLike | bytes):
+            with suppress(MoworkError):
                 bench.set_sample(last.inputs.source)
 
     def _compare(self, model: Any) -> None:
-        state = self._desk.bench.state
-        with self._progress() as progress:
-            self._desk.bench.open(
-                state.original,
-                state.inputs.source,
-                preprocessing=state.recipe.preprocessing,
-                labels=state.labels,
-                shapes=state.inputs.shapes,
-                against=model,
-                progress=progress,
-            )
+        state = self._context.bench.state
+        self._context.bench.open(
+            state.original,
+            state.inputs.source,
+            preprocessing=state.recipe.preprocessing,
+            labels=state.labels,
+            shapes=state.inputs.shapes,
+            against=model,
+            progress=self._progress,
+        )
 
     def _set_sample(self, sample: Any) -> None:
-        state = self._desk.bench.state
+        state = self._context.bench.state
         sample = state.example.picture() if sample is None and state.example else sample
-        self._desk.bench.set_sample(sample, state.inputs.shapes)
+        self._context.bench.set_sample(sample, state.inputs.shapes)
 
     def _set_preprocessing(self) -> None:
         values = self.preprocessing.values
-        self._desk.act(
-            "Preprocessing", "Applying…", lambda: setattr(self._desk.bench, "preprocessing", values)
+        self._context.perform(
+            "Preprocessing", "Applying…", lambda: setattr(self._context.bench, "preprocessing", values)
         )
 
     def _upload(self, what: str, name: str, size: int, content: memoryview | None = None) -> None:
@@ -188,14 +177,13 @@ class Opening:
                     return self._set_sample(
                         arrays.load_arrays(path, what) if is_arrays else path.read_bytes()
                     )
-                with self._progress() as progress:
-                    # Through a proto, so that no weight is mapped from a file that is about to go.
-                    loaded = graph.load(graph.saving.to_proto(graph.load(path, progress)))
+                # Through a proto, so that no weight is mapped from a file that is about to go.
+                loaded = graph.load(graph.saving.to_proto(graph.load(path, self._progress)))
             return (self._open if what == "model" else self._compare)(
                 Snapshot(loaded.model, Source(path.name))
             )
 
-        self._desk.act(what, f"Opening {name}…", receive)
+        self._context.perform(what, f"Opening {name}…", receive)
 
 
 def _upload(what: str) -> Panel:

@@ -15,13 +15,14 @@ from mowork.runtime import Cancelled
 from mowork.safeguards import writable
 from mowork.state import State
 from mowork.ui.report import render_report
+from mowork.ui.scheduler import Stage
+from mowork.ui.widget.context import WidgetContext
 from mowork.ui.widget.controls import box, button, line, typed_path
-from mowork.ui.widget.desk import Desk
 
 
-class Saving:
-    def __init__(self, desk: Desk) -> None:
-        self._desk, bench = desk, desk.bench
+class SaveDrawer:
+    def __init__(self, context: WidgetContext) -> None:
+        self._context, bench = context, context.bench
         self._model: object = None
         self.model, self.recipe, self.report = (
             w.Text(description=label) for label in ("Model file", "Recipe file", "Report file")
@@ -37,7 +38,7 @@ class Saving:
                 button("Save recipe", lambda: self._write(self.recipe, self._save_recipe)),
                 button(
                     "Load recipe",
-                    lambda: desk.act(
+                    lambda: context.perform(
                         "recipe", "Loading…", lambda: setattr(bench, "recipe", typed_path(self.recipe.value))
                     ),
                 ),
@@ -46,7 +47,7 @@ class Saving:
             line(self.title, self.notes, self.picture),
         )
 
-    def follow(self, state: State) -> None:
+    def refresh(self, state: State) -> None:
         if state.original is not self._model:
             self._model = state.original
             stem = (
@@ -56,16 +57,17 @@ class Saving:
             self.report.value = f"{stem}-report.html"
 
     def _write(self, field: w.Text, write: Callable[[Path], None]) -> None:
-        desk, typed = self._desk, typed_path(field.value)
+        context, typed = self._context, typed_path(field.value)
 
         def begin() -> None:
             if not typed:
                 raise MoworkError("Give a name for the file.")
-            desk.changes.idle.wait()  # A switch that was flipped before the click counts.
-            path = writable(desk.bench.state, typed)
+            path = writable(context.bench.state, typed)
             written = [path, Path(f"{path}.data")] if field is self.model else [path]
             if taken := [file.name for file in written if file.is_file()]:
-                desk.ask(f"{taken[0]} already exists.", "Replace it", lambda: self._run(lambda: write(path)))
+                context.ask(
+                    f"{taken[0]} already exists.", "Replace it", lambda: self._run(lambda: write(path))
+                )
             else:
                 write(path)
 
@@ -76,31 +78,31 @@ class Saving:
             try:
                 action()
             except Cancelled:
-                self._desk.say("Nothing was saved: the check was stopped.", "warning")
+                self._context.show_message("Nothing was saved: the check was stopped.", "warning")
 
-        self._desk.act(action, "Writing…", write, self._desk.files)
+        self._context.perform(action, "Writing…", write, Stage.FILE)
 
     def _save_model(self, path: Path, force: bool = False) -> None:
-        state = self._desk.bench.state
+        state = self._context.bench.state
         verdict = state.compare().verdict if state.history.commits and not force else None
         failed = [step.rewrite.name for step in state.history.steps if step.error]
         if not force and (failed or verdict is Verdict.DIVERGED):
             why = f"{failed[0]} failed, and is left out" if failed else "the verdict is diverged"
             again = lambda: self._run(lambda: self._save_model(path, force=True))  # noqa: E731
-            return self._desk.ask(f"Nothing was saved: {why}.", "Save it anyway", again)
-        self._desk.bench.save(path, force=force)
+            return self._context.ask(f"Nothing was saved: {why}.", "Save it anyway", again)
+        self._context.bench.save(path, force=force)
         if verdict is Verdict.NOT_RUN:
-            return self._desk.say(
+            return self._context.show_message(
                 f"Saved {path.absolute()}, unchecked: the model could not be run.", "warning"
             )
         return self._done(path)
 
     def _save_recipe(self, path: Path) -> None:
-        self._desk.bench.recipe.save(path)
+        self._context.bench.recipe.save(path)
         self._done(path)
 
     def _export(self, path: Path) -> None:
-        state = self._desk.bench.state
+        state = self._context.bench.state
         write_text(
             writable(state, path),
             render_report(state, self.title.value, self.notes.value, self.picture.value),
@@ -108,4 +110,4 @@ class Saving:
         self._done(path)
 
     def _done(self, path: Path) -> None:
-        self._desk.say(f"Saved {path.absolute()}")
+        self._context.show_message(f"Saved {path.absolute()}")

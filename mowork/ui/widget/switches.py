@@ -10,18 +10,18 @@ from mowork.engine import Rewrite
 from mowork.engine.matches import Matches
 from mowork.engine.step import Step
 from mowork.errors import MoworkError
-from mowork.runtime import Stop
 from mowork.state import State
 from mowork.ui import panels
 from mowork.ui.markup import render
-from mowork.ui.widget.controls import Checkbox, Form, Panel, box, close, put, watched
-from mowork.ui.widget.desk import Desk
+from mowork.ui.scheduler import Stage
+from mowork.ui.widget.context import WidgetContext
+from mowork.ui.widget.controls import Checkbox, Form, Panel, box, close, on_edit, set_value
 
 
 class Switch:
-    def __init__(self, desk: Desk, rewrite: Rewrite, touched: Callable[[Switch], None]) -> None:
-        self._desk, self.rewrite, self._touched = desk, rewrite, touched
-        self.checkbox = watched(Checkbox(description=rewrite.name, indent=False), lambda _: self._apply())
+    def __init__(self, context: WidgetContext, rewrite: Rewrite, on_touch: Callable[[Switch], None]) -> None:
+        self._context, self.rewrite, self._on_touch = context, rewrite, on_touch
+        self.checkbox = on_edit(Checkbox(description=rewrite.name, indent=False), lambda _: self._apply())
         self.tally = Panel()
         self.box = box("switch", self.checkbox, self.tally)
         self.form = Form(rewrite.parameters.values(), self._edited)
@@ -36,11 +36,11 @@ class Switch:
         self.tally.show()
         self.form.adopt(dict(suggested))
 
-    def follow(self, state: State) -> None:
+    def refresh(self, state: State) -> None:
         last = self._step
         self._step = next((step for step in state.history.steps if step.rewrite is self.rewrite), None)
-        if not self._desk.changes.is_waiting(self):
-            put(self.checkbox, self._step is not None)
+        if not self._context.scheduler.has_job(Stage.EDIT, self):
+            set_value(self.checkbox, self._step is not None)
             if entry := state.recipe.get(self.rewrite.name):
                 self.form.adopt(entry.parameters)
         self._found = self._step.matches if self._step else self._found
@@ -67,7 +67,7 @@ class Switch:
         self.box.children = [self.checkbox, self.tally, *opened]
         for extra in extras:
             close(extra)
-        self._touched(self)
+        self._on_touch(self)
 
     def turn_page(self, start: int) -> None:
         self._start = start
@@ -77,22 +77,31 @@ class Switch:
         if self.checkbox.value:
             self._apply()
         else:
-            self._desk.previews.submit(self, lambda _: self.preview(self._desk.bench.state))
+            self._context.scheduler.submit(
+                Stage.PREVIEW, lambda: self.preview(self._context.bench.state), self
+            )
 
     def _apply(self) -> None:
-        bench, name, on, values = self._desk.bench, self.rewrite.name, self.checkbox.value, self.form.values
+        bench, name, on, values = (
+            self._context.bench,
+            self.rewrite.name,
+            self.checkbox.value,
+            self.form.values,
+        )
 
         def apply() -> None:
             try:
                 bench.enable(name, **values) if on else bench.disable(name)
             except BaseException:
-                self.follow(bench.state)
+                self._context.scheduler.submit(
+                    Stage.CONTROLS, lambda: self.refresh(self._context.view.state), self
+                )
                 raise
             if on and self.rewrite.parameters and not self.details and not bench.matches(name).applied:
                 self.expand()  # Its parameters may be what it lacks.
 
-        self._desk.act(self, f"{'Applying' if on else 'Taking out'} {name}…", apply)
-        self._touched(self)
+        self._context.perform(self, f"{'Applying' if on else 'Taking out'} {name}…", apply)
+        self._on_touch(self)
 
     def _show(self) -> None:
         name, found, step, details = self.rewrite.name, self._found, self._step, self.details
@@ -106,28 +115,30 @@ class Switch:
 
 
 class Switches:
-    def __init__(self, desk: Desk, touched: Callable[[Switch], None]) -> None:
-        self._desk, self._touched = desk, touched
+    def __init__(self, context: WidgetContext, on_touch: Callable[[Switch], None]) -> None:
+        self._context, self._on_touch = context, on_touch
         self.box = box("switches")
         self.by_name: dict[str, Switch] = {}
         self._model: object = None
-        desk.clicks |= {
+        context.clicks |= {
             "expand": lambda name: self.by_name[name].expand(),
             "page": lambda name, start: self.by_name[name].turn_page(start),
             "match": self._switch_match,
         }
 
-    def follow(self, state: State) -> None:
+    def refresh(self, state: State) -> None:
         suggestions = state.example.suggestions if state.example else {}
         switches = {}
         for name, rewrite in state.rewrites.items():
             known = self.by_name.get(name)
             switch = (
-                known if known and known.rewrite is rewrite else Switch(self._desk, rewrite, self._touched)
+                known
+                if known and known.rewrite is rewrite
+                else Switch(self._context, rewrite, self._on_touch)
             )
             if switch is not known or state.original is not self._model:
                 switch.reset(suggestions.get(name, {}))
-            switch.follow(state)
+            switch.refresh(state)
             switches[name] = switch
         replaced = [switch for name, switch in self.by_name.items() if switches.get(name) is not switch]
         self.by_name, self._model = switches, state.original
@@ -135,14 +146,14 @@ class Switches:
         for switch in replaced:
             close(switch.box)
 
-    def preview(self, state: State, stop: Stop) -> None:
+    def preview(self, state: State) -> None:
         for switch in self.by_name.values():
-            stop.check()
+            self._context.scheduler.checkpoint()
             switch.preview(state)
 
     def _switch_match(self, name: str, site: str, on: bool) -> None:
-        bench = self._desk.bench
-        self._desk.act(
+        bench = self._context.bench
+        self._context.perform(
             (name, site),
             f"Applying {name}…",
             lambda: (bench.enable_match if on else bench.disable_match)(name, site),

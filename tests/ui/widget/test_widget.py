@@ -28,7 +28,7 @@ class User:
         self.wait()
 
     def wait(self):
-        assert self.widget.settle(60)
+        assert self.widget.scheduler.wait_until_idle(60)
         return self
 
     def switch(self, name):
@@ -53,8 +53,8 @@ class User:
         next(one for line in lines for one in line.children if one.description == label).click()
         return self.wait()
 
-    message = property(lambda self: self.widget.desk.message.value)
-    verdict = property(lambda self: self.widget.result.verdict.value)
+    message = property(lambda self: self.widget.context.message.value)
+    verdict = property(lambda self: self.widget.verdict.panel.value)
     content = property(lambda self: self.widget.tabs.content.value)
 
 
@@ -159,8 +159,8 @@ def test_the_first_divergence_opens_and_its_tolerance_passes():
     comparison = user.bench.compare()
     assert "Map of the difference" in user.click("divergence", comparison.first_divergence.node).content
     assert 'data-verdict="close"' in user.click("tolerance", comparison.smallest_tolerance).verdict
-    assert "a number" in user.set(user.widget.result.tolerance, "lots").message
-    assert 'data-verdict="diverged"' in user.set(user.widget.result.tolerance, "").verdict
+    assert "a number" in user.set(user.widget.verdict.tolerance, "lots").message
+    assert 'data-verdict="diverged"' in user.set(user.widget.verdict.tolerance, "").verdict
 
 
 def test_a_tensor_that_cannot_be_read_says_why():
@@ -175,7 +175,7 @@ def test_a_bad_path_is_explained_and_the_widget_goes_on(tmp_path):
     assert "Check the path" in user.set(field, '"my model.onnx" ').message
     assert "relu1" in user.flip("relu1").bench.recipe
     onnx.save(mowork.Workbench("example:lookalikes").proto(), tmp_path / "my model.onnx")
-    field._handle_custom_msg({"event": "submit"}, [])
+    user.click("enter", field.description, field.value)
     assert "my model.onnx" in user.wait().widget.heading.value
     assert not user.switch("relu1").checkbox.value
 
@@ -215,7 +215,7 @@ def test_a_folder_shows_its_worst_sample(tmp_path):
         Image.fromarray(picture("red circle", seed)).save(tmp_path / f"photo{seed}.png")
     user = User().flip("remove-preprocessor")
     user.set(user.drawer("open").sample, str(tmp_path))
-    assert user.widget.result.progress.description == "3 of 3 samples"
+    assert user.widget.verdict.progress.description == "3 of 3 samples"
     assert f"The worst of 3 samples is {user.bench.compare().sample.name}" in user.verdict
     (tmp_path / "photo1.png").write_text("cut off")
     assert "photo1.png is not a picture" in user.flip("relu1").verdict
@@ -260,17 +260,25 @@ def test_a_recipe_loads_with_its_warnings():
     assert user.switch("relu1").checkbox.value
 
 
+def comes_to_show(panel, words, action=lambda: None):
+    seen = threading.Event()
+    panel.observe(lambda change: words in change.new and seen.set(), "value")
+    action()
+    return words in panel.value or seen.wait(60)
+
+
 def test_an_endless_run_holds_up_nothing_and_can_be_stopped():
     widget = widget_of(mowork.Workbench(parse(ENDLESS)))
-    running = threading.Event()
-    widget.result.verdict.observe(lambda _: running.set(), "value")
-    assert "running" in widget.result.verdict.value or running.wait(60)
+    assert comes_to_show(widget.verdict.panel, "running")
     widget.click("tab", "Recipe")
-    assert widget.desk.details.idle.wait(60)
-    assert "No rewrite is switched on" in widget.tabs.content.value
-    widget.result.stop.click()
-    assert widget.settle(60)
-    assert "The run was stopped" in widget.result.verdict.value
+    assert comes_to_show(widget.tabs.content, "No rewrite is switched on")
+    assert comes_to_show(widget.switches.by_name["fold-batchnorm"].tally, "no BatchNormalization")
+    widget.switches.by_name["relu1"].checkbox.value = True
+    assert comes_to_show(widget.tabs.content, "relu1")
+    assert comes_to_show(widget.tabs.content, "Running both sides", lambda: widget.click("tab", "Outputs"))
+    widget.verdict.stop.click()
+    assert widget.scheduler.wait_until_idle(60)
+    assert "The run was stopped" in widget.verdict.panel.value
 
 
 def test_a_save_that_is_stopped_says_so(monkeypatch, tmp_path):
@@ -292,13 +300,19 @@ def test_enter_reads_a_file_again():
     field = user.drawer("open").against
     assert 'data-verdict="identical"' in user.set(field, "b.onnx").verdict
     onnx.save(second, "b.onnx")
-    field._handle_custom_msg({"event": "submit"}, [])
+    user.click("enter", field.description, field.value)
     assert 'data-verdict="diverged"' in user.wait().verdict
+
+
+def test_enter_on_new_text_does_not_reopen_the_old_file():
+    user = User(mowork.Workbench().save("a.onnx")).flip("relu1")
+    user.set(user.drawer("open").model, "a.onnx ").flip("relu1").click("enter", "Model", "b.onnx")
+    assert "relu1" in user.bench.recipe
 
 
 def test_a_refused_value_stays_marked_until_it_changes():
     user = User()
-    for field in (user.drawer("open").labels, user.widget.result.tolerance):
+    for field in (user.drawer("open").labels, user.widget.verdict.tolerance):
         user.set(field, "nonsense").flip("relu1").flip("relu1", False)
         assert "mw-rejected" in field._dom_classes or not field.value
         user.set(field, "")
@@ -347,7 +361,7 @@ def test_a_workbench_that_is_no_longer_shown_or_named_is_freed():
     bench = mowork.Workbench()
     widget, model = widget_of(bench), weakref.ref(bench.state.original)
     assert widget_of(bench) is widget
-    assert widget.settle(60)
+    assert widget.scheduler.wait_until_idle(60)
     widget.root._view_count = 1
     del bench
     User("example:lookalikes")

@@ -53,10 +53,10 @@ def test_each_switch_changes_the_graph_and_the_numbers(lab, page):
     expect(verdict(page)).to_have_text("identical")
 
     # The saved notebook has the picture and the verdict, which the live one hides.
-    settle = "w = mowork.ui.widget.widget_of(bench); print(w.settle(60) and w.still.lane.idle.wait(60))"
+    settle = "w = mowork.ui.widget.widget_of(bench); print(w.scheduler.wait_until_idle(60))"
     assert lab.execute(page, settle) == "True"
-    expect(page.locator(".mw-still")).to_contain_text("Every output is bit-equal")
-    expect(page.locator(".mw-still")).to_be_hidden()
+    expect(page.locator(".mw-static")).to_contain_text("Every output is bit-equal")
+    expect(page.locator(".mw-static")).to_be_hidden()
     lab.command(page, "docmanager:save")
     still = nbformat.read(lab.folder / "workbench.ipynb", 4).cells[1].outputs[1].data
     assert "Relu1" in still["image/svg+xml"]

@@ -4,6 +4,7 @@ from markupsafe import Markup
 
 from mowork import draw
 from mowork.analysis.numeric.comparison import Comparison
+from mowork.draw.paint import Errors
 from mowork.state import State
 from mowork.ui import panels
 from mowork.ui.markup import panel, render, stylesheet
@@ -14,16 +15,16 @@ def styled(*parts: Markup, kind: str = "") -> str:
     return f"<style>{stylesheet()}</style>{panel(*parts, kind=f'mw-themed mw-sheet {kind}')}"
 
 
-def still(state: State, comparison: Comparison | None) -> dict[str, str]:
+def workbench_bundle(state: State, comparison: Comparison | None, errors: Errors | None) -> dict[str, str]:
     """A workbench's verdict, changes, graph and outputs, as a mime bundle."""
     diff = state.diff()
-    picture = draw.overview(diff, comparison.node_errors() if comparison else None)
+    picture = draw.overview(diff, errors)
     waiting = "The run had not ended."
     verdict = panels.verdict(comparison) if comparison else render("pending", word="not run", text=waiting)
     parts = [verdict, panels.changes(diff), panels.graph_image(picture)]
     parts += [outputs(comparison, state.labels)] if comparison else []
     return {
         "text/plain": f"{diff!r}\n{comparison or f'not run: {waiting}'}",
-        "text/html": styled(*(Markup("<div>{}</div>").format(part) for part in parts), kind="mw-still"),
+        "text/html": styled(*(Markup("<div>{}</div>").format(part) for part in parts), kind="mw-static"),
         "image/svg+xml": picture.svg.decode(),
     }

@@ -1,0 +1,61 @@
+"""The verdict under the graph, with the tolerance, the progress bar and Stop."""
+
+from __future__ import annotations
+
+import ipywidgets as w
+
+from mowork.analysis.numeric.comparison import Comparison
+from mowork.engine.parameters import Parameter
+from mowork.state import State
+from mowork.ui import panels
+from mowork.ui.markup import render
+from mowork.ui.widget.context import WidgetContext
+from mowork.ui.widget.controls import Panel, box, button, flag_failure, on_edit, set_class, set_value, text
+
+_TOLERANCE = Parameter("The tolerance", "number", None)
+
+
+class VerdictBar:
+    def __init__(self, context: WidgetContext) -> None:
+        self._context = context
+        self.panel = Panel()
+        self.progress = w.IntProgress(_dom_classes=["mw-gone"])
+        self.stop = button("Stop", context.scheduler.stop_running, _dom_classes=["mw-stop"])
+        about = "For every float type, relative to the values' size. Leave it empty for each type's own"
+        self.tolerance = on_edit(text("Tolerance", "by type", tooltip=about), self._set_tolerance)
+        self.box = box("result", self.panel, self.progress, self.stop, self.tolerance, across=True)
+        context.clicks["tolerance"] = self._set_tolerance
+
+    def refresh(self, state: State) -> None:
+        set_value(self.tolerance, "" if state.tolerance is None else f"{state.tolerance:g}")
+
+    def compare(self, state: State) -> Comparison:
+        """Run both sides, with a progress bar if there are several samples."""
+        try:
+            return state.compare(self._show_progress)
+        finally:
+            set_class(self.progress, "gone", True)
+
+    def show(self, comparison: Comparison | None, why_not: str) -> None:
+        if comparison:
+            self.panel.show(panels.verdict(comparison, {"divergence", "tolerance"}))
+        else:
+            self.panel.show(render("pending", {"retry"}, word="not run", text=why_not))
+
+    def show_running(self) -> None:
+        self.panel.show(render("pending", word="running", text=""))
+
+    def _show_progress(self, done: int, total: int) -> None:
+        self._context.scheduler.checkpoint()
+        if total > 1:
+            set_class(self.progress, "gone", False)
+            with self.progress.hold_sync():
+                self.progress.max, self.progress.value = total, done
+                self.progress.description = f"{done} of {total} samples"
+
+    def _set_tolerance(self, typed: object) -> None:
+        def apply() -> None:
+            with flag_failure(self.tolerance):
+                self._context.bench.tolerance = _TOLERANCE.read(typed)
+
+        self._context.perform("tolerance", "", apply)
