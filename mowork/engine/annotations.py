@@ -7,26 +7,24 @@ import onnx_ir as ir
 from mowork.graph import Snapshot
 from mowork.graph.names import defined
 from mowork.graph.snapshot import is_op
-from mowork.graph.topology import bodies, walk
+from mowork.graph.topology import bodies, reachable, walk
+from mowork.shapes import Shape
 
 
 def refresh_shapes(model: Snapshot, inputs: Iterable[ir.Value], unchanged: Container[ir.Value]) -> None:
     """Forget the sizes from `inputs` down to the `unchanged` tensors, and infer those of the outputs anew."""
-    reached: set[ir.Node] = set()
-    outputs, waiting = [], [value for value in inputs if value not in unchanged]
-    while waiting:
-        for node in map(model.outermost, waiting.pop().consumers()):
-            if node in reached:
-                continue
-            reached.add(node)
-            changed = [value for value in node.outputs if value not in unchanged]
-            waiting += changed
-            outputs += [value for value in changed if value.is_graph_output()]
-            for value in changed:
-                value.shape = value.shape if value.is_graph_output() else None
-            for member in walk([node]):
-                _forget_inner_sizes(member)
-    for value in outputs:
+
+    def readers(values: Iterable[ir.Value]) -> list[ir.Node]:
+        return model.readers(*(value for value in values if value not in unchanged))
+
+    nodes = list(reachable(readers(inputs), lambda node: readers(node.outputs)))
+    for node in walk(nodes):
+        _forget_inner_sizes(node)
+    changed = [value for node in nodes for value in node.outputs if value not in unchanged]
+    for value in changed:
+        if not value.is_graph_output():
+            value.shape = None
+    for value in changed:
         if value.shape is not None:
             value.shape = _restated(value.shape, model.shape(value))
 
@@ -41,7 +39,7 @@ def _forget_inner_sizes(node: ir.Node) -> None:
                 value.shape = ir.Shape([None] * len(value.shape)) if at_edge else None
 
 
-def _restated(stated: ir.Shape, inferred: tuple[int | str | None, ...] | None) -> ir.Shape:
+def _restated(stated: ir.Shape, inferred: Shape | None) -> ir.Shape:
     if inferred is not None and len(inferred) != len(stated):
         return ir.Shape(inferred)
     sizes = zip(stated, inferred or [None] * len(stated), strict=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from mowork.graph.snapshot import Snapshot, is_op
+from mowork.graph.topology import reachable
 from mowork.shapes import Shape
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
@@ -39,21 +40,19 @@ class Axes(NamedTuple):
 def uses_downstream(
     model: Snapshot, start: ir.Value, passes: Callable[[ir.Node, int], bool]
 ) -> Iterator[tuple[ir.Node, int]]:
-    """Each (node, input slot) that `start` reaches through those that `passes`, and out of bodies."""
-    values, seen = [start], {start}
-    for value in values:
-        following: list[ir.Value] = []
+    """Each (node, input slot) that `start` reaches through nodes where `passes` holds, calls and bodies."""
+
+    def following(value: ir.Value) -> Iterator[ir.Value]:
         for node, slot in value.uses():
-            yield node, slot
-            following += node.outputs if passes(node, slot) else _as_parameter(model, node, slot)
+            yield from node.outputs if passes(node, slot) else _function_input(model, node, slot)
         if value.is_graph_output() and (body := value.graph) is not None and body in model.owners:
             from_end = len(body.outputs) - body.outputs.index(value)  # a Loop's body has its condition first
-            following += model.owners[body].outputs[::-1][from_end - 1 : from_end]
-        values += [other for other in following if other not in seen]
-        seen.update(following)
+            yield from model.owners[body].outputs[::-1][from_end - 1 : from_end]
+
+    return (use for value in reachable([start], following) for use in value.uses())
 
 
-def _as_parameter(model: Snapshot, node: ir.Node, slot: int) -> list[ir.Value]:
+def _function_input(model: Snapshot, node: ir.Node, slot: int) -> list[ir.Value]:
     function = model.model.functions.get(node.op_identifier())
     return list(function.inputs)[slot : slot + 1] if function else []
 
@@ -75,16 +74,18 @@ def _axes_from_use(model: Snapshot, start: ir.Value, rank: int) -> Iterator[Axes
     # With each tensor: which of the input's axes each of its own is, and whether it has all the channels.
     waiting: list[tuple[ir.Value, tuple[int | None, ...], bool]] = [(start, tuple(range(rank)), True)]
     seen = {start}
-    for value, axes, whole in waiting:
+    for value, axes, all_channels in waiting:
         for node, slot in value.uses():
             if is_op(node, *_CHANNELS_FIRST):
                 if slot == 0 and 3 <= len(axes) <= 5:
-                    yield from _read_by(model, node, axes, rank, whole)
+                    yield from _axes_for_layer(model, node, axes, rank, all_channels)
                 continue
-            inner = _as_parameter(model, node, slot)
+            inner = _function_input(model, node, slot)
             moved = axes if inner else _axes_after(model, node, slot, axes)
             if moved is not None:
-                intact = whole and (bool(inner) or is_op(node, *_KEEPS_CHANNELS, "Transpose", "Unsqueeze"))
+                intact = all_channels and (
+                    bool(inner) or is_op(node, *_KEEPS_CHANNELS, "Transpose", "Unsqueeze")
+                )
                 following = [other for other in inner or node.outputs[:1] if other not in seen]
                 seen.update(following)
                 waiting += [(other, moved, intact) for other in following]
@@ -99,11 +100,10 @@ def _axes_after(
         perm = node.attributes.get_ints("perm", range(len(axes))[::-1])
         return tuple(axes[axis] for axis in perm) if sorted(perm) == list(range(len(axes))) else None
     if is_op(node, "Unsqueeze"):
-        given = model.constant(node.inputs[1]) if len(node.inputs) > 1 else node.attributes.get_ints("axes")
-        if given is None:
+        if (added := model.operand(node, "axes", 1)) is None:
             return None
-        widened, added = list(axes), [int(axis) for axis in getattr(given, "flat", given)]
-        for axis in sorted(axis % (len(axes) + len(added)) for axis in added):
+        widened = list(axes)
+        for axis in sorted(int(axis) % (len(axes) + added.size) for axis in added.flat):
             widened.insert(axis, None)
         return tuple(widened)
     if is_op(node, "Gather"):
@@ -112,8 +112,8 @@ def _axes_after(
     return axes if is_op(node, *_KEEPS_AXES) else None
 
 
-def _read_by(
-    model: Snapshot, node: ir.Node, axes: tuple[int | None, ...], rank: int, whole: bool
+def _axes_for_layer(
+    model: Snapshot, node: ir.Node, axes: tuple[int | None, ...], rank: int, all_channels: bool
 ) -> Iterator[Axes]:
     kernel = model.weight(node.inputs[1]) if is_op(node, "Conv") else None
     if kernel is not None and len(kernel.shape) != len(axes):
@@ -121,7 +121,7 @@ def _read_by(
     spatial = [axis for axis in range(rank) if axis not in axes[:2]]
     letters = {axes[0]: "N", axes[1]: "C"} | dict(zip(spatial[::-1], "WHD", strict=False))
     group = node.attributes.get("group")
-    known = whole and not (group and group.is_ref())
+    known = all_channels and not (group and group.is_ref())
     channels = (
         kernel.shape.numpy()[1] * (group.value if group else 1) if kernel is not None and known else None
     )

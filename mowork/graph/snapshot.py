@@ -1,4 +1,4 @@
-"""A model that never changes again, and the questions that rewrites ask of it."""
+"""An immutable model, with look-ups for its nodes, constants, types and shapes."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class Snapshot:
 
     @cached_property
     def inputs(self) -> list[ir.Value]:
-        """What a caller must feed."""
+        """The inputs that have no default."""
         return [value for value in self.graph.inputs if not value.is_initializer()]
 
     def nodes(self, *op_types: str) -> list[ir.Node]:
@@ -85,8 +85,7 @@ class Snapshot:
 
     def is_overridable(self, value: ir.Value) -> bool:
         """From IR 4 on, an initializer that is also an input is only a default."""
-        listed_twice = value.is_initializer() and value.is_graph_input()
-        return listed_twice and self.model.ir_version >= 4
+        return value.is_initializer() and value.is_graph_input() and self.model.ir_version >= 4
 
     def tensor(self, value: ir.Value | None) -> ir.TensorProtocol | None:
         """The constant that `value` always holds, unread; None if it can vary."""
@@ -108,6 +107,14 @@ class Snapshot:
         """The array that `value` always holds; None if it can vary."""
         tensor = self.tensor(value)
         return None if tensor is None else tensor.numpy()
+
+    def operand(self, node: ir.Node, key: str, slot: int, default: object = None) -> np.ndarray | None:
+        """What is the attribute `key` in old opsets and the input `slot` in new ones. None if it can vary."""
+        if key in node.attributes:
+            return np.asarray(node.attributes[key].value)
+        if slot < len(node.inputs) and node.inputs[slot] is not None:
+            return self.constant(node.inputs[slot])
+        return None if default is None else np.asarray(default)
 
     def weight(self, value: ir.Value | None, through: tuple[str, ...] = ()) -> ir.TensorProtocol | None:
         """The stored tensor behind `value`, unread, even if a caller may override it.
@@ -154,6 +161,10 @@ class Snapshot:
         while node.graph in self.owners:
             node = self.owners[node.graph]
         return node
+
+    def readers(self, *values: ir.Value) -> list[ir.Node]:
+        """The `outermost` nodes that read `values`, themselves or in a body."""
+        return list(dict.fromkeys(self.outermost(node) for value in values for node in value.consumers()))
 
     def function_of(self, node: ir.Node) -> ir.Function | None:
         """The function that `node` lies in."""

@@ -16,11 +16,12 @@ VARIABLES = {"Variable", "VariableV2", "VarHandleOp"}
 
 
 class Unusable(Exception):
-    """A fault whose message already holds the cure."""
+    """A fault whose message already says what to do."""
 
 
 def frozen_interface(path: str) -> tuple[list[str], list[str]]:
     """The inputs are the placeholders; the outputs are what depends on them and is read by nothing."""
+    import networkx as nx
     import tensorflow as tf
 
     with tf.Graph().as_default() as graph:
@@ -29,14 +30,10 @@ def frozen_interface(path: str) -> tuple[list[str], list[str]]:
     if any(operation.type in VARIABLES for operation in operations):
         raise Unusable("its weights are still variables. Freeze the graph, or open its SavedModel.")
     inputs = [operation for operation in operations if operation.type == "Placeholder"]
-    reached, pending = set(inputs), list(inputs)
-    while pending:
-        readers = {reader for output in pending.pop().outputs for reader in output.consumers()}
-        pending += readers - reached
-        reached |= readers
-    needed = {tensor.op for operation in operations for tensor in operation.inputs}
-    needed |= {earlier for operation in operations for earlier in operation.control_inputs}
-    ends = reached - needed - set(inputs)
+    flow = nx.DiGraph([(tensor.op, operation) for operation in operations for tensor in operation.inputs])
+    reached = {later for start in inputs if start in flow for later in nx.descendants(flow, start)}
+    awaited = {earlier for operation in operations for earlier in operation.control_inputs}
+    ends = {operation for operation in reached - awaited if not flow.out_degree(operation)}
     ends = {end for end in ends if not is_bookkeeping(end)} or ends
     outputs = [tensor.name for operation in operations if operation in ends for tensor in operation.outputs]
     if not outputs:

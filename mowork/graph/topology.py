@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import onnx_ir as ir
 
@@ -14,6 +14,7 @@ from mowork.graph.schemas import find_schema
 if TYPE_CHECKING:
     import networkx as nx
 
+Item = TypeVar("Item")
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
@@ -52,16 +53,35 @@ def reads(node: ir.Node) -> list[ir.Value]:
     return found
 
 
+def producers(values: Iterable[ir.Value | None]) -> list[ir.Node]:
+    return [node for value in values if value is not None and (node := value.producer()) is not None]
+
+
+def reachable(starts: Iterable[Item], following: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
+    """`starts` and all that follows from them, breadth first and each once.
+
+    networkx would first need the whole graph converted, which takes longer than a toggle should.
+    """
+    queue = list(dict.fromkeys(starts))
+    seen = set(queue)
+    for item in queue:
+        yield item
+        for other in following(item):
+            if other not in seen:
+                seen.add(other)
+                queue.append(other)
+
+
 def upstream(values: Iterable[ir.Value], stop: Callable[[ir.Value], bool] = lambda _: False) -> set[ir.Node]:
     """The nodes that compute `values`, going back no further than the values where `stop` holds."""
-    found: set[ir.Node] = set()
-    waiting = list(values)
-    while waiting:
-        node = waiting.pop().producer()
-        if node is not None and node not in found:
-            found.add(node)
-            waiting += [value for value in reads(node) if not stop(value)]
-    return found
+    return set(reachable(producers(values), lambda node: producers(v for v in reads(node) if not stop(v))))
+
+
+def take_upstream(last: ir.Node, pool: set[ir.Node]) -> list[ir.Node]:
+    """The nodes of `pool` that lead to `last` within it, then `last`. They are removed from `pool`."""
+    nodes = list(reachable([last], lambda node: filter(pool.__contains__, producers(reads(node)))))
+    pool.difference_update(nodes)
+    return nodes[::-1]
 
 
 def downstream(graph: ir.Graph, tensors: Iterable[str]) -> list[str]:
@@ -97,7 +117,7 @@ def name(item: ir.Node | ir.Value) -> str:
 
 def sort(graph: ir.Graph) -> None:
     """Put each node after those that it reads, or say why that cannot be done."""
-    if _first_unknown(graph, set()) is None:
+    if _first_undefined(graph, set()) is None:
         return
     try:
         graph.sort()
@@ -106,11 +126,11 @@ def sort(graph: ir.Graph) -> None:
             f"the graph has a cycle: {listed(_cycle(graph), 8)} feed each other. "
             "ONNX graphs cannot; a repeated computation belongs in a Loop."
         ) from error
-    if unknown := _first_unknown(graph, set()):
+    if unknown := _first_undefined(graph, set()):
         raise MoworkError(f"{unknown}, which nothing in scope produces.")
 
 
-def _first_unknown(graph: ir.Graph, known: set[ir.Value]) -> str | None:
+def _first_undefined(graph: ir.Graph, known: set[ir.Value]) -> str | None:
     own = [*graph.inputs, *graph.initializers.values()]
     known.update(own)
     for node in graph:
@@ -118,7 +138,7 @@ def _first_unknown(graph: ir.Graph, known: set[ir.Value]) -> str | None:
             if value is not None and value not in known:
                 return f"node {node.name!r} reads the tensor {value.name!r}"
         for body in bodies(node):
-            if unknown := _first_unknown(body, known):
+            if unknown := _first_undefined(body, known):
                 return unknown
         own += node.outputs
         known.update(node.outputs)
@@ -131,7 +151,7 @@ def _cycle(graph: ir.Graph) -> list[str]:
     import networkx as nx
 
     for scope in [graph, *(body for node in walk(graph) for body in bodies(node))]:
-        links = to_networkx(scope)
-        if not nx.is_directed_acyclic_graph(links):
-            return [repr(edge[0]) for edge in nx.find_cycle(links)]
+        edges = to_networkx(scope)
+        if not nx.is_directed_acyclic_graph(edges):
+            return [repr(edge[0]) for edge in nx.find_cycle(edges)]
     return ["its nodes"]

@@ -31,7 +31,7 @@ class Clamp:
 
 
 @dataclass(frozen=True)
-class _Half:
+class _MinOrMax:
     """A Min or a Max, with its inputs sorted into constant bounds and the rest."""
 
     node: ir.Node
@@ -44,31 +44,26 @@ class _Half:
 
 
 def find_clamps(model: Snapshot) -> Iterator[Clamp | Refusal]:
-    refusals = []
-    for second in model.nodes("Min", "Max"):
-        for link in dict.fromkeys(filter(None, second.inputs)):
-            found = _examine(model, link, second)
-            if isinstance(found, Clamp):
-                yield found
-            elif found is not None:
-                refusals.append(found)
-    yield from condensed(refusals)
+    lasts = model.nodes("Min", "Max")
+    found = (_match(model, x, last) for last in lasts for x in dict.fromkeys(filter(None, last.inputs)))
+    return condensed(filter(None, found))
 
 
-def _examine(model: Snapshot, link: ir.Value, last: ir.Node) -> Clamp | Refusal | None:
+def _match(model: Snapshot, between: ir.Value, last: ir.Node) -> Clamp | Refusal | None:
+    """The clamp that ends in `last` and reaches it through its input `between`, perhaps by Transposes."""
     nodes = [last]
-    node = link.producer()
+    node = between.producer()
     while node is not None and is_op(node, "Transpose", "Min", "Max"):
         nodes.insert(0, node)
         node = node.inputs[0].producer() if node.op_type == "Transpose" and node.inputs[0] else None
     if nodes[0] is last or nodes[0].op_type == "Transpose":
         return None
-    first, second = _split(model, nodes[0]), _split(model, last)
+    first, second = _read_side(model, nodes[0]), _read_side(model, last)
     if first.node.op_type == last.op_type:
         both = first.bounds and second.bounds
         return Refusal(nodes, f"both nodes are a {last.op_type}, so one side stays open") if both else None
     if not first.bounds or not second.bounds:
-        return Refusal(nodes, _why_unbounded(model, second if first.bounds else first, link))
+        return Refusal(nodes, _why_unbounded(model, second if first.bounds else first, between))
     if not first.operands:
         return Refusal(nodes, "it clamps a constant, which is work for fold-constants")
     lower, upper = (first.bound, second.bound) if last.op_type == "Min" else (second.bound, first.bound)
@@ -78,8 +73,8 @@ def _examine(model: Snapshot, link: ir.Value, last: ir.Node) -> Clamp | Refusal 
     if since is None or since > model.opset(last):
         before = f" before opset {since}" if since else ""
         return Refusal(nodes, f"ONNX Runtime has no Clip for {lower.dtype.name}{before}")
-    others = [value for value in second.operands if value is not link]
-    clip = op("Clip", _clipped(model, first, nodes[1:-1], second, link), lower, upper)
+    others = [value for value in second.operands if value is not between]
+    clip = op("Clip", _clip_input(model, first, nodes[1:-1], second, between), lower, upper)
     kept = read_elsewhere(first.node.outputs[0], nodes[1]) and first.node.graph is last.graph
     note = f"the {first.node.op_type} stays, because its result is needed elsewhere too" if kept else ""
     return Clamp(nodes, lower, upper, op(last.op_type, clip, *others) if others else clip, note)
@@ -90,8 +85,8 @@ def show(bound: np.generic) -> str:
     return str(bound).removesuffix(".0")
 
 
-def _split(model: Snapshot, node: ir.Node) -> _Half:
-    half = _Half(node, [], [])
+def _read_side(model: Snapshot, node: ir.Node) -> _MinOrMax:
+    side = _MinOrMax(node, [], [])
     for value in filter(None, node.inputs):
         array = model.constant(value)
         # The first few entries tell a weight from a bound, so that the rest of it is never read.
@@ -100,40 +95,42 @@ def _split(model: Snapshot, node: ir.Node) -> _Half:
             and array.size
             and all((a == array.flat[0]).all() for a in (array.flat[:64], array))
         ):
-            half.bounds.append(array)
+            side.bounds.append(array)
         else:
-            half.operands.append(value)
-    return half
+            side.operands.append(value)
+    return side
 
 
-def _why_unbounded(model: Snapshot, half: _Half, link: ir.Value) -> str:
+def _why_unbounded(model: Snapshot, side: _MinOrMax, between: ir.Value) -> str:
     # The likeliest bound is a constant, else a default, else the last input.
-    candidates = [value for value in reversed(half.operands) if value is not link] or [link]
+    candidates = [value for value in reversed(side.operands) if value is not between] or [between]
     value = max(candidates, key=lambda value: (model.tensor(value) is not None, value.is_initializer()))
     why = why_variable(model, value) if model.tensor(value) is None else "not the same number everywhere"
-    return f"{_BOUND[half.node.op_type]} is {why}"
+    return f"{_BOUND[side.node.op_type]} is {why}"
 
 
-def _clipped(
-    model: Snapshot, first: _Half, transposes: list[ir.Node], second: _Half, link: ir.Value
+def _clip_input(
+    model: Snapshot, first: _MinOrMax, transposes: list[ir.Node], second: _MinOrMax, between: ir.Value
 ) -> Expression:
     """What goes into the Clip: everything that the pair does but the clamping."""
     x: Expression
     readers = [*transposes, second.node][1:]
     if any(read_elsewhere(node.outputs[0], reader) for node, reader in zip(transposes, readers, strict=True)):
-        x = link  # The Transpose stays, and clamping one side twice is cheaper than a second one.
+        x = between  # The Transpose stays, and clamping one side twice is cheaper than a second one.
     else:
         x = op(first.node.op_type, *first.operands) if len(first.operands) > 1 else first.operands[0]
         x = _broadcast(model, x, first.operands[0], first, 0)
         for node in transposes:
             x = op("Transpose", x, **node.attributes)  # type: ignore[arg-type]
-    return _broadcast(model, x, link, second, max(array.ndim for array in first.bounds))
+    return _broadcast(model, x, between, second, max(array.ndim for array in first.bounds))
 
 
-def _broadcast(model: Snapshot, x: Expression, like: ir.Value, half: _Half, least_rank: int) -> Expression:
+def _broadcast(
+    model: Snapshot, x: Expression, like: ir.Value, side: _MinOrMax, least_rank: int
+) -> Expression:
     """Clip's bounds are single numbers, so an Expand takes over where a bound could enlarge `x`."""
-    sizes = np.broadcast_shapes(*(array.shape for array in half.bounds))
-    if not sizes or model.opset(half.node) < 8:  # Until then, Min and Max could not broadcast.
+    sizes = np.broadcast_shapes(*(array.shape for array in side.bounds))
+    if not sizes or model.opset(side.node) < 8:  # Until then, Min and Max could not broadcast.
         return x
     shape = model.shape(like) or (None,) * least_rank
     fits = all(size in (1, known) for size, known in zip(reversed(sizes), reversed(shape), strict=False))

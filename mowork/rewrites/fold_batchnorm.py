@@ -7,7 +7,14 @@ from mowork.engine import Constant, Edit, Refusal, op, rewrite
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
 from mowork.graph.weights import frozen
-from mowork.rewrites.reasons import condensed, has_references, read_elsewhere, setting, why_variable
+from mowork.rewrites.reasons import (
+    SET_BY_CALL,
+    condensed,
+    has_references,
+    read_elsewhere,
+    setting,
+    why_variable,
+)
 
 EXAMPLE = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -30,23 +37,22 @@ def fold_batchnorm(model: Snapshot) -> Iterator[Edit | Refusal]:
     Valid outside training, when the weights and statistics are constants and nothing else reads the result
     of the Conv, ConvTranspose or Gemm. The products are rounded in another order, so the last bits change.
     """
-    refusals = []
-    for norm in model.nodes("BatchNormalization"):
-        layer = norm.inputs[0].producer() if norm.inputs and norm.inputs[0] else None
-        if layer is None or not is_op(layer, "Conv", "ConvTranspose", "Gemm"):
-            what = layer.op_type if layer else "an input"
-            refusals.append(Refusal(norm, f"it follows {what}, not a Conv, ConvTranspose or Gemm"))
-        elif isinstance(folded := _obstacle(model, layer, norm) or _fold(model, layer, norm), Edit):
-            yield folded
-        else:
-            refusals.append(Refusal([layer, norm], folded))
-    yield from condensed(refusals)
+    return condensed(_match(model, norm) for norm in model.nodes("BatchNormalization"))
+
+
+def _match(model: Snapshot, norm: ir.Node) -> Edit | Refusal:
+    layer = norm.inputs[0].producer() if norm.inputs and norm.inputs[0] else None
+    if layer is None or not is_op(layer, "Conv", "ConvTranspose", "Gemm"):
+        what = layer.op_type if layer else "an input"
+        return Refusal(norm, f"it follows {what}, not a Conv, ConvTranspose or Gemm")
+    folded = _obstacle(model, layer, norm) or _fold(model, layer, norm)
+    return folded if isinstance(folded, Edit) else Refusal([layer, norm], folded)
 
 
 def _obstacle(model: Snapshot, layer: ir.Node, norm: ir.Node) -> str:
     chosen = [a for key, a in layer.attributes.items() if key in ("group", "transB", "beta") and a.is_ref()]
     if chosen or has_references(norm):
-        return "it depends on an attribute of the function, which each call can choose"
+        return SET_BY_CALL
     # Before opset 7 training is the default, and before opset 14 the further outputs ask for it.
     trains = setting(norm, "training_mode") or (model.opset(norm) < 7 and not setting(norm, "is_test"))
     if trains or any(value.name for value in norm.outputs[1:]):
@@ -88,7 +94,7 @@ def _fold(model: Snapshot, layer: ir.Node, norm: ir.Node) -> Edit | str:
         return "a variance is zero or negative, or a statistic is not finite"
     if not np.isfinite(new_bias).all():
         return f"the folded bias would overflow {dtype.name}"
-    if dtype == np.float16 and (reason := _leaves_float16(weight.numpy().reshape(view), k, gamma)):
+    if dtype == np.float16 and (reason := _why_not_float16(weight.numpy().reshape(view), k, gamma)):
         return reason
 
     def scaled() -> ir.Tensor:
@@ -113,7 +119,7 @@ def _channel_view(layer: ir.Node, shape: Sequence[int]) -> tuple[int, int, int, 
     return groups, shape[0] // groups, shape[1], -1
 
 
-def _leaves_float16(weight: np.ndarray, k: np.ndarray, gamma: np.ndarray) -> str:
+def _why_not_float16(weight: np.ndarray, k: np.ndarray, gamma: np.ndarray) -> str:
     # Without their sign bit, floats sort as integers do, which NumPy compares far faster.
     largest = (weight.view(np.uint16) & 0x7FFF).max(axis=(1, 3)).view(np.float16).ravel() * np.abs(k)
     if not (largest <= _FLOAT16.max).all():

@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Change, Edit, Expression, Input, Option, Refusal, op, rewrite
-from mowork.errors import listed
 from mowork.graph import Snapshot
 from mowork.graph.inputs import uses_downstream
 from mowork.graph.provenance import origin
 from mowork.graph.snapshot import is_op
+from mowork.rewrites.reasons import no_picture, why_not_convertible
 from mowork.samples import pixels
 from mowork.samples.caller import Caller
 from mowork.samples.preprocessing import Preprocessing
@@ -48,7 +48,7 @@ def input_format(
     """
     names = list(settings_by_input(caller, input))
     if not names:
-        yield Refusal([], f"no input looks like a picture: choose with `input`, from {listed(caller)}")
+        yield no_picture(caller)
     for name in names:
         old = caller[name]
         wanted = dtype or old.dtype, layout or old.layout, reverse_channels and old.size("C") != 1
@@ -62,16 +62,13 @@ def _obstacle(
     model: Snapshot, name: str, old: Preprocessing, dtype: str, layout: str | None, reverse: bool
 ) -> str:
     value = model.value(name)
-    old_type = model.dtype(value)
     if (dtype, layout, reverse) == (old.dtype, old.layout, False):
         now = " ".join(filter(None, [old.dtype, old.layout, show_shape(old.shape)]))
         return f"it is {now} already: give another dtype or layout, or reverse_channels for a colour picture"
-    if old_type is None or not (old_type.is_floating_point() or old_type.is_integer()):
-        return "it is not a tensor of numbers"
-    if value.is_graph_output():
-        return "it is also an output of the model, under the same name"
+    if reason := why_not_convertible(model, value):
+        return reason
     if dtype != old.dtype:
-        if old_type.bitwidth < 16 and old.dtype not in ("int8", "uint8"):
+        if (old_type := model.dtype(value)) and old_type.bitwidth < 16 and old.dtype not in ("int8", "uint8"):
             return f"the model takes {old.dtype}, which is too narrow for a Cast to keep the values"
         if dtype == "uint8" and old.normalization:
             return (

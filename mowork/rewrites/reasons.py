@@ -1,18 +1,42 @@
-"""Questions that several rewrites ask before they refuse, and the words for the answers."""
+"""Conditions that several rewrites check, and the wording of their refusals."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
 from mowork.engine import Refusal
+from mowork.errors import listed
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
+from mowork.samples.caller import Caller
 
+SET_BY_CALL = "it depends on an attribute of the function, which each call can choose"
 OVERRIDABLE = (
     "also a model input, so callers may override it. cleanup(freeze_inputs=True) makes it a constant"
 )
 _MOST_ALIKE = 5
+Found = TypeVar("Found")
+
+
+class Refused(Exception):
+    """Raised with the reason, deep in a rewrite that then yields it as a Refusal."""
+
+
+def title(node: ir.Node) -> str:
+    return f"{node.op_type} {node.name!r}"
+
+
+def no_picture(caller: Caller) -> Refusal:
+    return Refusal([], f"no input looks like a picture: choose with `input`, from {listed(caller)}")
+
+
+def why_not_convertible(model: Snapshot, value: ir.Value) -> str:
+    """Why no arithmetic or Cast can go between a model input and its readers; empty if it can."""
+    dtype = model.dtype(value)
+    if dtype is None or not (dtype.is_floating_point() or dtype.is_integer()):
+        return "it is not a tensor of numbers"
+    return "it is also an output of the model, under the same name" if value.is_graph_output() else ""
 
 
 def why_variable(model: Snapshot, value: ir.Value) -> str:
@@ -47,11 +71,14 @@ def read_elsewhere(value: ir.Value, reader: ir.Node) -> bool:
     return others or value.is_graph_output() or value.graph is not reader.graph
 
 
-def condensed(refusals: Iterable[Refusal]) -> Iterator[Refusal]:
-    """Many refusals for one reason become one, so that the rare ones can still be seen."""
+def condensed(found: Iterable[Found | Refusal]) -> Iterator[Found | Refusal]:
+    """The refusals come last, and many for one reason become one, so that the rare ones can still be seen."""
     by_reason: dict[str, list[Refusal]] = {}
-    for refusal in refusals:
-        by_reason.setdefault(refusal.reason, []).append(refusal)
+    for item in found:
+        if isinstance(item, Refusal):
+            by_reason.setdefault(item.reason, []).append(item)
+        else:
+            yield item
     for reason, alike in by_reason.items():
         if len(alike) <= _MOST_ALIKE:
             yield from alike

@@ -38,9 +38,8 @@ def cleanup(model: Snapshot, freeze_inputs: Annotated[bool, _FREEZE] = False) ->
     live = live_nodes(model, uncalled)
     yield from dead_ends(model, live, uncalled)
     found = [*_initializers(model, freeze_inputs), *no_ops(model, live)]
-    yield from (item for item in found if isinstance(item, Edit))
-    yield from repeated_sizes(model, live.difference(*(item.matched for item in found)))
-    yield from condensed(item for item in found if isinstance(item, Refusal))
+    found += repeated_sizes(model, live.difference(*(item.matched for item in found)))
+    yield from condensed(found)
 
 
 def _initializers(model: Snapshot, freeze: bool) -> Iterator[Edit | Refusal]:

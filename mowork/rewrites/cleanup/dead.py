@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from mowork.engine import Edit
 from mowork.graph import Snapshot
-from mowork.graph.topology import reads
+from mowork.graph.topology import bodies, producers, reachable, take_upstream
 
 
 def uncalled_functions(model: Snapshot) -> list[ir.Function]:
@@ -15,28 +15,15 @@ def uncalled_functions(model: Snapshot) -> list[ir.Function]:
 
 
 def live_nodes(model: Snapshot, uncalled: list[ir.Function]) -> set[ir.Node]:
-    live: set[ir.Node] = set()
-    waiting: list[ir.Node | None] = []
+    skipped = {function.graph for function in uncalled}
+    outermost = [graph for graph in model.graphs if graph not in model.owners and graph not in skipped]
+    return set(reachable(_roots(outermost), lambda node: producers(node.inputs) + _roots(bodies(node))))
 
-    def enter(graph: ir.Graph) -> None:
-        waiting.extend(value.producer() for value in graph.outputs)
-        # A node without outputs is there for some effect that ONNX cannot express.
-        waiting.extend(node for node in graph if not any(value.name for value in node.outputs))
 
-    owned: dict[ir.Node, list[ir.Graph]] = {}
-    for graph in model.graphs:
-        if graph in model.owners:
-            owned.setdefault(model.owners[graph], []).append(graph)
-        elif all(graph is not function.graph for function in uncalled):
-            enter(graph)
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in live:
-            live.add(node)
-            waiting += [value.producer() for value in node.inputs if value is not None]
-            for body in owned.get(node, ()):
-                enter(body)
-    return live
+def _roots(graphs: list[ir.Graph]) -> list[ir.Node]:
+    """The nodes that give outputs, and those that give nothing, which are there for a side effect."""
+    effects = [node for graph in graphs for node in graph if not any(value.name for value in node.outputs)]
+    return producers(value for graph in graphs for value in graph.outputs) + effects
 
 
 def dead_ends(model: Snapshot, live: set[ir.Node], uncalled: list[ir.Function]) -> Iterator[Edit]:
@@ -47,10 +34,4 @@ def dead_ends(model: Snapshot, live: set[ir.Node], uncalled: list[ir.Function]) 
         owner = model.owners.get(last.graph)
         if last not in dead or (owner and owner not in live) or any(value.uses() for value in last.outputs):
             continue
-        branch = [last]
-        for node in branch:
-            for source in (value.producer() for value in reads(node)):
-                if source in dead:
-                    dead.remove(source)
-                    branch.append(source)
-        yield Edit(branch[::-1], note="it reaches no output")
+        yield Edit(take_upstream(last, dead), note="it reaches no output")

@@ -6,6 +6,7 @@ import onnx_ir as ir
 from mowork.engine import Constant, Edit, Option, Refusal, op, rewrite
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
+from mowork.graph.topology import producers, take_upstream
 from mowork.rewrites.fold_constants.plan import Plan
 from mowork.rewrites.reasons import condensed
 
@@ -35,13 +36,8 @@ def fold_constants(model: Snapshot, max_growth: Annotated[int, _GROWTH] = 1024) 
     ends = {node: needed for node in plan.folded if (needed := _needed(node, plan))}
     unclaimed = plan.folded.keys() - ends.keys()
     for last in filter(ends.__contains__, model.nodes()):
-        nodes = [last]
-        for node in nodes:
-            for source in (value.producer() for value in node.inputs if value is not None):
-                if source in unclaimed:
-                    unclaimed.remove(source)
-                    nodes.append(source)
-        yield Edit(nodes[::-1], {value: Constant(plan.tensor(value)) for value in ends[last]})
+        constants = {value: Constant(plan.tensor(value)) for value in ends[last]}
+        yield Edit(take_upstream(last, unclaimed), constants)
     yield from _constant_nodes(model, plan)
     yield from _casts_like(model, plan)
     yield from condensed(plan.refusals)
@@ -68,12 +64,11 @@ def _casts_like(model: Snapshot, plan: Plan) -> Iterator[Edit]:
 def _constant_nodes(model: Snapshot, plan: Plan) -> Iterator[Edit]:
     """Constant nodes become initializers, except where that needs a new input or is not allowed."""
     moved = {
-        node: {value: Constant(tensor)}
+        value: Constant(tensor)
         for node in (model.nodes("Constant") if model.model.ir_version >= 4 else ())
         for value in _needed(node, plan)
         if not value.is_graph_output() and model.function_of(node) is None
         if (tensor := model.tensor(value)) is not None
     }
     if moved:
-        replace = {value: constant for entry in moved.values() for value, constant in entry.items()}
-        yield Edit(list(moved), replace, site="Constant nodes", note="their values become initializers")
+        yield Edit(producers(moved), moved, site="Constant nodes", note="their values become initializers")

@@ -12,7 +12,7 @@ from mowork.graph.traits import draws_randomly
 from mowork.graph.weights import PLAIN_TYPES, frozen
 from mowork.rewrites.fold_constants.evaluation import Kind, predict, program
 from mowork.rewrites.fold_constants.sizes import fixed_sizes, is_unsure
-from mowork.rewrites.reasons import OVERRIDABLE, has_references, setting
+from mowork.rewrites.reasons import OVERRIDABLE, SET_BY_CALL, has_references, setting
 from mowork.runtime import RunError
 
 _LIGHT_BYTES = 2**16
@@ -200,7 +200,7 @@ def _obstacle(model: Snapshot, node: ir.Node) -> str:
     if bodies(node):
         return "it has a body, which may read other tensors or never end"
     if has_references(node):
-        return "it depends on an attribute of the function, which each call can choose"
+        return SET_BY_CALL
     if draws_randomly(model, node) or is_op(node, "Dropout"):
         return "it can draw random numbers, which must differ from run to run"
     if is_op(node, "QuantizeLinear", "DequantizeLinear"):

@@ -5,10 +5,10 @@ import onnx_ir as ir
 
 from mowork.engine import Edit, Refusal, rewrite
 from mowork.graph import Snapshot
-from mowork.rewrites.fold_preprocessing.chains import first_convs, private_parts, trace
-from mowork.rewrites.fold_preprocessing.convolution import Convolution, unfoldable
-from mowork.rewrites.fold_preprocessing.folding import Folder
-from mowork.rewrites.fold_preprocessing.links import Link
+from mowork.rewrites.fold_preprocessing.chains import chain_before, first_convs, unshared_tails
+from mowork.rewrites.fold_preprocessing.convolution import Convolution, why_unfoldable
+from mowork.rewrites.fold_preprocessing.folding import EditBuilder
+from mowork.rewrites.fold_preprocessing.operations import ChainOp, can_fold
 
 EXAMPLE = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -30,27 +30,27 @@ def fold_preprocessing(model: Snapshot) -> Iterator[Edit | Refusal]:
     for black. Before a padded Conv the Sub stays, and the rest folds past it: the mean is rescaled and
     reordered.
     """
-    chains: dict[ir.Node, list[Link]] = {}
+    chains: dict[ir.Node, list[ChainOp]] = {}
     for conv in first_convs(model):
-        links, stop = trace(model, conv)
-        if not any(link.can_fold for link in links):
+        chain, stop = chain_before(model, conv)
+        if not can_fold(chain):
             yield Refusal(conv, stop or "no scaling, mean or channel reversal comes just before it")
-        elif reason := unfoldable(model, conv):
+        elif reason := why_unfoldable(model, conv):
             yield Refusal(conv, reason)
         else:
-            chains[conv] = links
+            chains[conv] = chain
 
     # Convs with one source make one match, since the nodes that they share go only if all of them fold.
-    groups: dict[ir.Value, dict[ir.Node, list[Link]]] = defaultdict(dict)
-    for conv, links, reason in private_parts(chains):
-        if any(link.can_fold for link in links):
-            groups[links[0].source][conv] = links
+    groups: dict[ir.Value, dict[ir.Node, list[ChainOp]]] = defaultdict(dict)
+    for conv, chain, reason in unshared_tails(chains):
+        if can_fold(chain):
+            groups[chain[0].source][conv] = chain
         else:
             yield Refusal(conv, reason)
     for group in groups.values():
-        folder = Folder()
-        for conv, links in group.items():
-            if reason := folder.fold(Convolution(model, conv), links):
+        builder = EditBuilder()
+        for conv, chain in group.items():
+            if reason := builder.fold(Convolution(model, conv), chain):
                 yield Refusal(conv, reason)
-        if folder.replacements:
-            yield Edit(list(folder.matched), folder.replacements, note=" ".join(folder.notes))
+        if builder.replacements:
+            yield Edit(list(builder.matched), builder.replacements, note=" ".join(builder.notes))

@@ -1,4 +1,4 @@
-"""Find each first Conv, and the row of links before it that may be changed."""
+"""Find each first Conv, and the chain of operations before it that may be changed."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +9,8 @@ from mowork.graph.inputs import ARITHMETIC, uses_downstream
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name
 from mowork.rewrites.fold_preprocessing.convolution import kernel_shape, not_constant
-from mowork.rewrites.fold_preprocessing.links import Link, read_link
+from mowork.rewrites.fold_preprocessing.operations import ChainOp, can_fold, read_op
+from mowork.rewrites.reasons import title
 
 _CONVS = ("Conv", "ConvTranspose")
 _ENDS = (*_CONVS, "ConvInteger", "QLinearConv", "Gemm", "MatMul", "Shape", "Size")
@@ -25,92 +26,81 @@ def first_convs(model: Snapshot) -> list[ir.Node]:
     return list(dict.fromkeys(node for node, slot in uses if slot == 0 and is_op(node, *_CONVS)))
 
 
-def trace(model: Snapshot, conv: ir.Node) -> tuple[list[Link], str]:
-    """The links before `conv`, in the order they run; and why they go back no further, if worth saying."""
+def chain_before(model: Snapshot, conv: ir.Node) -> tuple[list[ChainOp], str]:
+    """The operations before `conv`, in the order they run; and why they go back no further, if worth saying."""
     if model.function_of(conv):
         return [], "it is in a function, whose other callers would change too"
     if (kernel := kernel_shape(model, conv)) is None:
         return [], "the shape of its weights is not known"
     channels = kernel[0] if is_op(conv, "ConvTranspose") else kernel[1] * conv.attributes.get_int("group", 1)
-    links: list[Link] = []
+    chain: list[ChainOp] = []
     value, axis, stop = conv.inputs[0], 1, ""
     while value is not None and (node := value.producer()) is not None:
         if node.graph is not conv.graph:
-            stop = f"it is in a body, and {_title(node)} is outside"
+            stop = f"it is in a body, and {title(node)} is outside"
             break
-        if (link := read_link(model, node, axis, len(kernel), channels)) is None:
-            stop = _why_no_link(model, node)
+        if (op := read_op(model, node, axis, len(kernel), channels)) is None:
+            stop = _why_chain_ends(model, node)
             break
-        if link.is_arithmetic and (wall := next((k for k in links if k.kind == "opaque"), None)):
-            stop = (
-                f"{_title(node)} cannot move past {_title(wall.nodes[0])}, which would then give other values"
-            )
+        if op.is_arithmetic and (fixed := [k.nodes[0] for k in chain if k.kind == "nonlinear"]):
+            stop = f"{title(node)} cannot move past {title(fixed[0])}, which would then give other values"
             break
-        links.append(link)
-        value, axis = link.source, link.axis
-    links.reverse()
-    while any(link.can_fold for link in links) and (
-        resizing := _resizing(model, links, len(kernel), channels)
-    ):
-        stop = f"{_title(resizing.nodes[-1])} changes the shape of the tensor"
-        links = links[links.index(resizing) + 1 :]
-    return links, stop
+        chain.append(op)
+        value, axis = op.source, op.axis
+    chain.reverse()
+    while can_fold(chain) and (reshaping := _first_reshaping(model, chain, len(kernel), channels)):
+        stop = f"{title(reshaping.nodes[-1])} changes the shape of the tensor"
+        chain = chain[chain.index(reshaping) + 1 :]
+    return chain, stop
 
 
-def _why_no_link(model: Snapshot, node: ir.Node) -> str:
+def _why_chain_ends(model: Snapshot, node: ir.Node) -> str:
     if not is_op(node, *ARITHMETIC):
         return ""
     for operand in node.inputs:
         if operand is not None and model.is_overridable(operand):
             return not_constant(model, operand)
-    return f"{_title(node)} before it is not a shift by a constant, nor a scaling by one for each channel"
+    return f"{title(node)} before it is not a shift by a constant, nor a scaling by one for each channel"
 
 
-def _resizing(model: Snapshot, links: list[Link], rank: int, channels: int) -> Link | None:
-    """The first link that also broadcasts the tensor or drops channels, which folding it would undo."""
-    known = model.shape(links[0].source)
+def _first_reshaping(model: Snapshot, chain: list[ChainOp], rank: int, channels: int) -> ChainOp | None:
+    """The first operation that also broadcasts the tensor or drops channels, which folding it would undo."""
+    known = model.shape(chain[0].source)
     shape = [None] * rank if known is None else list(known)
     if len(shape) != rank:
-        return links[0]
-    for link in links:
-        if link.can_fold and isinstance(count := shape[link.axis], int) and count != channels:
-            return link
-        if link.is_arithmetic and any(
-            old == 1 != new for old, new in zip(shape, link.array.shape, strict=True)
-        ):
-            return link
-        if link.kind == "transpose":
-            shape = [shape[axis] for axis in link.array]
+        return chain[0]
+    for op in chain:
+        if op.can_fold and isinstance(count := shape[op.axis], int) and count != channels:
+            return op
+        if op.is_arithmetic and any(old == 1 != new for old, new in zip(shape, op.array.shape, strict=True)):
+            return op
+        if op.kind == "transpose":
+            shape = [shape[axis] for axis in op.array]
     return None
 
 
-def private_parts(chains: Mapping[ir.Node, list[Link]]) -> Iterator[tuple[ir.Node, list[Link], str]]:
-    """For each Conv, its links after the last that something else needs; and who needs that one."""
+def unshared_tails(chains: Mapping[ir.Node, list[ChainOp]]) -> Iterator[tuple[ir.Node, list[ChainOp], str]]:
+    """For each Conv, the operations after the last one whose result another node needs; and the reason."""
     chains, reasons = dict(chains), dict.fromkeys(chains, "")
     shortened = True
     while shortened:
         shortened = False
-        ours = {*chains, *(node for links in chains.values() for link in links for node in link.nodes)}
-        for conv, links in chains.items():
-            for index in reversed(range(len(links))):
-                if reason := _needed_elsewhere(links[index], ours):
-                    chains[conv], reasons[conv], shortened = links[index + 1 :], reason, True
+        folding = {*chains, *(node for chain in chains.values() for op in chain for node in op.nodes)}
+        for conv, chain in chains.items():
+            for index in reversed(range(len(chain))):
+                if reason := _needed_elsewhere(chain[index], folding):
+                    chains[conv], reasons[conv], shortened = chain[index + 1 :], reason, True
                     break
-    return ((conv, links, reasons[conv]) for conv, links in chains.items())
+    return ((conv, chain, reasons[conv]) for conv, chain in chains.items())
 
 
-def _needed_elsewhere(link: Link, ours: set[ir.Node]) -> str:
-    for value in (output for node in link.nodes for output in node.outputs):
+def _needed_elsewhere(op: ChainOp, folding: set[ir.Node]) -> str:
+    for value in (output for node in op.nodes for output in node.outputs):
         if value.is_graph_output():
             return f"{name(value)!r} is an output, so the nodes that make it must stay"
         for reader, slot in value.uses():
-            is_measure = (
-                value is link.output and is_op(reader, "Shape", "Size") and reader.graph is value.graph
-            )
-            if not is_measure and (reader not in ours or (slot and is_op(reader, *_CONVS))):
-                return f"{_title(reader)} also reads {name(value)!r}, so the nodes that make it must stay"
+            if value is op.output and is_op(reader, "Shape", "Size") and reader.graph is value.graph:
+                continue
+            if reader not in folding or (slot and is_op(reader, *_CONVS)):
+                return f"{title(reader)} also reads {name(value)!r}, so the nodes that make it must stay"
     return ""
-
-
-def _title(node: ir.Node) -> str:
-    return f"{node.op_type} {name(node)!r}"

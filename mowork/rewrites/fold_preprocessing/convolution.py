@@ -25,7 +25,7 @@ def not_constant(model: Snapshot, value: ir.Value) -> str:
     return f"{name(value)!r} is {why_variable(model, value)}"
 
 
-def unfoldable(model: Snapshot, conv: ir.Node) -> str:
+def why_unfoldable(model: Snapshot, conv: ir.Node) -> str:
     varying = [value for value in conv.inputs[1:] if value is not None and model.tensor(value) is None]
     return not_constant(model, varying[0]) if varying else ""
 
@@ -74,7 +74,7 @@ class Convolution:
             for n, k, stride, dilation in zip(shape[2:], kernel, strides, dilations, strict=True)
         )
 
-    def absorbing(
+    def folded(
         self, x: Expression, order: np.ndarray, scale: np.ndarray, offset: np.ndarray
     ) -> Operation | None:
         """This layer on `x`, where channel c was scale[c] * x[order[c]] + offset[c].

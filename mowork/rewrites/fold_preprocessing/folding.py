@@ -1,4 +1,4 @@
-"""Carry scales, offsets and the channel order down a row of links, and into the Conv at its end."""
+"""Move scales, offsets and the channel order down a chain of operations, and into the Conv at its end."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +10,10 @@ from mowork.engine import Expression, Operation
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name
 from mowork.rewrites.fold_preprocessing.convolution import Convolution
-from mowork.rewrites.fold_preprocessing.links import Link
+from mowork.rewrites.fold_preprocessing.operations import ChainOp
 
 
-class Folder:
+class EditBuilder:
     """Builds one edit for the Convs that share a source. A node that several need is made once."""
 
     def __init__(self) -> None:
@@ -22,44 +22,50 @@ class Folder:
         self.notes: list[str] = []
         self._made: dict[object, Operation] = {}
 
-    def fold(self, conv: Convolution, links: list[Link]) -> str:
+    def fold(self, conv: Convolution, chain: list[ChainOp]) -> str:
         """Add `conv` to the edit, or say why it gains nothing."""
-        carry = self._carry(conv, links)
-        foldable = [link for link in links if link.can_fold]
-        if carry.mean_stays and foldable[0].kind == "shift" and sum(k.kind != "scale" for k in foldable) == 1:
+        pending = self._propagate(conv, chain)
+        reasons = pending.stays
+        foldable = [op for op in chain if op.can_fold]
+        if (
+            pending.mean_stays
+            and foldable[0].kind == "shift"
+            and sum(k.kind != "scale" for k in foldable) == 1
+        ):
             # The mean that must stay comes first, so its node can stay just as it is.
-            links = links[links.index(foldable[0]) + 1 :]
-            stays, carry = carry.stays, self._carry(conv, links, foldable[0].output)
-            carry.stays = stays
-        if carry.emitted >= sum(link.can_fold for link in links):
-            return "; ".join(carry.stays)
-        folded = conv.absorbing(
-            carry.x, carry.order, carry.per_channel(carry.scale), carry.per_channel(carry.offset)
+            chain = chain[chain.index(foldable[0]) + 1 :]
+            pending = self._propagate(conv, chain, foldable[0].output)
+        if len(pending.stays) >= sum(op.can_fold for op in chain):
+            return "; ".join(reasons)
+        folded = conv.folded(
+            pending.x, pending.order, pending.per_channel(pending.scale), pending.per_channel(pending.offset)
         )
-        if folded is None or not carry.is_finite:
+        if folded is None or not pending.is_finite:
             return f"the scaled weights or mean would be out of the range of {conv.dtype}"
-        first = next(index for index, link in enumerate(links) if link.can_fold)
-        self.matched |= dict.fromkeys([*(node for link in links[first:] for node in link.nodes), conv.node])
+        first = next(index for index, op in enumerate(chain) if op.can_fold)
+        self.matched |= dict.fromkeys([*(node for op in chain[first:] for node in op.nodes), conv.node])
         self.replacements[conv.node.outputs[0]] = folded
-        for link, stand_in in zip(links[first:], carry.stand_ins[first:], strict=True):
-            for reader in link.output.consumers():
+        for op, same_shape in zip(chain[first:], pending.same_shapes[first:], strict=True):
+            for reader in op.output.consumers():
                 if is_op(reader, "Shape", "Size"):
-                    self.replacements[reader.outputs[0]] = self.again(reader, stand_in)
-        self.notes += [f"Before {name(conv.node)!r}, {stays}." for stays in carry.stays]
+                    self.replacements[reader.outputs[0]] = self.rewired(reader, same_shape)
+        self.notes += [f"Before {name(conv.node)!r}, {reason}." for reason in reasons]
         return ""
 
-    def _carry(self, conv: Convolution, links: list[Link], source: ir.Value | None = None) -> "_Carry":
+    def _propagate(
+        self, conv: Convolution, chain: list[ChainOp], source: ir.Value | None = None
+    ) -> "_Pending":
         ones = np.ones((1,) * conv.rank)
-        x, axis = source or links[0].source, links[0].axis if links else 1
-        carry = _Carry(self, conv, x, axis, np.arange(conv.channels), ones, ones - 1)
-        for link in links:
-            carry.cross(link)
-            carry.stand_ins.append(carry.x)
-        if carry.offset.any() and (reason := conv.why_mean_stays(carry.offset)):
-            carry.subtract_mean(reason)
-        return carry
+        x, axis = source or chain[0].source, chain[0].axis if chain else 1
+        pending = _Pending(self, conv, x, axis, np.arange(conv.channels), ones, ones - 1)
+        for op in chain:
+            pending.move_past(op)
+            pending.same_shapes.append(pending.x)
+        if pending.offset.any() and (reason := conv.why_mean_stays(pending.offset)):
+            pending.subtract_mean(reason)
+        return pending
 
-    def again(self, node: ir.Node, x: Expression) -> Expression:
+    def rewired(self, node: ir.Node, x: Expression) -> Expression:
         """`node`, reading `x` in place of its first input."""
         if x is node.inputs[0]:
             return node.outputs[0]
@@ -72,60 +78,58 @@ class Folder:
 
 
 @dataclass
-class _Carry:
-    """At each point of the row, the old tensor's channel c is scale[c] * x[order[c]] + offset[c]."""
+class _Pending:
+    """What is yet to be applied: the old tensor's channel c is scale[c] * x[order[c]] + offset[c]."""
 
-    folder: Folder
+    builder: EditBuilder
     conv: Convolution
     x: Expression
     axis: int
     order: np.ndarray
     scale: np.ndarray
     offset: np.ndarray
-    stand_ins: list[Expression] = field(default_factory=list)
-    """For each link, a tensor with the shape of its output."""
+    same_shapes: list[Expression] = field(default_factory=list)
+    """For each operation, a new tensor with the shape of its output."""
     stays: list[str] = field(default_factory=list)
-    emitted: int = 0
+    """For each node that had to be made again, why it could not be folded."""
     mean_stays: bool = False
     is_finite: bool = True
 
-    def cross(self, link: Link) -> None:
-        if link.kind == "scale":
-            self.scale, self.offset = self.scale * link.array, self.offset * link.array
-        elif link.kind == "shift":
-            self.offset = self.offset + link.array
-        elif link.kind == "subtract from":
-            self.scale, self.offset = -self.scale, link.array - self.offset
-        elif link.kind == "reorder":
-            self._reorder(link.array)
+    def move_past(self, op: ChainOp) -> None:
+        if op.kind == "scale":
+            self.scale, self.offset = self.scale * op.array, self.offset * op.array
+        elif op.kind == "shift":
+            self.offset = self.offset + op.array
+        elif op.kind == "subtract from":
+            self.scale, self.offset = -self.scale, op.array - self.offset
+        elif op.kind == "reorder":
+            self._reorder(op.array)
         else:
-            if link.kind == "transpose":
-                self.scale, self.offset = self.scale.transpose(link.array), self.offset.transpose(link.array)
-                self.axis = list(link.array).index(self.axis)
-            elif link.kind == "zero pad" and self.offset.any():
+            if op.kind == "transpose":
+                self.scale, self.offset = self.scale.transpose(op.array), self.offset.transpose(op.array)
+                self.axis = list(op.array).index(self.axis)
+            elif op.kind == "zero pad" and self.offset.any():
                 self.subtract_mean("a Pad adds zeros, so after it the mean would change the border")
-            elif is_op(link.nodes[0], "Pad") and self.offset.size != self.offset.shape[self.axis]:
+            elif is_op(op.nodes[0], "Pad") and self.offset.size != self.offset.shape[self.axis]:
                 self.subtract_mean("a mean image fits only the picture without its padding")
-            self.x = self.folder.again(link.nodes[0], self.x)
+            self.x = self.builder.rewired(op.nodes[0], self.x)
 
     def _reorder(self, order: np.ndarray) -> None:
         self.scale, self.offset = self._taken(self.scale, order), self._taken(self.offset, order)
         self.order = self.order[order]
         if not self.conv.can_reorder(self.order):
-            self.x = self.folder.new("Gather", self.x, self.order.astype(np.int64), axis=self.axis)
+            self.x = self.builder.new("Gather", self.x, self.order.astype(np.int64), axis=self.axis)
             self.order = np.arange(len(order))
-            self.emitted += 1
             self.stays.append(
                 "the channel reversal must stay: the Conv is grouped, and channels cannot change group"
             )
 
     def subtract_mean(self, reason: str) -> None:
-        """Take the offset out of what is carried, as a Sub on `x` in the units and channel order of `x`."""
+        """Apply the offset now, as a Sub on `x` in the units and channel order of `x`."""
         with np.errstate(over="ignore"):
             mean = self._taken(-self.offset / self.scale, np.argsort(self.order)).astype(self.conv.dtype)
-        self.x = self.folder.new("Sub", self.x, mean)
+        self.x = self.builder.new("Sub", self.x, mean)
         self.offset = np.zeros((1,) * self.conv.rank)
-        self.emitted += 1
         self.mean_stays = True
         self.is_finite &= bool(np.isfinite(mean).all())
         self.stays.append(f"the mean must stay: {reason}")

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 from mowork.engine import Change, Edit, Option, Refusal, rewrite
 from mowork.errors import listed
 from mowork.graph import Snapshot
-from mowork.rewrites.mean_std.sites import CannotNormalize, find_sites, own_normalization
+from mowork.rewrites.mean_std.sites import find_sites, own_normalization
 from mowork.rewrites.mean_std.stages import FloatStages
 from mowork.rewrites.mean_std.vpu import VpuStages
+from mowork.rewrites.reasons import Refused, no_picture
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import PRESETS, Normalization
 from mowork.samples.preprocessing import Preprocessing
@@ -65,36 +66,36 @@ def mean_std(
     if input is None and all(value is None for value in given.values()):
         by_input = {name: by_input.get(name, {}) for name in caller if caller[name].normalization} or by_input
     if not by_input:
-        yield Refusal([], f"no input looks like a picture: choose with `input`, from {listed(caller)}")
+        yield no_picture(caller)
     for name, settings in by_input.items():
         try:
             yield _normalize(model, name, caller[name], target, **settings)
-        except CannotNormalize as refusal:
+        except Refused as refusal:
             yield Refusal([], str(refusal), site=name)
 
 
 def _normalize(
-    model: Snapshot, name: str, held: Preprocessing, target: str, layout: Any = None, **terms: Any
+    model: Snapshot, name: str, declared: Preprocessing, target: str, layout: Any = None, **terms: Any
 ) -> Edit:
-    prep = held if held.resize else declare_layout(name, held, layout)
+    prep = declared if declared.resize else declare_layout(name, declared, layout)
     assumed = bool(terms) and prep.could_normalize
     if assumed and is_bgr(terms.get("preset")):
         prep = replace(prep, reverse_channels=True)
     normalization = fitted(read_normalization(**terms), name, prep) if terms else prep.normalization
     if not normalization:
-        raise CannotNormalize(
+        raise Refused(
             "these values change nothing"
             if terms
             else "the caller does not normalise it: give a preset, or a mean, std, multiplier or divisor"
         )
     if prep.dtype == "int8" and not terms:
-        raise CannotNormalize("raw pixels do not fit in int8, so its caller must go on normalising")
+        raise Refused("raw pixels do not fit in int8, so its caller must go on normalising")
 
     sites = find_sites(model, name, prep.layout)
     stages = (VpuStages if target == "vpu" else FloatStages)(normalization)
     moves = (assumed or normalization == prep.normalization) and not prep.is_integer
-    if (assumed or not moves) and all(stages.are_at(model, site) for site in sites):
-        raise CannotNormalize(f"the model already starts with {normalization.formula()}")
+    if (assumed or not moves) and all(stages.already_follow(model, site) for site in sites):
+        raise Refused(f"the model already starts with {normalization.formula()}")
     notes = [stages.describe()]
     if assumed:
         prep = replace(prep, normalization=normalization, could_normalize=False)
@@ -110,7 +111,7 @@ def _normalize(
     def expect(feeds: Any) -> dict[str, Any]:
         return {site.name: stages.expected(site, feeds[name], prep) for site in sites}
 
-    reasons = [*([] if moves else [_why_it_changes(name, prep)]), *stages.losses()]
+    reasons = [*([] if moves else [_why_it_changes(name, prep)]), *stages.deviations()]
     raw = (
         prep if prep.dtype == "int8" else replace(prep, normalization=Normalization(), could_normalize=False)
     )
@@ -120,7 +121,7 @@ def _normalize(
         site=name,
         note=" ".join(notes),
         caller={name: raw},
-        assumes={} if prep == held else {name: prep},
+        assumes={} if prep == declared else {name: prep},
         change=Change("; ".join(reasons), stages.slack(), expect=expect) if reasons else None,
     )
 

@@ -6,16 +6,14 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.graph import Snapshot
-from mowork.graph.inputs import ARITHMETIC, REARRANGING, uses_downstream
+from mowork.graph.inputs import REARRANGING, uses_downstream
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name
+from mowork.rewrites.arithmetic import stored_operand
+from mowork.rewrites.reasons import Refused, title, why_not_convertible
 from mowork.samples import pixels
 
 _FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
-
-
-class CannotNormalize(Exception):
-    """Says why an input is refused."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Site:
     def name(self) -> str:
         return name(self.value)
 
-    def laid_out(self, term: float | tuple | np.ndarray) -> np.ndarray:
+    def broadcastable(self, term: float | tuple | np.ndarray) -> np.ndarray:
         """One number, one per channel or an [H, W, C] image, with this tensor's rank and order of axes."""
         array = np.asarray(term, np.float64)
         if array.ndim == 0 or self.layout is None:
@@ -42,22 +40,17 @@ class Site:
 def find_sites(model: Snapshot, input_name: str, layout: str | None) -> list[Site]:
     value = model.value(input_name)
     dtype, shape = model.dtype(value), model.shape(value)
-    if dtype is None or not (dtype.is_floating_point() or dtype.is_integer()):
-        raise CannotNormalize("it is not a tensor of numbers")
-    if value.is_graph_output():
-        raise CannotNormalize("it is also an output of the model, under the same name")
+    if reason := why_not_convertible(model, value):
+        raise Refused(reason)
+    assert dtype is not None
     if model.opset() < 7:
-        raise CannotNormalize(
-            f"opset {model.opset()} has no broadcasting: convert the model to opset 7 or later"
-        )
+        raise Refused(f"opset {model.opset()} has no broadcasting: convert the model to opset 7 or later")
     site = Site(value, dtype, layout, len(layout or shape or ()))
     sites = list(_casts(model, site)) if dtype.is_integer() else [site] * bool(value.uses())
     if not sites:
-        raise CannotNormalize("the model never reads its values")
+        raise Refused("the model never reads its values")
     if unusual := [site.dtype.name.lower() for site in sites if site.dtype not in _FLOATS]:
-        raise CannotNormalize(
-            f"it is {unusual[0]}, and ONNX Runtime computes only in float16, float32 and float64"
-        )
+        raise Refused(f"it is {unusual[0]}, and ONNX Runtime computes only in float16, float32 and float64")
     return sites
 
 
@@ -76,8 +69,8 @@ def _casts(model: Snapshot, start: Site) -> list[Site]:
                 waiting.append(Site(output, dtype, layout, site.rank))
             elif not is_op(node, "Shape", "Size"):
                 inside = model.outermost(node) is not node
-                raise CannotNormalize(
-                    f"{node.op_type} {name(node)!r} reads it as {site.dtype.name.lower()}, before any Cast "
+                raise Refused(
+                    f"{title(node)} reads it as {site.dtype.name.lower()}, before any Cast "
                     f"to float, so normalised values cannot reach it{': try remove-preprocessor first' * inside}"
                 )
     return found
@@ -86,13 +79,9 @@ def _casts(model: Snapshot, start: Site) -> list[Site]:
 def own_normalization(model: Snapshot, input_name: str) -> list[str]:
     """The nodes that shift or scale the input by a constant before any layer reads it."""
 
-    def shifts_or_scales(node: ir.Node, slot: int) -> bool:
-        other = node.inputs[1 - slot] if is_op(node, *ARITHMETIC) else None
-        return other is not None and (other.is_initializer() or is_op(other.producer(), "Constant"))
-
     def passes(node: ir.Node, slot: int) -> bool:
         moves = is_op(node, "Concat") or (slot == 0 and is_op(node, *REARRANGING, "Resize", "Upsample"))
-        return moves or shifts_or_scales(node, slot)
+        return moves or stored_operand(node) is not None
 
     uses = uses_downstream(model, model.value(input_name), passes)
-    return [f"{node.op_type} {name(node)!r}" for node, slot in uses if shifts_or_scales(node, slot)]
+    return [title(node) for node, _ in uses if stored_operand(node) is not None]

@@ -1,4 +1,4 @@
-"""A normalisation as a row of nodes, each with one constant."""
+"""A normalisation as a chain of nodes, each with one constant."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,21 +7,19 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from mowork.engine import Constant, Expression, op
+from mowork.engine import Expression
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
-from mowork.rewrites.mean_std.sites import CannotNormalize, Site
+from mowork.rewrites.arithmetic import OPERATOR_OF_TERM, Arithmetic, read_arithmetic
+from mowork.rewrites.mean_std.sites import Site
+from mowork.rewrites.reasons import Refused
 from mowork.samples import pixels
 from mowork.samples.normalization import Normalization
 from mowork.samples.preprocessing import Preprocessing
 
-_OPERATORS = {"divisor": "Div", "mean": "Sub", "std": "Div", "multiplier": "Mul"}
-_FUNCTIONS = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
-
 
 class Stage(NamedTuple):
-    op_type: str
-    constant: np.ndarray
+    arithmetic: Arithmetic
     constant_name: str
     output_name: str
 
@@ -35,15 +33,16 @@ class FloatStages:
     def stages(self, site: Site) -> Iterator[Stage]:
         for term, value in self.normalization.terms().items():
             with np.errstate(over="ignore"):
-                constant = site.laid_out(value).astype(site.dtype.numpy())
+                constant = site.broadcastable(value).astype(site.dtype.numpy())
             if not np.isfinite(constant).all() or (term != "mean" and not constant.all()):
-                raise CannotNormalize(f"the {term} is out of the range of {constant.dtype}, the model's type")
-            yield Stage(_OPERATORS[term], constant, f"{site.name}/{term}", f"{site.name}/after_{term}")
+                raise Refused(f"the {term} is out of the range of {constant.dtype}, the model's type")
+            arithmetic = Arithmetic(OPERATOR_OF_TERM[term], constant)
+            yield Stage(arithmetic, f"{site.name}/{term}", f"{site.name}/after_{term}")
 
     def describe(self) -> str:
         return f"y = {self.normalization.formula()}."
 
-    def losses(self) -> list[str]:
+    def deviations(self) -> list[str]:
         """How the stages differ from the normalisation on purpose."""
         return []
 
@@ -55,7 +54,7 @@ class FloatStages:
 
     def _chain(self, x: Expression, site: Site) -> Expression:
         for stage in self.stages(site):
-            x = op(stage.op_type, x, Constant(stage.constant, stage.constant_name), name=stage.output_name)
+            x = stage.arithmetic.build(x, stage.constant_name, stage.output_name)
         return x
 
     def expected(self, site: Site, fed: np.ndarray, prep: Preprocessing) -> np.ndarray:
@@ -63,20 +62,17 @@ class FloatStages:
         x = pixels.arrange(fed, prep.layout, site.layout) if prep.layout and site.layout else fed
         x = x.astype(np.float64 if site.dtype == ir.DataType.DOUBLE else np.float32)
         for stage in self.stages(site):
-            x = _FUNCTIONS[stage.op_type](x, stage.constant.astype(x.dtype))
+            x = stage.arithmetic.apply(x)
         return x.astype(site.dtype.numpy())
 
-    def are_at(self, model: Snapshot, site: Site) -> bool:
+    def already_follow(self, model: Snapshot, site: Site) -> bool:
         """Whether exactly these nodes follow the site already."""
         value = site.value
         for stage in self.stages(site):
             node = _only_reader(value)
             if node is not None and is_op(node, "Cast"):
                 node = _only_reader(node.outputs[0])
-            if node is None or not is_op(node, stage.op_type):
-                return False
-            constant = model.constant(node.inputs[1])
-            if constant is None or not np.array_equal(constant, stage.constant):
+            if node is None or read_arithmetic(model, node) != stage.arithmetic:
                 return False
             value = node.outputs[0]
         return True

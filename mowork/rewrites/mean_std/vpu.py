@@ -6,8 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Expression, op
-from mowork.rewrites.mean_std.sites import CannotNormalize, Site
+from mowork.rewrites.arithmetic import Arithmetic
+from mowork.rewrites.mean_std.sites import Site
 from mowork.rewrites.mean_std.stages import FloatStages, Stage
+from mowork.rewrites.reasons import Refused
 from mowork.samples.values import show_numbers
 
 _LARGEST, _SMALLEST = 65504, 2.0**-14
@@ -34,23 +36,23 @@ class VpuStages(FloatStages):
     def scale(self) -> np.ndarray:
         scales = np.divide(self.normalization.multiplier, self.normalization.std) / self.normalization.divisor
         if np.ptp(scales) > 2**-23:
-            raise CannotNormalize(
+            raise Refused(
                 f"a VPU has one scale for all channels, and these differ: {show_numbers(tuple(scales))}. "
                 'Give one std or multiplier, or use target="onnx"'
             )
         if not _SMALLEST <= abs(scales[0]) <= _LARGEST:
-            raise CannotNormalize(f"the scale {scales[0]:g} is out of the range of a VPU's float16")
+            raise Refused(f"the scale {scales[0]:g} is out of the range of a VPU's float16")
         return np.asarray(scales[0])
 
     def stages(self, site: Site) -> Iterator[Stage]:
         current = site.name
         if self.mean.any():
             kind = "mean-image" if self.mean.ndim > 1 else "mean-values"
-            bias = to_float16(0 - site.laid_out(self.mean))
-            yield Stage("Add", bias, f"{current}@{kind}", current := f"{current}@after-{kind}")
+            add = Arithmetic("Add", to_float16(0 - site.broadcastable(self.mean)))
+            yield Stage(add, f"{current}@{kind}", current := f"{current}@after-{kind}")
         if self.scale != 1:
-            scale = to_float16(site.laid_out(self.scale))
-            yield Stage("Mul", scale, f"{current}@std-scale", f"{current}@after-std-scale")
+            multiply = Arithmetic("Mul", to_float16(site.broadcastable(self.scale)))
+            yield Stage(multiply, f"{current}@std-scale", f"{current}@after-std-scale")
 
     def build(self, site: Site) -> Expression:
         if site.dtype == ir.DataType.FLOAT16:
@@ -72,7 +74,7 @@ class VpuStages(FloatStages):
             "rounding is not known."
         )
 
-    def losses(self) -> list[str]:
+    def deviations(self) -> list[str]:
         return ["its constants are rounded to float16"]
 
     def slack(self) -> float:

@@ -1,4 +1,4 @@
-"""Structure suggests what a block does (block, stages), trial runs prove it (proof, sizes), and it goes."""
+"""Find the block (block, stages), check it by trial runs (proof, sizes), and replace it (removal)."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Literal
@@ -7,12 +7,14 @@ from mowork.engine import Edit, Option, Refusal, rewrite
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
 from mowork.graph.topology import name
-from mowork.rewrites.remove_preprocessor.block import Block, find_anchor, find_blocks
+from mowork.rewrites.arithmetic import zero_pixel
+from mowork.rewrites.reasons import Refused
+from mowork.rewrites.remove_preprocessor.block import Block, find_blocks, find_resize_or_loop
 from mowork.rewrites.remove_preprocessor.config import read_batch, read_config, read_size
 from mowork.rewrites.remove_preprocessor.proof import NotABatch, Probe, Proof, prove
 from mowork.rewrites.remove_preprocessor.removal import Removal
-from mowork.rewrites.remove_preprocessor.sizes import handed_out
-from mowork.rewrites.remove_preprocessor.stages import PAD, RESIZE, Route, Unclear, arithmetic, zero_pixel
+from mowork.rewrites.remove_preprocessor.sizes import side_outputs
+from mowork.rewrites.remove_preprocessor.stages import PAD, RESIZE, Route, arithmetic
 from mowork.samples.caller import Caller
 from mowork.samples.preprocessing import KeepAspect, Preprocessing, Resize
 
@@ -64,44 +66,43 @@ def remove_preprocessor(
         )
     for picture in model.inputs:
         prep = caller.get(name(picture))
-        if not (prep and prep.is_picture and (anchor := find_anchor(model, picture))):
+        if not (prep and prep.is_picture and (resize_node := find_resize_or_loop(model, picture))):
             continue
         try:
             _check_input(prep, batch, dtype)
             probe = Probe(model, picture, prep, batch or prep.size("N") or 1)
-            blocks = find_blocks(model, picture, anchor, probe.channels)
+            blocks = find_blocks(model, picture, resize_node, probe.channels)
             block, proof = _best_proven(probe, blocks, keep_normalization)
             resizer, note = _choose_resizer(probe, proof, size, config, blocks[-1].route)
             new_dtype = dtype or (prep.dtype if keep_normalization else "float32")
-            yield Removal(probe, block, proof, resizer, new_dtype, keep_normalization).edit(
-                name(anchor), note
-            )
-        except Unclear as error:
-            yield Refusal(anchor, str(error))
+            removal = Removal(probe, block, proof, resizer, new_dtype, keep_normalization)
+            yield removal.edit(name(resize_node), note)
+        except Refused as error:
+            yield Refusal(resize_node, str(error))
 
 
 def _check_input(prep: Preprocessing, batch: int | None, dtype: str | None) -> None:
     if prep.dtype not in ("uint8", "float32") or len(prep.layout or "") != 4:
-        raise Unclear("the input is not a batch of uint8 or float32 pictures")
+        raise Refused("the input is not a batch of uint8 or float32 pictures")
     if dtype == "uint8" and prep.dtype != "uint8":
-        raise Unclear("the input is float32 now. Leave dtype out; input-format can make it uint8")
+        raise Refused("the input is float32 now. Leave dtype out; input-format can make it uint8")
     if batch and prep.size("N") not in (None, batch):
-        raise Unclear(f"the model is built for a batch of {prep.size('N')}. Leave batch out")
+        raise Refused(f"the model is built for a batch of {prep.size('N')}. Leave batch out")
 
 
 def _best_proven(probe: Probe, blocks: list[Block], keep_normalization: bool) -> tuple[Block, Proof]:
     """The shortest block that takes in the resize, the padding and, if it is to go, the normalisation."""
 
-    def worth(block: Block) -> tuple[bool, bool, int]:
+    def preference(block: Block) -> tuple[bool, bool, int]:
         # With one picture size to try, a layer's own padding could pass for the resizer's.
         pads = (PAD in block.route) != probe.is_static
-        return RESIZE in block.route, pads, 0 if keep_normalization else len(arithmetic(block.route))
+        return RESIZE in block.route, pads, 0 if keep_normalization else len(block.arithmetic)
 
-    failures: dict[Block, Unclear] = {}
-    for block in sorted(blocks, key=worth, reverse=True):
+    failures: dict[Block, Refused] = {}
+    for block in sorted(blocks, key=preference, reverse=True):
         try:
-            return block, prove(probe, block, handed_out(probe.model, block))
-        except Unclear as error:
+            return block, prove(probe, block, side_outputs(probe.model, block))
+        except Refused as error:
             failures[block] = error
     raise min((failures[block] for block in blocks), key=lambda error: isinstance(error, NotABatch))
 
@@ -116,7 +117,7 @@ def _choose_resizer(
     if config and "height" in config:
         configured = Resize(config["height"], config["width"])
     elif config:
-        pad = zero_pixel(route) if config["pad_to_max_dimension"] else None
+        pad = zero_pixel(arithmetic(route)) if config["pad_to_max_dimension"] else None
         configured = KeepAspect(config["min_dimension"], config["max_dimension"], pad)
     own = proof.resizer or (Resize(*probe.fitted((0, 0))) if probe.is_static else None)
     if own and configured and _in_words(configured) != _in_words(own):
@@ -124,7 +125,7 @@ def _choose_resizer(
     if resizer := own or configured:
         return resizer, ""
     lacking = "so the graph holds no size" if config is None else "and the config holds no size"
-    raise Unclear(f"the Loop does not resize, {lacking}. Give size, or the model's pipeline.config as config")
+    raise Refused(f"the Loop does not resize, {lacking}. Give size, or the model's pipeline.config as config")
 
 
 def _in_words(resizer: Resize | KeepAspect) -> str:

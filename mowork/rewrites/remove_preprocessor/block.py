@@ -8,16 +8,10 @@ import onnx_ir as ir
 
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
-from mowork.graph.topology import reads, upstream
-from mowork.rewrites.remove_preprocessor.stages import (
-    RESIZE,
-    Route,
-    Trace,
-    Unclear,
-    depends_on,
-    describe,
-    readers,
-)
+from mowork.graph.topology import reachable, reads, upstream
+from mowork.rewrites.arithmetic import Arithmetic
+from mowork.rewrites.reasons import Refused, title
+from mowork.rewrites.remove_preprocessor.stages import RESIZE, PixelFlow, Route, arithmetic, depends_on
 
 _LAYERS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv", "Gemm", "MatMul", "MaxPool", "AveragePool")
 _MOST_VISITED, _MOST_ENDS = 2000, 24
@@ -36,66 +30,69 @@ class Block:
     def route(self) -> Route:
         return self.routes[self.end]
 
+    @property
+    def arithmetic(self) -> tuple[Arithmetic, ...]:
+        return arithmetic(self.route)
 
-def find_anchor(model: Snapshot, picture: ir.Value) -> ir.Node | None:
-    """The first Loop or resize that the picture meets before any layer. It looks at no other node."""
-    waiting, seen = readers(model, picture), set()
-    for node in islice(waiting, _MOST_VISITED):
-        if node in seen or is_op(node, "Shape"):
-            continue
-        seen.add(node)
-        inside = model.nested(node)
-        if any(is_op(member, *_LAYERS) for member in inside):
-            continue
-        if is_op(node, "Loop") or any(is_op(member, "Resize", "Upsample") for member in inside):
+
+def find_resize_or_loop(model: Snapshot, picture: ir.Value) -> ir.Node | None:
+    """The first Loop or resize that the picture meets before any layer."""
+
+    def contains(node: ir.Node, *op_types: str) -> bool:
+        return any(is_op(member, *op_types) for member in model.nested(node))
+
+    def readers(*values: ir.Value) -> list[ir.Node]:
+        return [n for n in model.readers(*values) if not is_op(n, "Shape") and not contains(n, *_LAYERS)]
+
+    for node in islice(reachable(readers(picture), lambda node: readers(*node.outputs)), _MOST_VISITED):
+        if is_op(node, "Loop") or contains(node, "Resize", "Upsample"):
             return node
-        waiting += [reader for value in node.outputs for reader in readers(model, value)]
     return None
 
 
-def find_blocks(model: Snapshot, picture: ir.Value, anchor: ir.Node, channels: int) -> list[Block]:
-    """Each way to end a block that holds `anchor`, the shortest first."""
-    trace = Trace(model, picture, channels)
-    before = upstream(anchor.outputs)
-    for node, reason in trace.stops.items():
+def find_blocks(model: Snapshot, picture: ir.Value, resize_node: ir.Node, channels: int) -> list[Block]:
+    """Each way to end a block that holds `resize_node`, the shortest first."""
+    flow = PixelFlow(model, picture, channels)
+    before = upstream(resize_node.outputs)
+    for node, reason in flow.stops.items():
         if node in before:
-            raise Unclear(reason)
-    blocks, reason = [], f"the picture does not come out of {describe(anchor)}"
-    for end in _pixels_after(model, anchor, trace):
-        block = Block(picture, end, upstream([end]), trace.routes)
-        if leak := _leak(model, block, trace):
+            raise Refused(reason)
+    blocks, reason = [], f"the picture does not come out of the {title(resize_node)}"
+    for end in _pixels_after(model, resize_node, flow):
+        block = Block(picture, end, upstream([end]), flow.routes)
+        if leak := _leak(model, block, flow):
             reason = leak
         else:
             blocks.append(block)
         if len(blocks) == _MOST_ENDS:
             break
     if not blocks:
-        raise Unclear(reason)
+        raise Refused(reason)
     for node in blocks[0].nodes:
         for value in reads(node):
             if value.is_graph_input() and value is not picture and model.tensor(value) is None:
-                raise Unclear(depends_on(model, value))
+                raise Refused(depends_on(model, value))
     return blocks
 
 
-def _pixels_after(model: Snapshot, anchor: ir.Node, trace: Trace) -> Iterator[ir.Value]:
-    reached = {anchor}
+def _pixels_after(model: Snapshot, resize_node: ir.Node, flow: PixelFlow) -> Iterator[ir.Value]:
+    reached = {resize_node}
     for node in model.graph:
         for value in node.outputs if node in reached else ():
-            if value in trace.routes:
-                reached.update(readers(model, value))
+            if value in flow.routes:
+                reached.update(model.readers(value))
                 yield value
 
 
-def _leak(model: Snapshot, block: Block, trace: Trace) -> str | None:
+def _leak(model: Snapshot, block: Block, flow: PixelFlow) -> str | None:
     """How pixels get out of the block other than by its end, if they do."""
-    for value, route in trace.routes.items():
+    for value, route in flow.routes.items():
         if value is block.end or not (value is block.picture or value.producer() in block.nodes):
             continue
         when = "midway through the preprocessor" if RESIZE in route else "before it is resized"
         if value.is_graph_output():
             return f"the output {value.name!r} is the picture {when}"
-        for reader in readers(model, value):
+        for reader in model.readers(value):
             if reader not in block.nodes and not is_op(reader, "Shape"):
-                return f"{describe(reader)} also reads the picture {when}"
+                return f"the {title(reader)} also reads the picture {when}"
     return None

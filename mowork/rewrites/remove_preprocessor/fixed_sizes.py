@@ -1,4 +1,4 @@
-"""Whether the rest of the model can follow to another size. Exporters bake it into anchors and Reshapes."""
+"""Whether the rest of the model runs at another size. Exporters hard-code it in anchors and Reshapes."""
 
 from itertools import pairwise
 
@@ -8,19 +8,19 @@ import onnx_ir as ir
 from mowork import runtime
 from mowork.graph import Snapshot
 from mowork.graph.topology import name
+from mowork.rewrites.reasons import title
 from mowork.rewrites.remove_preprocessor.proof import SQUARE, Probe, Proof
-from mowork.rewrites.remove_preprocessor.stages import describe
 
 
-def baked_size(probe: Probe, proof: Proof, removed: set[ir.Node]) -> str:
+def hard_coded_size(probe: Probe, proof: Proof, removed: set[ir.Node]) -> str:
     """A node that has the old height and width as a constant: it would run on, with the wrong numbers."""
-    model, steady = probe.model, proof.steady_sizes
-    for node in model.nodes() if steady else ():
+    model, constant = probe.model, proof.constant_sizes
+    for node in model.nodes() if constant else ():
         for value in node.inputs if model.outermost(node) not in removed else ():
             tensor = model.tensor(value)
             if tensor is not None and tensor.size <= 4 * probe.batch:
-                for height, width in steady.intersection(pairwise(tensor.numpy().ravel().tolist())):
-                    return f"{describe(node)} has {height:g} × {width:g} as a constant"
+                for height, width in constant.intersection(pairwise(tensor.numpy().ravel().tolist())):
+                    return f"the {title(node)} has {height:g} × {width:g} as a constant"
     return ""
 
 

@@ -1,4 +1,4 @@
-"""Run a block alone on small pictures: measure its resizer, and prove that the caller can take it over."""
+"""Run a block alone on small pictures: measure its resizer, and prove that the caller can do the same."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ import onnx_ir as ir
 from mowork import runtime
 from mowork.cache import Cache
 from mowork.graph import Snapshot
+from mowork.graph.inputs import ARITHMETIC
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name
-from mowork.rewrites.remove_preprocessor import stages
+from mowork.rewrites.arithmetic import as_normalization, gain, zero_pixel
+from mowork.rewrites.reasons import Refused
 from mowork.rewrites.remove_preprocessor.block import Block
 from mowork.rewrites.remove_preprocessor.config import MAX_SIDE
-from mowork.rewrites.remove_preprocessor.stages import PAD, RESIZE, Unclear
+from mowork.rewrites.remove_preprocessor.stages import PAD, RESIZE, arithmetic
 from mowork.samples import pixels
 from mowork.samples.feeds import shaped
 from mowork.samples.preprocessing import KeepAspect, Preprocessing, Resize, perform
@@ -27,7 +29,7 @@ SQUARE = (6, 6)
 _SMALL, _UNBOUNDED = 4, 2**16
 
 
-class NotABatch(Unclear):
+class NotABatch(Refused):
     """The block does not end in a batch of pictures, though a longer one may."""
 
 
@@ -60,7 +62,7 @@ class Probe:
                 found = piece.run({self._input: fed}, sessions=self._sessions)
             except runtime.RunError as error:
                 trial = f"{self.batch} × {size[0]} × {size[1]}"
-                raise Unclear(f"the preprocessor fails on a trial batch of {trial}: {error}") from error
+                raise Refused(f"the preprocessor fails on a trial batch of {trial}: {error}") from error
             self._results |= {(value, size): found[name(value)] for value in missing}
         return [self._results[value, size] for value in values]
 
@@ -74,21 +76,21 @@ class Proof:
     """For each probe's size, its size after resizing and before padding."""
 
     @property
-    def steady_sizes(self) -> set[Size]:
+    def constant_sizes(self) -> set[Size]:
         """The sizes that every picture comes to, and that an exporter may therefore have written down."""
         true = set(self.true_sizes.values())
         pads = isinstance(self.resizer, KeepAspect) and self.resizer.pad
         return (true if len(true) == 1 else set()) | ({(_limits(self.resizer)[1],) * 2} if pads else set())
 
 
-def prove(probe: Probe, block: Block, alongside: Sequence[ir.Value]) -> Proof:
-    """`alongside` is computed in the same runs, for later use."""
-    sides = [*_steering_numbers(probe.model, block, block.nodes), *probe.fitted((1, 1))]
+def prove(probe: Probe, block: Block, also: Sequence[ir.Value]) -> Proof:
+    """`also` is computed in the same runs, for later use."""
+    sides = [*_size_constants(probe.model, block, block.nodes), *probe.fitted((1, 1))]
     if (side := max(sides)) > MAX_SIDE:
-        raise Unclear(f"the preprocessor works at a size of {side:g}, and the limit is {MAX_SIDE}")
+        raise Refused(f"the preprocessor works at a size of {side:g}, and the limit is {MAX_SIDE}")
 
     def output(size: Size) -> np.ndarray:
-        return probe.run([block.end, *alongside], size)[0]
+        return probe.run([block.end, *also], size)[0]
 
     shape = np.shape(output(SQUARE))
     if len(shape) != 4 or probe.channels not in (shape[1], shape[3]):
@@ -105,19 +107,20 @@ def prove(probe: Probe, block: Block, alongside: Sequence[ir.Value]) -> Proof:
         wide, _ = measure((2, 2 * square[0]))
         if PAD in block.route:
             shortest = side if max(square) == side else min(square)
-            resizer = KeepAspect(shortest, side, stages.zero_pixel(block.route[: block.route.index(PAD)]))
+            resizer = KeepAspect(
+                shortest, side, zero_pixel(arithmetic(block.route[: block.route.index(PAD)]))
+            )
         else:
             resizer = Resize(*square) if wide == square else KeepAspect(square[0], wide[1])
 
-    normalization = stages.combined(block.route)
-    caller = Preprocessing(
-        "float32", (None, None, None, probe.channels), "NHWC", resizer, False, normalization
-    )
+    normalization = as_normalization(block.arithmetic)
+    any_size = (None, None, None, probe.channels)
+    caller = Preprocessing("float32", any_size, "NHWC", resizer, normalization=normalization)
     true_sizes = {}
     for size in dict.fromkeys(map(probe.fitted, _trial_sizes(resizer))):
         resized = shaped(name(block.picture), probe.picture(size), caller)
         expected = pixels.arrange(perform(caller.finishing(), resized), "NHWC", layout)
-        _compare(output(size), expected, size, stages.gain(block.route))
+        _compare(output(size), expected, size, gain(block.arithmetic))
         true_sizes[size] = resized.shape[1:3]
     return Proof(resizer, layout, true_sizes)
 
@@ -125,13 +128,13 @@ def prove(probe: Probe, block: Block, alongside: Sequence[ir.Value]) -> Proof:
 def check_no_thresholds(probe: Probe, block: Block, nodes: Iterable[ir.Node], resizer: Resizer) -> None:
     """Probes cannot try every size, so no number may be left that could single some sizes out."""
     known = {probe.batch, *probe.fitted((1, 1)), *_limits(resizer)}
-    if not probe.is_static and (strangers := _steering_numbers(probe.model, block, nodes) - known):
-        raise Unclear(
-            f"the preprocessor uses the number {min(strangers):g}, which its resizer does not explain"
+    if not probe.is_static and (unexplained := _size_constants(probe.model, block, nodes) - known):
+        raise Refused(
+            f"the preprocessor uses the number {min(unexplained):g}, which its resizer does not explain"
         )
 
 
-def blend_error(size: Iterable[int]) -> float:
+def interpolation_error(size: Iterable[int]) -> float:
     """How far two right resizes of a picture this size can differ, as a share of its contrast.
 
     ONNX Runtime finds a position as i / (N / n) and the caller as i * (n / N): four float32 roundings an axis.
@@ -155,25 +158,25 @@ def _extent(x: np.ndarray, block: Block) -> Size:
     """The height and width of the part of a picture that is not padding."""
     if PAD not in block.route:
         return x.shape[0], x.shape[1]
-    filling = stages.combined(block.route[block.route.index(PAD) :]).apply(np.zeros(x.shape[-1]))
+    filling = as_normalization(arithmetic(block.route[block.route.index(PAD) :])).apply(np.zeros(x.shape[-1]))
     rows, columns = (np.flatnonzero(~np.isclose(edge, filling, atol=1e-4).all(1)) for edge in (x[:, 0], x[0]))
     return int(rows.max(initial=0)) + 1, int(columns.max(initial=0)) + 1
 
 
-def _compare(found: np.ndarray, expected: np.ndarray, size: Size, gain: float) -> None:
+def _compare(found: np.ndarray, expected: np.ndarray, size: Size, error_gain: float) -> None:
     trial = f"on a trial picture of {size[0]} × {size[1]}, the preprocessor"
     if found.shape != expected.shape:
-        raise Unclear(f"{trial} gives {list(found.shape)}, unlike a fixed or a keep-aspect resizer")
-    allowed = gain * 255 * blend_error(size) + 1e-5 * np.abs(expected).max()
+        raise Refused(f"{trial} gives {list(found.shape)}, unlike a fixed or a keep-aspect resizer")
+    allowed = error_gain * 255 * interpolation_error(size) + 1e-5 * np.abs(expected).max()
     if not np.abs(found - expected).max() <= allowed:
-        raise Unclear(f"{trial} does more than resize, pad and normalise: it may flip, crop or swap channels")
+        raise Refused(f"{trial} does more than resize, pad and normalise: it may flip, crop or swap channels")
 
 
-def _steering_numbers(model: Snapshot, block: Block, nodes: Iterable[ir.Node]) -> set[float]:
+def _size_constants(model: Snapshot, block: Block, nodes: Iterable[ir.Node]) -> set[float]:
     """The constants that could be sizes: all but the normalisation's, and a Loop's trip count."""
     found: set[float] = set()
     for node in (member for outer in nodes for member in model.nested(outer)):
-        if not (is_op(node, *stages.ARITHMETIC) and node.outputs[0] in block.routes):
+        if not (is_op(node, *ARITHMETIC) and node.outputs[0] in block.routes):
             for value in node.inputs[1:] if is_op(node, "Loop") else node.inputs:
                 if (constant := model.constant(value)) is not None and constant.dtype.kind in "iuf":
                     found.update(np.abs(constant.astype(float)).ravel().tolist())

@@ -1,4 +1,4 @@
-"""The sizes that a block hands to the rest of the model: the batch, loop conditions, the true shape."""
+"""The sizes that a block passes to the rest of the model: the batch, loop conditions, the true shape."""
 
 from dataclasses import dataclass
 
@@ -7,19 +7,21 @@ import onnx_ir as ir
 
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import is_op
-from mowork.graph.topology import reads, upstream
+from mowork.graph.topology import downstream, name, reads, upstream
+from mowork.rewrites.reasons import Refused, title
 from mowork.rewrites.remove_preprocessor.block import Block
 from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size
-from mowork.rewrites.remove_preprocessor.stages import Unclear, describe, readers
 from mowork.samples.preprocessing import KeepAspect
 
-_SPELLINGS: tuple[str, ...] = ("HWC", "NHWC", "NCHW", "CHW", "HW", "H", "W")
-_LOST = "depends on a size that the new input cannot supply, such as the picture's size before resizing"
+_AXIS_ORDERS: tuple[str, ...] = ("HWC", "NHWC", "NCHW", "CHW", "HW", "H", "W")
+_NEEDS_OLD_SIZE = (
+    "depends on a size that the new input cannot supply, such as the picture's size before resizing"
+)
 
 
 @dataclass(frozen=True)
-class Meaning:
-    """A tensor is either always `example`, or it spells out a true shape, such as "HWC" for each picture."""
+class SizeTensor:
+    """A tensor is either always `example`, or it holds sizes of the resized picture, such as "HWC" for each."""
 
     example: np.ndarray
     letters: str = ""
@@ -27,23 +29,19 @@ class Meaning:
     def at(self, probe: Probe, size: Size) -> np.ndarray:
         if not self.letters:
             return self.example
-        return self.spell(
-            {"N": probe.batch, "H": size[0], "W": size[1], "C": probe.channels}, self.example.dtype
-        )
+        sizes = {"N": probe.batch, "H": size[0], "W": size[1], "C": probe.channels}
+        return self.fill(sizes, self.example.dtype)
 
-    def spell(self, numbers: dict[str, int], dtype: np.dtype | type) -> np.ndarray:
+    def fill(self, numbers: dict[str, int], dtype: np.dtype | type) -> np.ndarray:
         return np.resize(np.array([numbers[letter] for letter in self.letters], dtype), self.example.shape)
 
 
-def handed_out(model: Snapshot, block: Block) -> list[ir.Value]:
-    """The tensors other than pixels that depend on the picture and that the block lets out."""
-    dependent = [block.picture]
-    for node in model.graph:
-        if node in block.nodes and not set(reads(node)).isdisjoint(dependent):
-            dependent += node.outputs
+def side_outputs(model: Snapshot, block: Block) -> list[ir.Value]:
+    """The tensors other than pixels that depend on the picture and are read outside the block."""
+    later = map(model.value, downstream(model.graph, [name(block.picture)]))
     found = []
-    for value in dependent:
-        outside = [node for node in readers(model, value) if node not in block.nodes]
+    for value in [block.picture, *(value for value in later if value.producer() in block.nodes)]:
+        outside = [node for node in model.readers(value) if node not in block.nodes]
         if value not in block.routes:
             found += [value] if outside or value.is_graph_output() else []
         elif value is not block.end:
@@ -51,28 +49,28 @@ def handed_out(model: Snapshot, block: Block) -> list[ir.Value]:
     return found
 
 
-def explain(
-    probe: Probe, block: Block, proof: Proof, resized_anew: bool
-) -> tuple[dict[ir.Value, Meaning], list[ir.Value]]:
-    """What each tensor that is handed out means; one with no meaning is followed to what is made from it.
+def identify_sizes(
+    probe: Probe, block: Block, proof: Proof, changes_size: bool
+) -> tuple[dict[ir.Value, SizeTensor], list[ir.Value]]:
+    """The sizes that each side output holds. Where that is not known, the tensors computed from it are tried.
 
     Also gives the tensors on the way that nothing uses.
     """
-    model, meanings, unused = probe.model, {}, []
-    waiting = handed_out(model, block)
+    model, size_tensors, unused = probe.model, {}, []
+    waiting = side_outputs(model, block)
     for value in waiting:
         if not (value.is_graph_output() or value.uses()):
             unused.append(value)
-        elif meaning := _meaning(probe, proof, value, resized_anew):
-            meanings[value] = meaning
+        elif tensor := _identify(probe, proof, value, changes_size):
+            size_tensors[value] = tensor
         elif value.is_graph_output():
-            raise Unclear(f"the output {value.name!r} {_LOST}")
+            raise Refused(f"the output {value.name!r} {_NEEDS_OLD_SIZE}")
         else:
-            for node in (node for node in readers(model, value) if node not in block.nodes):
+            for node in (node for node in model.readers(value) if node not in block.nodes):
                 if not _needs_only_sizes(model, block, node):
-                    raise Unclear(f"{describe(node)} {_LOST}")
+                    raise Refused(f"the {title(node)} {_NEEDS_OLD_SIZE}")
                 waiting += [result for result in node.outputs if result not in waiting]
-    return meanings, unused
+    return size_tensors, unused
 
 
 def _needs_only_sizes(model: Snapshot, block: Block, node: ir.Node) -> bool:
@@ -81,22 +79,22 @@ def _needs_only_sizes(model: Snapshot, block: Block, node: ir.Node) -> bool:
     return block.end not in sources and not foreign and not is_op(node, "Loop")
 
 
-def _meaning(probe: Probe, proof: Proof, value: ir.Value, resized_anew: bool) -> Meaning | None:
+def _identify(probe: Probe, proof: Proof, value: ir.Value, changes_size: bool) -> SizeTensor | None:
     seen = [(probe.run([value], size)[0], true) for size, true in proof.true_sizes.items()]
     example = seen[0][0]
     if not isinstance(example, np.ndarray):
         return None
-    is_steady = all(np.array_equal(found, example) for found, _ in seen)
-    if is_steady and not (resized_anew and np.isin(list(proof.steady_sizes), example).any()):
-        return Meaning(example)
-    spellings = _SPELLINGS[:-2] if is_steady else _SPELLINGS
+    is_constant = all(np.array_equal(found, example) for found, _ in seen)
+    if is_constant and not (changes_size and np.isin(list(proof.constant_sizes), example).any()):
+        return SizeTensor(example)
+    orders = _AXIS_ORDERS[:-2] if is_constant else _AXIS_ORDERS
     if isinstance(proof.resizer, KeepAspect) and proof.resizer.pad:
         # These will come from the true_shape input, which has a row for each picture and no batch size.
-        spellings = tuple(letters for letters in spellings if "N" not in letters)
+        orders = tuple(letters for letters in orders if "N" not in letters)
         if probe.batch > 1 and example.shape != (probe.batch, 3):
             return None
-    for letters in spellings:
-        meaning = Meaning(example, letters)
-        if all(np.array_equal(found, meaning.at(probe, true)) for found, true in seen):
-            return meaning
+    for letters in orders:
+        tensor = SizeTensor(example, letters)
+        if all(np.array_equal(found, tensor.at(probe, true)) for found, true in seen):
+            return tensor
     return None
