@@ -1,6 +1,7 @@
 """The `mowork` command's arguments. The work is in `commands`, imported late so that `--help` is instant."""
 
 import argparse
+import gc
 import re
 import sys
 import warnings
@@ -9,6 +10,7 @@ from importlib import import_module
 
 from mowork.commands import tensor
 from mowork.errors import MoworkError
+from mowork.messages import listener
 from mowork.version import __version__
 
 _MODEL = "an ONNX, TensorFlow or TFLite model, or example:NAME"
@@ -21,16 +23,30 @@ def main(argv: Sequence[str] | None = None) -> int:
     if others and args.command != "lab":
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     args.others = others
+    if argv is None:
+        _tune_own_process()
+    token = listener.set(_complain)
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"mowork: {message}", file=sys.stderr)
-            return int(import_module(f"mowork.commands.{args.command}").run(args))
+        return int(import_module(f"mowork.commands.{args.command}").run(args))
     except MoworkError as error:
-        print(f"mowork: {error}", file=sys.stderr)
+        _complain(error)
         return 2
     except KeyboardInterrupt:
-        print("mowork: interrupted.", file=sys.stderr)
+        _complain("interrupted.")
         return 130
+    finally:
+        listener.reset(token)
+
+
+def _tune_own_process() -> None:
+    """Settings for the whole process, and so not for a program that calls `main` with arguments."""
+    gc.set_threshold(200_000)  # By default, collections take a quarter of the time on a large graph.
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # About metadata, and sizes within mowork's limit.
+    warnings.showwarning = lambda message, *_, **__: _complain(message)
+
+
+def _complain(message: object) -> None:
+    print(f"mowork: {message}", file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
-"""On the widget's threads, it takes the warnings: no cell is there to show them."""
+"""Takes the warnings on the command line, and on the widget's threads, where no cell would show them."""
 
 
 def warn(message: str, stacklevel: int) -> None:

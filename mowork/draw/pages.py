@@ -15,7 +15,6 @@ from mowork.draw.pairing import SIDES, Pairing
 from mowork.draw.scopes import Scope, Scopes, common, find_scopes
 from mowork.draw.wording import shorten
 from mowork.errors import unknown
-from mowork.graph.snapshot import building
 
 if TYPE_CHECKING:
     from mowork.analysis.diff.diff import Diff
@@ -49,13 +48,12 @@ class PageTree:
         self.home: dict[str, Page] = {}
         """For an item's id, the page on which it has a box of its own."""
         self.bodies: dict[Flow, Page] = {}
-        with building():
-            flow = Merger(pairing, sides).main()
-            self.main = Page(MAIN, pairing.models[sides[-1]].source.title, None, flow.items)
-            self.changes = list(_changes(flow, set()))
-            waiting = deque([(self.main, find_scopes(flow.items))])
-            while waiting:
-                waiting += self._fill(*waiting.popleft())
+        flow = Merger(pairing, sides).main()
+        self.main = Page(MAIN, pairing.models[sides[-1]].source.title, None, flow.items)
+        self.changes = list(_changes(flow, set()))
+        waiting = deque([(self.main, find_scopes(flow.items))])
+        while waiting:
+            waiting += self._fill(*waiting.popleft())
 
     def find(self, place: str) -> Page:
         """The page that a group's name, a body's owner or any other node's name stands for."""

@@ -13,7 +13,6 @@ from mowork.graph import Snapshot, topology
 from mowork.graph.names import Names
 from mowork.graph.protos import declared_shape
 from mowork.graph.provenance import Origin
-from mowork.graph.snapshot import building
 from mowork.graph.topology import name
 from mowork.samples.caller import Caller
 
@@ -58,21 +57,20 @@ class _Work:
 
 def commit(before: Snapshot, caller: Caller, rewrite: str, edits: Mapping[str, Edit]) -> Commit:
     """Apply `edits`, by site. They must not overlap."""
-    with building():
-        draft = _Draft(before)
-        works = [draft.build(Origin(rewrite, site, edit.label), edit) for site, edit in edits.items()]
-        old_names = {old: name(old) for work in works for old in work.swaps}
-        for phase in (draft.declare_inputs, draft.rewire, draft.sweep, draft.hand_over_names):
-            for work in works:
-                phase(work)
-        after = draft.finish(works)
-        applied = []
+    draft = _Draft(before)
+    works = [draft.build(Origin(rewrite, site, edit.label), edit) for site, edit in edits.items()]
+    old_names = {old: name(old) for work in works for old in work.swaps}
+    for phase in (draft.declare_inputs, draft.rewire, draft.sweep, draft.hand_over_names):
         for work in works:
-            pairs = [(old_names[old], draft.current(old)) for old, new in work.swaps.items() if new]
-            promises = tuple((old, name(new)) for old, new in pairs if after.values.get(name(new)) is new)
-            added = tuple(name(node) for node in work.builder.nodes if after.by_name.get(name(node)) is node)
-            removed = tuple(name(node) for node in reversed(work.removed) if name(node) in before.by_name)
-            applied.append(AppliedEdit(work.site, work.edit, removed, added, promises))
+            phase(work)
+    after = draft.finish(works)
+    applied = []
+    for work in works:
+        pairs = [(old_names[old], draft.current(old)) for old, new in work.swaps.items() if new]
+        promises = tuple((old, name(new)) for old, new in pairs if after.values.get(name(new)) is new)
+        added = tuple(name(node) for node in work.builder.nodes if after.by_name.get(name(node)) is node)
+        removed = tuple(name(node) for node in reversed(work.removed) if name(node) in before.by_name)
+        applied.append(AppliedEdit(work.site, work.edit, removed, added, promises))
     return Commit(rewrite, before, after, _next_caller(caller, edits.values(), after), tuple(applied))
 
 

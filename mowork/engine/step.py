@@ -17,7 +17,6 @@ from mowork.errors import MoworkError
 from mowork.graph import Snapshot, load
 from mowork.graph.names import Names
 from mowork.graph.saving import to_proto
-from mowork.graph.snapshot import building
 from mowork.graph.topology import name
 from mowork.runtime.control import stoppable_python
 from mowork.samples.caller import Caller
@@ -97,8 +96,8 @@ class _Broke(Exception):
 def _find(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller) -> list[Edit | Refusal]:
     if not rewrite.own:
         return list(rewrite.call(model, caller, entry.parameters))
-    with building():  # A user's function gets a copy, in case it edits in place.
-        copy = Snapshot(model.model.clone(), model.source, model.retired)
+    # A user's function gets a copy, in case it edits in place.
+    copy = Snapshot(model.model.clone(), model.source, model.retired)
     most = 1000 + 100 * len(model.by_name)
     with stoppable_python(rewrite.function):
         result = rewrite.call(copy, caller, entry.parameters)

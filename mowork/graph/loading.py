@@ -1,6 +1,5 @@
 """Open a model, whatever form it comes in, as a Snapshot. The source is never changed."""
 
-import logging
 import mmap
 import os
 from collections.abc import Callable
@@ -15,8 +14,8 @@ from mowork.errors import MoworkError
 from mowork.files import PathLike, reading
 from mowork.graph import tensorflow, topology, wire
 from mowork.graph.names import defined, make_unique
-from mowork.graph.protos import body_protos, declared_shape
-from mowork.graph.snapshot import Snapshot, Source, all_graphs, building
+from mowork.graph.protos import body_protos, declared_shape, quiet_serde
+from mowork.graph.snapshot import Snapshot, Source, all_graphs
 from mowork.graph.weights import WeightReader, densify
 
 Model = PathLike | onnx.ModelProto | ir.Model
@@ -36,9 +35,6 @@ _LOOKALIKES = {
     b"<!doctype": "a web page, not the model. Download the raw file",
     b"<html": "a web page, not the model. Download the raw file",
 }
-
-# It warns, in its own terms, of faults that `topology.sort` reports as errors.
-logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)
 
 
 def load(model: Model, progress: Callable[[str], None] = lambda _: None) -> Snapshot:
@@ -93,7 +89,7 @@ def _from_proto(
 ) -> Snapshot:
     _check_size(proto, title)
     try:
-        with building():
+        with quiet_serde():
             model = ir.serde.deserialize_model(_without_sparse_weights(proto))
     except (ir.serde.SerdeError, ValueError, TypeError, IndexError, NotImplementedError) as error:
         cause: BaseException = error
@@ -105,14 +101,13 @@ def _from_proto(
     graphs = all_graphs(model)
     _check_text(model, graphs, title)
     reader = WeightReader(beside, weights or {})
-    with building():
-        reader.adopt(graphs)
-        make_unique(graphs)
-        try:
-            for graph in graphs[: 1 + len(model.functions)]:
-                topology.sort(graph)
-        except MoworkError as error:
-            raise MoworkError(f"{title} is broken: {error} Export it again.") from error
+    reader.adopt(graphs)
+    make_unique(graphs)
+    try:
+        for graph in graphs[: 1 + len(model.functions)]:
+            topology.sort(graph)
+    except MoworkError as error:
+        raise MoworkError(f"{title} is broken: {error} Export it again.") from error
     training_info = tuple(
         onnx.TrainingInfoProto.FromString(i.SerializeToString()) for i in proto.training_info
     )

@@ -1,6 +1,9 @@
 """Protos without their weights, for shape inference and for running. Weights are what make both slow."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from threading import get_ident
 
 import onnx
 import onnx_ir as ir
@@ -12,6 +15,17 @@ Types = Mapping[str, tuple[ir.DataType | None, Shape | None]]
 
 SMALL_BYTES = 1024
 """Constants up to this size stay in the proto: shapes, axes and scales are among them."""
+
+
+@contextmanager
+def quiet_serde() -> Iterator[None]:
+    """Drop what onnx-ir logs on this thread: faults that mowork reports itself, or that do no harm."""
+    logger, thread = logging.getLogger("onnx_ir.serde"), get_ident()
+    logger.addFilter(from_other_thread := lambda _: get_ident() != thread)
+    try:
+        yield
+    finally:
+        logger.removeFilter(from_other_thread)
 
 
 def declared_shape(value: ir.Value) -> Shape | None:
@@ -28,6 +42,7 @@ def input_proto(value: ir.Value, shape: Shape | None = None) -> onnx.ValueInfoPr
     return onnx.helper.make_tensor_value_info(name(value), value.type.dtype, shape)
 
 
+@quiet_serde()
 def bare_model(model: ir.Model, nodes: Iterable[ir.Node]) -> onnx.ModelProto:
     """A model of just `nodes`, with no inputs, outputs, weights or shape annotations yet."""
     proto = onnx.ModelProto(ir_version=max(model.ir_version, 4))
@@ -52,6 +67,7 @@ def add_weight(graph: onnx.GraphProto, tensor_name: str, tensor: ir.TensorProtoc
         )
 
 
+@quiet_serde()
 def as_declared(model: ir.Model) -> onnx.ModelProto:
     """The whole model with every annotation that it would be saved with, but for its large weights."""
     graph = model.graph

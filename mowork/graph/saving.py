@@ -12,8 +12,8 @@ import onnx_ir as ir
 from mowork.errors import MoworkError
 from mowork.files import PathLike, atomic_write
 from mowork.graph import wire
-from mowork.graph.protos import SMALL_BYTES
-from mowork.graph.snapshot import Snapshot, all_graphs, building
+from mowork.graph.protos import SMALL_BYTES, quiet_serde
+from mowork.graph.snapshot import Snapshot, all_graphs
 from mowork.graph.weights import raw_bytes
 
 _PROTOBUF_LIMIT = 2**31 - 2**26
@@ -71,6 +71,7 @@ def _weight_bytes(snapshot: Snapshot) -> int:
     return sum(tensor.nbytes for tensor in tensors if tensor is not None)
 
 
+@quiet_serde()
 def _serialise(snapshot: Snapshot, model: ir.Model) -> onnx.ModelProto:
     snapshot.source.check_unchanged()
     proto = ir.serde.serialize_model(model)
@@ -139,8 +140,7 @@ def _detach_weights(snapshot: Snapshot, write: Callable[[Any], object], location
             location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=tensor.name or ""
         )
 
-    with building():
-        model = snapshot.model.clone()
+    model = snapshot.model.clone()
     for graph in all_graphs(model):
         for value in graph.initializers.values():
             value.const_value = value.const_value and detach(value.const_value)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -202,15 +200,3 @@ def all_graphs(model: ir.Model) -> list[ir.Graph]:
     for graph in graphs:
         graphs += [body for node in graph for body in bodies(node)]
     return graphs
-
-
-@contextmanager
-def building() -> Iterator[None]:
-    """Pause the garbage collector, whose passes would double the time to build a large graph."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

@@ -3,7 +3,6 @@
 import base64
 import io
 import os
-import warnings
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -62,17 +61,16 @@ def data_uri(pixels: np.ndarray, format: str = "PNG", longest: int | None = None
 
 def _decode(source: BinaryIO | Image.Image, name: str) -> np.ndarray:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            image = source if isinstance(source, Image.Image) else _open(source)
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if not image.width * image.height:
-                raise MoworkError(f"{name} has no pixels. Give another picture.")
-            if image is source:  # the user's own, which must not be turned
-                image = ImageOps.exif_transpose(image)
-            else:
-                ImageOps.exif_transpose(image, in_place=True)
-            return _rgb(image, name)
+        image = source if isinstance(source, Image.Image) else _open(source)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if not image.width * image.height:
+            raise MoworkError(f"{name} has no pixels. Give another picture.")
+        if image is source:  # the user's own, which must not be turned
+            image = ImageOps.exif_transpose(image)
+        else:
+            ImageOps.exif_transpose(image, in_place=True)
+        return _rgb(image, name)
     except Image.DecompressionBombError:
         raise MoworkError(
             f"{name} has more than {MAX_PIXELS // 10**6} million pixels, which is the limit. Scale it down."
@@ -92,6 +90,8 @@ def _open(file: BinaryIO) -> Image.Image:
 
 
 def _rgb(image: Image.Image, name: str) -> np.ndarray:
+    if image.mode == "P" and image.has_transparency_data:  # Pillow warns if that goes straight to RGB.
+        image = image.convert("RGBA")
     if image.mode[0] not in "IF":
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     # Pillow would clip 16-bit grey to 255 rather than keep its high byte.

@@ -6,11 +6,9 @@ from contextlib import suppress
 from mowork.errors import MoworkError
 from mowork.files import reading
 from mowork.graph import Snapshot, load, saving
-from mowork.graph.snapshot import building
 from mowork.state import State
 
 
-@building()
 def hashes(state: State) -> list[tuple[str, str, str]]:
     """For each model: what it is, the SHA-256 of its file if it has one, and that of its graph and weights."""
     rows = []

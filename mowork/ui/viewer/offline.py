@@ -15,7 +15,6 @@ from mowork.draw.cards import within
 from mowork.draw.flow import Item
 from mowork.draw.pages import Page, PageTree, page_tree
 from mowork.draw.paint import Errors
-from mowork.graph.snapshot import building
 from mowork.ui.viewer.answers import Answers
 from mowork.ui.viewer.records import Records
 
@@ -35,16 +34,15 @@ def pack(states: Sequence[tuple[Diff, Errors | None]]) -> str:
     store = _Store()
     packed: dict[Hashable, int] = {}
     numbers = []
-    with building():
-        for diff, errors in states:
-            identity = (
-                diff.before,
-                diff.after,
-                id(errors or None),
-            )  # A switch that matches nothing adds none.
-            if identity not in packed:
-                packed[identity] = store.keep(_State(Answers(diff, errors), store, not packed).packed())
-            numbers.append(packed[identity])
+    for diff, errors in states:
+        identity = (
+            diff.before,
+            diff.after,
+            id(errors or None),
+        )  # A switch that matches nothing adds none.
+        if identity not in packed:
+            packed[identity] = store.keep(_State(Answers(diff, errors), store, not packed).packed())
+        numbers.append(packed[identity])
     text = f'{{"states":{numbers},"store":[{",".join(store.texts)}]}}'
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
