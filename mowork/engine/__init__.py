@@ -1,4 +1,4 @@
-"""What a rewrite is made of, and the machinery that applies one."""
+"""The parts from which a rewrite is written, and the code that applies one."""
 
 from mowork.engine.edit import Change, Constant, Edit, Expression, Input, Operation, Refusal, op
 from mowork.engine.parameters import Option

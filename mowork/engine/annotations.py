@@ -1,4 +1,4 @@
-"""Keep the shapes that a model states true after an input has changed its shape."""
+"""Update a model's shape annotations after an input has changed its shape."""
 
 from collections.abc import Container, Iterable
 
@@ -30,7 +30,7 @@ def refresh_shapes(model: Snapshot, inputs: Iterable[ir.Value], unchanged: Conta
 
 
 def _forget_inner_sizes(node: ir.Node) -> None:
-    """ONNX Runtime needs the ranks at a body's edge, and the whole shapes of a Loop's counter and condition."""
+    """ONNX Runtime needs the ranks of a body's interface, and the shapes of a Loop's counter and condition."""
     for body in bodies(node):
         controls = [*body.inputs[:2], *body.outputs[:1]] if is_op(node, "Loop") else []
         for value in defined(body):

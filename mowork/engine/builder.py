@@ -33,15 +33,15 @@ class Builder:
         return list(self._inputs.values())
 
     def replacement(self, old: ir.Value, expression: Expression) -> ir.Value:
-        """Build `expression` just after `old` comes into being."""
-        self._aim(self._own(old))
+        """Build `expression` just after the node that computes `old`."""
+        self._enter_graph_of(self._in_draft(old))
         value = self._build(expression, is_output=self._old.is_graph_output())
-        self._place(self._own(old))
+        self._place(self._in_draft(old))
         return value
 
     def identity(self, value: ir.Value, beside: ir.Value) -> ir.Value:
         """A copy of one of the draft's tensors, in the graph of another."""
-        self._aim(beside)
+        self._enter_graph_of(beside)
         node = self._add(ir.Node("", "Identity", [value]), "")
         self._graph.extend(self._take_pending())
         return node.outputs[0]
@@ -58,15 +58,15 @@ class Builder:
             self._inputs[declared] = ir.Value(name=declared.name, type=ir.TensorType(dtype), shape=shape)
         return self._inputs[declared]
 
-    def _own(self, value: ir.Value) -> ir.Value:
+    def _in_draft(self, value: ir.Value) -> ir.Value:
         """The draft's counterpart of a tensor that the rewrite saw."""
         if not isinstance(value, ir.Value):
-            raise _misplaced(value)
+            raise _not_a_tensor(value)
         if name(value) not in self._before.values:
             raise MoworkError(f"it uses the tensor {value.name!r}, which is not from this model")
         return self._draft.value(name(value))
 
-    def _aim(self, target: ir.Value) -> None:
+    def _enter_graph_of(self, target: ir.Value) -> None:
         assert target.graph is not None
         self._old = self._before.values.get(name(target), target)
         self._graph, neighbour = target.graph, next(iter(target.graph), None)
@@ -89,7 +89,7 @@ class Builder:
 
     def _build(self, expression: Any, is_output: bool = False, role: str = "constant") -> ir.Value:
         if isinstance(expression, ir.Value):
-            return self._own(expression)
+            return self._in_draft(expression)
         if isinstance(expression, Input):
             return self.declare(expression)
         if isinstance(expression, OperationOutput):
@@ -102,7 +102,7 @@ class Builder:
             expression = Constant(np.array(expression, numpy_type(self._before, [self._old]) or np.float32))
         if isinstance(expression, Constant):
             return self._constant(expression, is_output, role)
-        raise _misplaced(expression)
+        raise _not_a_tensor(expression)
 
     def _node(self, operation: Operation) -> ir.Node:
         key = operation, self._graph
@@ -158,6 +158,6 @@ class Builder:
         return value
 
 
-def _misplaced(thing: object) -> MoworkError:
+def _not_a_tensor(thing: object) -> MoworkError:
     hint = " Use its output: node.outputs[0]." if isinstance(thing, ir.Node) else ""
     return MoworkError(f"it gives a {type(thing).__name__} where a tensor or op(...) belongs.{hint}")

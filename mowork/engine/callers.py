@@ -1,4 +1,4 @@
-"""What the original model's caller does: what the graph shows, and what `preprocessing` adds."""
+"""The original model's Caller: inferred from the graph, with what the user declares in `preprocessing`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -90,7 +90,7 @@ def _declared(
     prep = replace(prep, reverse_channels=reverse)
     if not terms:
         return prep
-    normalization = settings.fitted(settings.read_normalization(**terms), key, prep)
+    normalization = settings.fit_to_input(settings.read_normalization(**terms), key, prep)
     if prep.is_picture and prep.is_integer and not _holds_pixels(prep.dtype, normalization):
         raise MoworkError(
             f"{key!r} is {prep.dtype}, which cannot hold {normalization.formula()}, so its caller cannot be doing "

@@ -1,4 +1,4 @@
-"""What a rewrite yields for each site: an Edit or a Refusal. Both are plain descriptions; neither touches the model."""
+"""What a rewrite yields for each site: an Edit or a Refusal. Neither changes the model itself."""
 
 from __future__ import annotations
 
@@ -94,7 +94,16 @@ class Change:
 
 
 @dataclass(eq=False)
-class Edit:
+class _AtNodes:
+    nodes: Sequence[ir.Node] | ir.Node
+
+    @property
+    def matched(self) -> list[ir.Node]:
+        return [self.nodes] if isinstance(self.nodes, ir.Node) else list(self.nodes)
+
+
+@dataclass(eq=False)
+class Edit(_AtNodes):
     """`Edit([first, last], op(...))` promises that the new expression equals `last`'s output.
 
     `replace` may also map several tensors to their expressions. Every former reader of a tensor moves to
@@ -103,7 +112,6 @@ class Edit:
     removes an unused initializer (or, if it is a function's output, that unused function).
     """
 
-    nodes: Sequence[ir.Node] | ir.Node
     replace: Mapping[ir.Value, Expression | None] | Expression = field(default_factory=dict)
     _: KW_ONLY
     label: str = ""
@@ -113,18 +121,14 @@ class Edit:
     site: str = ""
     """The name by which the site is switched off: by default its last node's, or else its tensor's."""
     inputs: Sequence[Input] = ()
-    """Inputs to declare anew, besides those that the expressions use."""
+    """New model inputs, besides those that the expressions use."""
     caller: Mapping[str, Preprocessing] = field(default_factory=dict)
     """What the caller does from now on, for each input where that changes."""
     assumes: Mapping[str, Preprocessing] = field(default_factory=dict)
-    """What the caller is taken to have done until now, where nobody had said."""
+    """The preprocessing that the edit assumes for the original model, where none was declared."""
     change: Change | None = None
     rounding: Callable[[Mapping[str, np.ndarray]], float] | None = None
-    """From the feeds before, the absolute error that is still only rounding, if the type's tolerance misses it."""
-
-    @property
-    def matched(self) -> list[ir.Node]:
-        return _as_list(self.nodes)
+    """Given the feeds before the edit, the absolute error to put down to rounding, beyond the usual tolerance."""
 
     @property
     def replacements(self) -> Mapping[ir.Value, Expression | None]:
@@ -134,18 +138,9 @@ class Edit:
 
 
 @dataclass(eq=False)
-class Refusal:
+class Refusal(_AtNodes):
     """A site that looks like a match but cannot be rewritten rightly, and why."""
 
-    nodes: Sequence[ir.Node] | ir.Node
     reason: str
     _: KW_ONLY
     site: str = ""
-
-    @property
-    def matched(self) -> list[ir.Node]:
-        return _as_list(self.nodes)
-
-
-def _as_list(nodes: Sequence[ir.Node] | ir.Node) -> list[ir.Node]:
-    return [nodes] if isinstance(nodes, ir.Node) else list(nodes)

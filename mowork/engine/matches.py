@@ -1,4 +1,4 @@
-"""What became of each site of a rewrite."""
+"""For each site of a rewrite: applied, switched off or refused."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -57,7 +57,7 @@ class Matches(list[Match], Result):
 
 
 def operators(nodes: tuple[ir.Node, ...] | list[ir.Node]) -> str:
-    """ "Min + Max". Constants are not worth a mention beside others, nor is each node of a long list."""
+    """Such as "Min + Max". Constants are left out beside other nodes, and a long list is cut short."""
     kinds = [node.op_type for node in nodes if node.op_type != "Constant"] or [n.op_type for n in nodes]
     if len(kinds) <= 4:
         return " + ".join(kinds)

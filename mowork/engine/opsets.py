@@ -1,4 +1,4 @@
-"""An edit is written as the newest opset writes it. This gives an operation the form of the model's opset."""
+"""Convert an operation, which edits write for the newest opset, to the model's opset."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -33,8 +33,9 @@ class _Signature:
     counts: range
     """How many inputs the operator takes."""
     types: list[str]
+    """Each input's type variable, such as "T"."""
     result: str
-    fixed: dict[str, ir.DataType]
+    fixed: dict[str, ir.DataType | None]
     """The names among `types` and `result` that stand for just one type."""
     attributes: dict[str, ir.AttributeType]
     newest_inputs: list[str]
@@ -45,16 +46,13 @@ def _signature(op_type: str, opset: int) -> _Signature:
     schema, newest = find_schema(op_type, opset), find_schema(op_type)
     if schema is None or newest is None:
         raise MoworkError(f"opset {opset} has no operator {op_type!r}")
-    allowed = {formal.type_str: sorted(formal.types) for formal in (*schema.inputs, *schema.outputs)}
+    formals = [formal for formal in (*schema.inputs, *schema.outputs) if len(formal.types) == 1]
+    only_types = {formal.type_str: _TENSOR_TYPES.get(min(formal.types)) for formal in formals}
     return _Signature(
         range(schema.min_input, schema.max_input + 1),
         [formal.type_str for formal in schema.inputs],
         schema.outputs[0].type_str,
-        {
-            kind: _TENSOR_TYPES[one]
-            for kind, (one, *more) in allowed.items()
-            if one in _TENSOR_TYPES and not more
-        },
+        only_types,
         {key: ir.AttributeType(formal.type.value) for key, formal in schema.attributes.items()},  # type: ignore[attr-defined]
         [formal.name for formal in newest.inputs],
     )
@@ -76,21 +74,19 @@ def adapt(
             attributes[role] = flat if signature.attributes[role].name.endswith("S") else flat[0]
     if len(inputs) not in signature.counts:
         raise MoworkError(f"{operation.op_type} cannot take {len(inputs)} inputs in opset {opset}")
-    if strays := attributes.keys() - signature.attributes.keys():
-        raise MoworkError(f"{operation.op_type} has no attribute {min(strays)!r} in opset {opset}")
+    if unknown := attributes.keys() - signature.attributes.keys():
+        raise MoworkError(f"{operation.op_type} has no attribute {min(unknown)!r} in opset {opset}")
     types = _padded(signature.types, len(inputs))
     for slot, item in enumerate(inputs):
         if isinstance(item, LITERAL):
             peers = [peer for peer, kind in zip(inputs, types, strict=True) if kind == types[slot]]
             inputs[slot] = _typed(item, signature.fixed.get(types[slot]), peers, model, replaced)
-    given = {key: value for key, value in attributes.items() if value is not None}
-    return [*zip(roles, inputs, strict=True)], [
-        _attribute(k, v, signature.attributes[k]) for k, v in given.items()
-    ]
+    given = [_attribute(k, v, signature.attributes[k]) for k, v in attributes.items() if v is not None]
+    return list(zip(roles, inputs, strict=True)), given
 
 
 def numpy_type(model: Snapshot, expressions: Iterable[Any]) -> np.dtype | None:
-    """The type of the first expression that tells its own."""
+    """The element type of the first expression for which it is known."""
     for item in expressions:
         item = item.value if isinstance(item, Constant) else item
         item = item.operation if isinstance(item, OperationOutput) else item

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
+from configparser import ConfigParser
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -11,16 +12,7 @@ import numpy as np
 
 from mowork.errors import MoworkError, unknown
 
-_FLAGS = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
+_FLAGS = ConfigParser.BOOLEAN_STATES
 
 
 @dataclass(frozen=True)
@@ -79,10 +71,10 @@ def _as_text(value: Any) -> str:
     return (np.dtype(value).name if is_numpy_type else str(value)).strip().lower()
 
 
-def declare(parameter: inspect.Parameter) -> Parameter:
-    if parameter.default is parameter.empty:
-        raise MoworkError(f"The parameter {parameter.name!r} needs a default, so that a switch can use it.")
-    hint = type(parameter.default) if parameter.annotation is parameter.empty else parameter.annotation
+def declare(given: inspect.Parameter) -> Parameter:
+    if given.default is given.empty:
+        raise MoworkError(f"The parameter {given.name!r} needs a default, so that a switch can use it.")
+    hint = type(given.default) if given.annotation is given.empty else given.annotation
     option = Option("")
     if get_origin(hint) is Annotated:
         hint, *extras = get_args(hint)
@@ -93,6 +85,4 @@ def declare(parameter: inspect.Parameter) -> Parameter:
     choices = option.choices or (get_args(hint) if get_origin(hint) is Literal else ())
     kinds: dict[Any, Any] = {bool: "flag", int: "integer", float: "number"}
     kind: Any = "choice" if choices else kinds.get(hint, "text")
-    return Parameter(
-        parameter.name, kind, parameter.default, option.help, choices, option.example, option.parse
-    )
+    return Parameter(given.name, kind, given.default, option.help, choices, option.example, option.parse)

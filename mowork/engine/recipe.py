@@ -19,6 +19,7 @@ from mowork.files import PathLike, read_text, write_text
 
 FORMAT, VERSION = "mowork-recipe", 1
 _MOST_ARRAY_BYTES = 2**30
+_RECIPE_FIELDS = {"format": str, "version": int, "preprocessing": dict | None, "rewrites": list}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Entry:
 
     @cached_property
     def key(self) -> str:
-        return json.dumps(self.data(), default=_identify, sort_keys=True)
+        return json.dumps(self.data(), default=_comparable, sort_keys=True)
 
     def data(self) -> dict[str, Any]:
         return {"name": self.name, "parameters": dict(self.parameters), "off": sorted(self.off)}
@@ -57,11 +58,10 @@ class Recipe:
         return self.get(name) is not None
 
     def __eq__(self, other: object) -> bool:
-        mine = Entry("", self.preprocessing or {})
-        return isinstance(other, Recipe) and (self.entries, mine) == (
-            other.entries,
-            Entry("", other.preprocessing or {}),
-        )
+        return isinstance(other, Recipe) and self._compared() == other._compared()
+
+    def _compared(self) -> tuple[Entry, ...]:
+        return (*self.entries, Entry("", self.preprocessing or {}))
 
     def __hash__(self) -> int:
         return hash(self.entries)
@@ -74,25 +74,19 @@ class Recipe:
 
     def python(self, bench: str = "bench") -> str:
         """Statements that give the workbench called `bench` this recipe."""
-        lines = [f"{bench}.preprocessing = {_source(self.preprocessing)}"] if self.preprocessing else []
+        lines = [f"{bench}.preprocessing = {_as_python(self.preprocessing)}"] if self.preprocessing else []
         for entry in self.entries:
-            arguments = "".join(f", {key}={_source(value)}" for key, value in entry.parameters.items())
-            lines.append(f"{bench}.enable({_source(entry.name)}{arguments})")
-            lines += [
-                f"{bench}.disable_match({_source(entry.name)}, {_source(site)})" for site in sorted(entry.off)
-            ]
+            arguments = "".join(f", {key}={_as_python(value)}" for key, value in entry.parameters.items())
+            lines.append(f"{bench}.enable({_as_python(entry.name)}{arguments})")
+            for site in sorted(entry.off):
+                lines.append(f"{bench}.disable_match({_as_python(entry.name)}, {_as_python(site)})")
         if any("np.array(" in line for line in lines):
             lines.insert(0, "import numpy as np")
         return "\n".join(lines) or "# No rewrite is switched on."
 
     def json(self) -> str:
-        rewrites = [entry.data() for entry in self.entries]
-        data = {
-            "format": FORMAT,
-            "version": VERSION,
-            "preprocessing": self.preprocessing,
-            "rewrites": rewrites,
-        }
+        content = {"preprocessing": self.preprocessing, "rewrites": [entry.data() for entry in self.entries]}
+        data = {"format": FORMAT, "version": VERSION, **content}
         return json.dumps(data, indent=2, default=_encode) + "\n"
 
     def save(self, path: PathLike) -> None:
@@ -119,21 +113,18 @@ class Recipe:
                 f"{title} is a recipe of version {data.get('version')!r}, and this mowork reads version {VERSION}. "
                 "Upgrade mowork."
             )
-        _check(
-            data, {"format": str, "version": int, "preprocessing": dict | None, "rewrites": list}, "rewrites"
-        )
+        _check_fields(data, _RECIPE_FIELDS, "rewrites")
         entries: dict[str, Entry] = {}
         for item in data["rewrites"]:
-            _check(item, {"name": str, "parameters": dict, "off": list}, "name")
-            entry = Entry(
-                plain_name(item["name"]), item.get("parameters", {}), frozenset(map(str, item.get("off", ())))
-            )
+            _check_fields(item, {"name": str, "parameters": dict, "off": list}, "name")
+            off = frozenset(map(str, item.get("off", ())))
+            entry = Entry(plain_name(item["name"]), item.get("parameters", {}), off)
             if entries.setdefault(entry.name, entry) is not entry:
                 raise MoworkError(f"{title} lists {entry.name} twice. Keep one.")
         return cls(tuple(entries.values()), data.get("preprocessing"))
 
 
-def _check(data: Any, kinds: dict[str, Any], required: str) -> None:
+def _check_fields(data: Any, kinds: dict[str, Any], required: str) -> None:
     for key, value in data.items() if isinstance(data, dict) else ():
         if key not in kinds:
             raise unknown("recipe field", key, kinds)
@@ -158,7 +149,7 @@ def _encode(value: Any) -> Any:
     return {"array": packed, "dtype": value.dtype.str, "shape": value.shape}
 
 
-def _identify(value: Any) -> Any:
+def _comparable(value: Any) -> Any:
     """Like `_encode`, but for any object: a user's rewrite may take one, though such a recipe cannot be saved."""
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, zlib.crc32(value.tobytes()), hash(value.tobytes())]
@@ -175,13 +166,13 @@ def _decode(data: dict[str, Any]) -> Any:
     return np.frombuffer(raw, data["dtype"]).reshape(data["shape"])
 
 
-def _source(value: Any) -> str:
+def _as_python(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        return f"np.array({_source(value.tolist())}, {value.dtype.name!r})"
+        return f"np.array({_as_python(value.tolist())}, {value.dtype.name!r})"
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_source(k)}: {_source(v)}" for k, v in value.items()) + "}"
+        return "{" + ", ".join(f"{_as_python(k)}: {_as_python(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_source, value)) + "]"
+        return "[" + ", ".join(map(_as_python, value)) + "]"
     if isinstance(value, str) and value.isascii():
         return json.dumps(value)
     if isinstance(value, float) and not np.isfinite(value):

@@ -73,10 +73,8 @@ def rewrite(function: Finder | None = None, /, **declaration: Any) -> Rewrite | 
     signature = list(inspect.signature(function, eval_str=True).parameters.values())
     if not signature:
         raise MoworkError(f"{name} must take the model as its first argument.")
-    named = [
-        p for p in signature[1:] if p.name != "caller" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
-    return Rewrite(name, function, {p.name: declare(p) for p in named}, **declaration)
+    named = [p for p in signature[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return Rewrite(name, function, {p.name: declare(p) for p in named if p.name != "caller"}, **declaration)
 
 
 def plain_name(name: str) -> str:

@@ -50,22 +50,21 @@ class Step:
 def apply(rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Caller, preview: bool = False) -> Step:
     """With `preview`, only find the sites. A rewrite that throws or breaks the graph gives a Step with an error."""
     try:
-        run = _transform if rewrite.whole_model else _rounds
+        run = _apply_whole_model if rewrite.whole_model else _apply_edits
         matches, commits = run(rewrite, entry, before, caller, preview)
     except Exception as error:  # Whatever a user's function raises, the workbench goes on.
-        told = isinstance(error, MoworkError)
-        plain = told or isinstance(error, _Broke)
-        reason = str(error) if plain else f"{rewrite.name} failed with {_describe(error, rewrite)}"
+        has_message = isinstance(error, MoworkError | _BadRewrite)
+        bad_parameters = isinstance(error, MoworkError) and not rewrite.own
+        reason = str(error) if has_message else f"{rewrite.name} failed with {_describe(error, rewrite)}"
         refusal = Match(rewrite.name, "", Status.REFUSED, reason=reason)
-        return Step(rewrite, entry, before, Matches([refusal]), (), reason, told and not rewrite.own)
+        return Step(rewrite, entry, before, Matches([refusal]), (), reason, bad_parameters)
     if not matches:
-        matches = [
-            Match(rewrite.name, "", Status.REFUSED, reason=rewrite.nothing or "nothing in this model matches")
-        ]
+        reason = rewrite.nothing or "nothing in this model matches"
+        matches = [Match(rewrite.name, "", Status.REFUSED, reason=reason)]
     return Step(rewrite, entry, before, Matches(matches), tuple(commits))
 
 
-def _rounds(
+def _apply_edits(
     rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller, preview: bool
 ) -> tuple[list[Match], list[Commit]]:
     applied: list[Match] = []
@@ -73,7 +72,7 @@ def _rounds(
     commits: list[Commit] = []
     while True:
         found = _find(rewrite, entry, model, caller)
-        matches, edits = _sort_out(rewrite.name, found, entry.off, [match.site for match in applied])
+        matches, edits = _select_edits(rewrite.name, found, entry.off, [match.site for match in applied])
         for match in matches:
             order.setdefault(match.site, len(order))
         if preview:
@@ -82,15 +81,15 @@ def _rounds(
             try:
                 commits.append(commit(model, caller, rewrite.name, edits))
             except MoworkError as error:
-                raise _Broke(f"{rewrite.name} would break the graph: {error}") from error
+                raise _BadRewrite(f"{rewrite.name} would break the graph: {error}") from error
             model, caller = commits[-1].after, commits[-1].caller
         if not edits or not rewrite.repeat or len(commits) == _MOST_ROUNDS:
             return sorted(applied + matches, key=lambda match: order[match.site]), commits
         applied += [match for match in matches if match.applied]
 
 
-class _Broke(Exception):
-    """An edit that could not be committed."""
+class _BadRewrite(Exception):
+    """The rewrite did not keep to the rules for rewrites, or its edit could not be committed."""
 
 
 def _find(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller) -> list[Edit | Refusal]:
@@ -103,30 +102,30 @@ def _find(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller) -> li
         result = rewrite.call(copy, caller, entry.parameters)
         found = [result] if isinstance(result, Edit | Refusal) else list(islice(result or (), most))
     if len(found) == most:
-        raise _Broke(f"{rewrite.name} does not stop yielding. Look for a loop with no end")
-    if _outline(Snapshot(copy.model, copy.source)) != _outline(model):
-        raise _Broke(
+        raise _BadRewrite(f"{rewrite.name} does not stop yielding. Look for a loop with no end")
+    if _structure(Snapshot(copy.model, copy.source)) != _structure(model):
+        raise _BadRewrite(
             f"{rewrite.name} changed the model in place. It should only read it, and yield mowork.Edit(...)"
         )
-    if strays := [item for item in found if not isinstance(item, Edit | Refusal)]:
-        raise _Broke(
-            f"{rewrite.name} yielded a {type(strays[0]).__name__}. It should yield an Edit or a Refusal"
+    if wrong := [item for item in found if not isinstance(item, Edit | Refusal)]:
+        raise _BadRewrite(
+            f"{rewrite.name} yielded a {type(wrong[0]).__name__}. It should yield an Edit or a Refusal"
         )
     return found
 
 
-def _outline(model: Snapshot) -> list[object]:
+def _structure(model: Snapshot) -> list[object]:
+    """All that an edit in place would change."""
+
     def attributes(node: ir.Node) -> list[object]:
         return [(key, a.type.name.startswith("GRAPH") or id(a)) for key, a in node.attributes.items()]
 
-    nodes = [
-        (key, n.op_type, [v and v.name for v in n.inputs], attributes(n)) for key, n in model.by_name.items()
-    ]
+    nodes = [(n.name, n.op_type, [v and v.name for v in n.inputs], attributes(n)) for n in model.nodes()]
     interfaces = [[value.name for value in (*graph.inputs, *graph.outputs)] for graph in model.graphs]
     return [nodes, interfaces, [(key, id(value.const_value)) for key, value in model.values.items()]]
 
 
-def _sort_out(
+def _select_edits(
     rewrite: str, found: Iterable[Edit | Refusal], off: frozenset[str], taken: list[str]
 ) -> tuple[list[Match], dict[str, Edit]]:
     """Name the sites, and pick the edits to apply. Edits may share nodes, but not one that either replaces."""
@@ -146,11 +145,9 @@ def _sort_out(
             matches.append(Match(rewrite, site, Status.OFF, nodes, note=item.note))
             continue
         targets = [tensor.producer() or tensor for tensor in tensors]
-        rivals = [replaced.get(thing) for thing in (*nodes, *targets)] + [
-            matched.get(thing) for thing in targets
-        ]
-        if rival := next(filter(None, rivals), None):
-            matches.append(Match(rewrite, site, Status.REFUSED, nodes, f"it overlaps the match at {rival}"))
+        overlapping = [*map(replaced.get, [*nodes, *targets]), *map(matched.get, targets)]
+        if other := next(filter(None, overlapping), None):
+            matches.append(Match(rewrite, site, Status.REFUSED, nodes, f"it overlaps the match at {other}"))
             continue
         replaced.update(dict.fromkeys(targets, site))
         matched.update(dict.fromkeys(nodes, site))
@@ -159,7 +156,7 @@ def _sort_out(
     return matches, edits
 
 
-def _transform(
+def _apply_whole_model(
     rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Caller, preview: bool
 ) -> tuple[list[Match], list[Commit]]:
     site = "whole model"
@@ -169,11 +166,8 @@ def _transform(
         result = rewrite.call(to_proto(before), caller, entry.parameters)
     result = result[0] if isinstance(result, tuple) and result else result  # onnxsim adds its own verdict.
     if not isinstance(result, onnx.ModelProto):
-        raise _Broke(f"{rewrite.name} returned a {type(result).__name__}. It should return a ModelProto")
-    loaded = load(result)
-    after = Snapshot(
-        loaded.model, before.source, frozenset({*before.retired, *before.by_name, *before.values})
-    )
+        raise _BadRewrite(f"{rewrite.name} returned a {type(result).__name__}. It should return a ModelProto")
+    after = Snapshot(load(result).model, before.source, before.retired.union(before.by_name, before.values))
     return [Match(rewrite.name, site, Status.APPLIED)], [Commit(rewrite.name, before, after, caller)]
 
 

@@ -1,4 +1,4 @@
-"""What a graph shows about an input by how it uses it: which axis is which, and which values are valid."""
+"""Infer an input's layout and its valid values from how the graph uses it."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -122,9 +122,7 @@ def _axes_for_layer(
     letters = {axes[0]: "N", axes[1]: "C"} | dict(zip(spatial[::-1], "WHD", strict=False))
     group = node.attributes.get("group")
     known = all_channels and not (group and group.is_ref())
-    channels = (
-        kernel.shape.numpy()[1] * (group.value if group else 1) if kernel is not None and known else None
-    )
+    channels = kernel.shape.numpy()[1] * (group.value if group else 1) if kernel and known else None
     yield Axes("".join(letters[axis] for axis in range(rank)), channels)
 
 
@@ -138,7 +136,8 @@ def _axes_from_shape(shape: Shape, dtype: ir.DataType | None) -> Axes:
             if first or last:
                 return Axes("NCHW" if first else "NHWC", is_guess=first and last)
         return Axes("NCHW", is_guess=True)
-    has_batch = shape[:1] == (1,) or str(shape[:1]).lower().strip("(',)").startswith(("n", "b"))
+    # A first size of 1, an unknown one (None), or one named like N or batch.
+    has_batch = bool(shape) and (shape[0] == 1 or str(shape[0]).lower().startswith(("n", "b")))
     if len(shape) == 3 and holds_pixels and (dtype.bitwidth == 8 or not has_batch) and 3 in shape[::2]:
         return Axes("HWC" if shape[2] == 3 else "CHW", is_guess=shape[0] == shape[2])
     if len(shape) in (1, 2) and isinstance(shape[-1], int):
@@ -151,9 +150,8 @@ def valid_range(model: Snapshot, value: ir.Value) -> tuple[float, float] | None:
     dtype = model.dtype(value)
     is_integer = dtype is not None and dtype.is_integer()
     ranges: list[tuple[float, float]] = []
-    for node, slot in uses_downstream(
-        model, value, lambda node, slot: not slot and is_op(node, *REARRANGING)
-    ):
+    uses = uses_downstream(model, value, lambda node, slot: not slot and is_op(node, *REARRANGING))
+    for node, slot in uses:
         if is_op(node, "Gather", "GatherElements") and slot == 1:
             ranges.append((0, _table_length(model, node) - 1))
         elif (node.op_type, slot) in _POSITIVE:

@@ -3,6 +3,7 @@
 import mmap
 import os
 from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -23,17 +24,14 @@ Model = PathLike | onnx.ModelProto | ir.Model
 MAX_NODES = 250_000
 MAX_NESTING = 24
 
-_LOOKALIKES = {
+_OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
     b"version https://git-lfs": "a Git LFS pointer, not the model. Fetch the model with `git lfs pull`",
     b"pk\x03\x04": "a zip archive, perhaps a PyTorch or Keras checkpoint. Unpack it, or export the model to ONNX",
-    b"\x80\x02": "a pickle, which mowork never loads. Export the model to ONNX",
-    b"\x80\x04": "a pickle, which mowork never loads. Export the model to ONNX",
+    (b"\x80\x02", b"\x80\x04"): "a pickle, which mowork never loads. Export the model to ONNX",
     b"\x89hdf": "a Keras HDF5 file. Export the model to ONNX or as a SavedModel",
-    b"\x89png": "a picture. Give it as the sample, and an .onnx file as the model",
-    b"\xff\xd8\xff": "a picture. Give it as the sample, and an .onnx file as the model",
+    (b"\x89png", b"\xff\xd8\xff"): "a picture. Give it as the sample, and an .onnx file as the model",
     b"\x1f\x8b": "a gzip archive. Unpack it first",
-    b"<!doctype": "a web page, not the model. Download the raw file",
-    b"<html": "a web page, not the model. Download the raw file",
+    (b"<!doctype", b"<html"): "a web page, not the model. Download the raw file",
 }
 
 
@@ -41,12 +39,8 @@ def load(model: Model, progress: Callable[[str], None] = lambda _: None) -> Snap
     if isinstance(model, onnx.ModelProto):
         return _from_proto(model, model.graph.name or "model")
     if isinstance(model, ir.Model):
-        external = [
-            t
-            for g in all_graphs(model)
-            for v in g.initializers.values()
-            if isinstance(t := v.const_value, ir.ExternalTensor)
-        ]
+        tensors = [value.const_value for graph in all_graphs(model) for value in graph.initializers.values()]
+        external = [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
         beside = Path(external[0].base_dir, "model.onnx") if external else None
         return _from_proto(ir.to_proto(model), model.graph.name or "model", beside=beside)
     if not isinstance(model, str | os.PathLike):
@@ -64,7 +58,7 @@ def _parse(path: Path, shown: PathLike) -> tuple[onnx.ModelProto, dict[str, np.n
         start = file.read(64).lstrip().lower()
         if not start:
             raise MoworkError(f"{path.name} is empty. Export or download the model again.")
-        for signature, what in _LOOKALIKES.items():
+        for signature, what in _OTHER_FORMATS.items():
             if start.startswith(signature):
                 raise MoworkError(f"{path.name} is {what}.")
         try:
@@ -108,9 +102,7 @@ def _from_proto(
             topology.sort(graph)
     except MoworkError as error:
         raise MoworkError(f"{title} is broken: {error} Export it again.") from error
-    training_info = tuple(
-        onnx.TrainingInfoProto.FromString(i.SerializeToString()) for i in proto.training_info
-    )
+    training_info = tuple(map(deepcopy, proto.training_info))
     return Snapshot(model, Source(title, path, tuple(reader.side_files.values()), training_info))
 
 
@@ -142,9 +134,7 @@ def _check_text(model: ir.Model, graphs: list[ir.Graph], title: str) -> None:
     texts: list[object] = [model.producer_name, model.doc_string, *model.opset_imports]
     texts += [text for item in (*graphs, *values) for text in (item.name, item.doc_string)]  # type: ignore[attr-defined]
     texts += [text for n in nodes for text in (n.name, n.op_type, n.domain, n.doc_string, *n.attributes)]
-    texts += [
-        size for value in (*model.graph.inputs, *model.graph.outputs) for size in declared_shape(value) or ()
-    ]
+    texts += [size for v in (*model.graph.inputs, *model.graph.outputs) for size in declared_shape(v) or ()]
     if damaged := next((text for text in texts if isinstance(text, bytes)), None):
         raise MoworkError(f"{title} holds damaged text, {damaged[:40]!r}. Export or download it again.")
 

@@ -1,4 +1,4 @@
-"""Protos without their weights, for shape inference and for running. Weights are what make both slow."""
+"""Protos without their weights, for shape inference and for running. Large weights make both slow."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
@@ -62,9 +62,8 @@ def add_weight(graph: onnx.GraphProto, tensor_name: str, tensor: ir.TensorProtoc
     if tensor.nbytes <= SMALL_BYTES:
         add_initializer(graph, tensor_name, tensor)
     else:
-        graph.input.append(
-            onnx.helper.make_tensor_value_info(tensor_name, tensor.dtype, tensor.shape.numpy())
-        )
+        shape = tensor.shape.numpy()
+        graph.input.append(onnx.helper.make_tensor_value_info(tensor_name, tensor.dtype, shape))
 
 
 @quiet_serde()

@@ -135,10 +135,8 @@ def _detach_weights(snapshot: Snapshot, write: Callable[[Any], object], location
         write(bytes(offset - written))
         write(raw_bytes(tensor))
         written = offset + tensor.nbytes
-        shape = ir.Shape(tensor.shape.numpy())
-        return ir.ExternalTensor(
-            location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=tensor.name or ""
-        )
+        shape, name = ir.Shape(tensor.shape.numpy()), tensor.name or ""
+        return ir.ExternalTensor(location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=name)
 
     model = snapshot.model.clone()
     for graph in all_graphs(model):

@@ -73,7 +73,7 @@ def _cache_folder() -> Path:
 
 
 def _fingerprint(files: list[Path]) -> str:
-    """Of the model and of what converts it."""
+    """A hash of the model's files and of the converter."""
     total = hashlib.sha256(metadata.version("tf2onnx").encode())
     for path in filter(Path.is_file, [WORKER, *files]):
         with reading(path, "model") as file:

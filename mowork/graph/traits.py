@@ -1,4 +1,4 @@
-"""Facts about a whole model that decide how far its numbers can be trusted."""
+"""Whether a model draws random numbers or uses narrow types, which limits how its runs can be compared."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -22,17 +22,17 @@ RANDOM_OPS = (
 )
 
 
-def remembered(function: Callable[[Snapshot], Fact]) -> Callable[[Snapshot], Fact]:
+def _cached_per_snapshot(function: Callable[[Snapshot], Fact]) -> Callable[[Snapshot], Fact]:
     """A snapshot never changes, so a fact about it is worked out once. The fact must not refer to the snapshot."""
     facts: WeakKeyDictionary[Snapshot, Fact] = WeakKeyDictionary()
 
     @wraps(function)
-    def recall(model: Snapshot) -> Fact:
+    def cached(model: Snapshot) -> Fact:
         if model not in facts:
             facts[model] = function(model)
         return facts[model]
 
-    return recall
+    return cached
 
 
 def draws_randomly(model: Snapshot, node: ir.Node) -> bool:
@@ -43,12 +43,12 @@ def draws_randomly(model: Snapshot, node: ir.Node) -> bool:
     return is_op(node, *RANDOM_OPS)
 
 
-@remembered
+@_cached_per_snapshot
 def is_random(model: Snapshot) -> bool:
     return any(draws_randomly(model, node) for node in model.nodes("Dropout", *RANDOM_OPS))
 
 
-@remembered
+@_cached_per_snapshot
 def unusual_types(model: Snapshot) -> frozenset[ir.DataType]:
     """The model's float16 and narrower types, found without shape inference."""
     found = {value.dtype for graph in model.graphs for value in (*graph.inputs, *graph.initializers.values())}

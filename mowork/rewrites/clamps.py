@@ -90,15 +90,15 @@ def _read_side(model: Snapshot, node: ir.Node) -> _MinOrMax:
     for value in filter(None, node.inputs):
         array = model.constant(value)
         # The first few entries tell a weight from a bound, so that the rest of it is never read.
-        if (
-            array is not None
-            and array.size
-            and all((a == array.flat[0]).all() for a in (array.flat[:64], array))
-        ):
+        if array is not None and array.size and _is_uniform(array.flat[:64]) and _is_uniform(array):
             side.bounds.append(array)
         else:
             side.operands.append(value)
     return side
+
+
+def _is_uniform(array: np.ndarray) -> bool:
+    return bool((array == array.flat[0]).all())
 
 
 def _why_unbounded(model: Snapshot, side: _MinOrMax, between: ir.Value) -> str:

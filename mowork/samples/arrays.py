@@ -63,12 +63,12 @@ def _checked(name: str, given: Any, prep: Preprocessing) -> np.ndarray:
     except (ValueError, TypeError, RuntimeError):
         raise MoworkError(f"The sample for {name!r} is not an array of numbers. Give {wanted}.") from None
     if not fits(array.shape, prep.shape):
-        cure = "Add the batch axis: array[None]" if fits((1, *array.shape), prep.shape) else "Reshape it"
+        advice = "Add the batch axis: array[None]" if fits((1, *array.shape), prep.shape) else "Reshape it"
         if prep.is_picture:
-            cure += f" (the layout is {prep.layout}), or give a picture as the sample"
+            advice += f" (the layout is {prep.layout}), or give a picture as the sample"
         raise MoworkError(
             f"The sample for {name!r} has the shape {list(array.shape)}, "
-            f"but the model takes {wanted}. {cure}."
+            f"but the model takes {wanted}. {advice}."
         )
     with np.errstate(invalid="ignore", over="ignore"):
         typed = array.astype(prep.dtype, order="C")

@@ -1,4 +1,4 @@
-"""All that a model's caller does: the preprocessing of each input, in words and as code to copy."""
+"""The preprocessing of all of a model's inputs, as a description and as code to copy."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -46,10 +46,13 @@ class Caller(Mapping[str, Preprocessing]):
         described = {}
         for name, prep in self.items():
             if prep.is_picture:
-                actions = [*prep.shaping(), *prep.finishing(), *_batching(prep)]
-                described[name] = ["Take an RGB picture, 0 to 255", *(action.words for action in actions)]
+                actions = [*prep.resizing(), *prep.converting(), *_batching(prep)]
+                described[name] = [
+                    "Take an RGB picture, 0 to 255",
+                    *(action.description for action in actions),
+                ]
             else:
-                normalizing = [a.words for a in prep.finishing() if a.function is pixels.normalize]
+                normalizing = [a.description for a in prep.converting() if a.function is pixels.normalize]
                 described[name] = [*normalizing, f"Feed {prep.dtype} {show_shape(prep.shape)}"]
             if prep.true_shape:
                 described[prep.true_shape] = [
@@ -87,18 +90,18 @@ class _Script:
         if prep.is_picture:
             self.parameters.add("picture")
             self.lines.append("x = np.asarray(picture)[None]")
-            self._call(name, *prep.shaping())
+            self._call(name, *prep.resizing())
             if prep.true_shape:
                 self.functions.add(pixels.true_shape)
                 self.lines.append(f"feeds[{prep.true_shape!r}] = true_shape(x, {prep.size('N') or 1})")
-            self._call(name, *prep.finishing(), *_batching(prep))
+            self._call(name, *prep.converting(), *_batching(prep))
         else:
             self.parameters.add("others")
             self.lines.append(f"x = np.asarray(others[{name!r}])")
             if prep.layout != prep.raw_layout:
                 layouts = {"source": prep.layout, "target": prep.raw_layout}
                 self._call(name, Action("", pixels.arrange, layouts))
-            self._call(name, *prep.finishing())
+            self._call(name, *prep.converting())
         self.lines.append(f"feeds[{name!r}] = x")
 
     def _call(self, name: str, *actions: Action) -> None:
@@ -119,9 +122,6 @@ class _Script:
         parameters = [name for name in _PARAMETERS if name in self.parameters]
         about = [f"# {name}: {_PARAMETERS[name]}" for name in parameters]
         body = "".join(f"    {line}\n" for line in (*about, "feeds = {}", *self.lines, "return feeds"))
-        helpers = [
-            inspect.getsource(f) for f in sorted(self.functions, key=lambda f: f.__code__.co_firstlineno)
-        ]
-        return "\n\n".join(
-            ["import numpy as np\n", f"def preprocess({', '.join(parameters)}):\n{body}", *helpers]
-        )
+        main = f"def preprocess({', '.join(parameters)}):\n{body}"
+        helpers = sorted(self.functions, key=lambda f: f.__code__.co_firstlineno)
+        return "\n\n".join(["import numpy as np\n", main, *map(inspect.getsource, helpers)])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mowork.samples.caller import Caller
+from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.sample import Feed, Sample
 
 
@@ -16,19 +17,17 @@ class Doubled(Sample):
     @staticmethod
     def batched(callers: Sequence[Caller]) -> set[str]:
         """The inputs whose first dimension every caller leaves free, and that is no picture's height."""
-        found = [item for caller in callers for item in caller.items()]
-        return {name for name, _ in found} - {
-            name
-            for name, prep in found
-            if not prep.shape
-            or isinstance(prep.shape[0], int)
-            or (prep.layout or "N")[0] != "N"
-            or prep.true_shape
-        }
+
+        def is_free(prep: Preprocessing) -> bool:
+            starts_with_batch = (prep.layout or "N")[0] == "N" and not prep.true_shape
+            return starts_with_batch and not isinstance((prep.shape or (1,))[0], int)
+
+        names = {name for caller in callers for name in caller}
+        return {name for name in names if all(is_free(c[name]) for c in callers if name in c)}
 
     def feeds(self, callers: Sequence[Caller], unrelated: bool = False) -> list[Feed]:
         batched = self.batched(callers)
-        # A second item that differs also shows items being mixed, but only equal steps commute with a flip.
+        # A flipped second item also exposes mixing across the batch, but a flip needs equal preprocessing.
         flip = all(len({caller.get(name) for caller in callers}) == 1 for name in batched)
 
         def doubled(array: np.ndarray) -> np.ndarray:

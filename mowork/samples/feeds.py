@@ -1,4 +1,4 @@
-"""From what one caller feeds to what another would feed for the same sample."""
+"""Make a feed from raw values, and convert one model's feed into another's."""
 
 from dataclasses import replace
 
@@ -20,17 +20,17 @@ def raw_values(fed: np.ndarray, prep: Preprocessing) -> np.ndarray:
     return pixels.reverse_channels(x) if prep.reverse_channels else x
 
 
-def shaped(name: str, raw: np.ndarray, prep: Preprocessing) -> np.ndarray:
-    """Raw NHWC pixels, given the channels and the size that `prep` need."""
+def resized_for(name: str, raw: np.ndarray, prep: Preprocessing) -> np.ndarray:
+    """Raw NHWC pixels, given the channels and the size that `prep` needs."""
     check_size(name, [prep.size(axis) or length for axis, length in zip("NHWC", raw.shape, strict=True)])
     is_grey = raw.shape[-1] == 1
-    x = perform((a for a in prep.shaping() if not (is_grey and a.function is pixels.to_grey)), raw)
+    x = perform((a for a in prep.resizing() if not (is_grey and a.function is pixels.to_grey)), raw)
     return x.repeat(3, axis=-1) if is_grey and prep.size("C") == 3 else x
 
 
-def finished(name: str, x: np.ndarray, prep: Preprocessing, batch: int | None) -> dict[str, np.ndarray]:
-    """The feed for `name`, and for any `true_shape` input of its, from raw values of the right size."""
-    feed = {name: with_batch(name, np.asarray(perform(prep.finishing(), x)), prep, batch)}
+def feed_for(name: str, x: np.ndarray, prep: Preprocessing, batch: int | None) -> dict[str, np.ndarray]:
+    """The feed for `name` and its `true_shape` input, if any, from raw values of the right size."""
+    feed = {name: with_batch(name, np.asarray(perform(prep.converting(), x)), prep, batch)}
     if prep.true_shape:
         feed[prep.true_shape] = pixels.true_shape(x, batch or len(x))
     return feed
@@ -51,13 +51,13 @@ def with_batch(name: str, fed: np.ndarray, prep: Preprocessing, batch: int | Non
 def converted(
     name: str, feed: dict[str, np.ndarray], old: Preprocessing, new: Preprocessing
 ) -> dict[str, np.ndarray]:
-    """What `new` feeds, given what `old` fed. Steps that both take are not undone, to save rounding."""
+    """What `new` feeds, given what `old` fed. What both do is not undone, which would add rounding error."""
     fed = feed[name]
     if not (old.layout and new.layout and set(old.layout) - {"N"} == set(new.layout) - {"N"}):
         new = replace(new, layout=old.layout, shape=old.shape)  # no axis is known to have moved
     x = old.to_raw_layout(fed)
     if old.is_picture and (old.resize != new.resize or not fits(x.shape[1:], tuple(map(new.size, "HWC")))):
-        return finished(name, shaped(name, raw_values(fed, old), new), new, new.size("N"))
+        return feed_for(name, resized_for(name, raw_values(fed, old), new), new, new.size("N"))
     if old.reverse_channels != new.reverse_channels:
         x, old = pixels.reverse_channels(x), old.with_channels_reversed()
     rest = replace(new, resize=None, reverse_channels=False)
@@ -65,7 +65,7 @@ def converted(
         rest = replace(rest, normalization=Normalization())
     elif old.normalization:
         x = old.normalization.undo(x, old.working_dtype)
-    return feed | finished(name, x, rest, None)
+    return feed | feed_for(name, x, rest, None)
 
 
 def as_picture(fed: np.ndarray, prep: Preprocessing) -> np.ndarray:

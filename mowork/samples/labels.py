@@ -19,7 +19,7 @@ _NUMBERED = re.compile(r"""["']?(\d{1,9})["']?(?:\s*[:,;=\t]|\s)\s*(\S.*)""")
 _SYNSET = re.compile(r"n\d{8}[\s,:;]+(?=\S)")
 _INDEX_KEYS = ("index", "id", "idx", "class_id", "label_id", "number")
 _NAME_KEYS = ("display_name", "name", "class_name", "label", "class")
-_CURE = "Give a list of names, a text file with one name on each line, or JSON: a list or {index: name}."
+_ADVICE = "Give a list of names, a text file with one name on each line, or JSON: a list or {index: name}."
 
 
 def read_labels(labels: Any) -> dict[int, str]:
@@ -33,7 +33,7 @@ def read_labels(labels: Any) -> dict[int, str]:
     else:
         found = _from_data(labels)
     if not any(found.values()):
-        raise MoworkError(f"There are no labels in {labels}. {_CURE}")
+        raise MoworkError(f"There are no labels in {labels}. {_ADVICE}")
     return {index: name for index, name in found.items() if name}
 
 
@@ -105,7 +105,7 @@ def _literal(text: str) -> Any:
         try:
             return ast.literal_eval(text.strip())
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            raise MoworkError(f"It is not valid JSON ({error}). {_CURE}") from None
+            raise MoworkError(f"It is not valid JSON ({error}). {_ADVICE}") from None
 
 
 def _from_data(data: Any) -> dict[int, str]:
@@ -117,7 +117,7 @@ def _from_data(data: Any) -> dict[int, str]:
             return _indexed((index, str(name)) for name, index in data.items())
         return _indexed((index, _name(entry)) for index, entry in data.items())
     if not isinstance(data, Iterable) or isinstance(data, str | bytes | set):
-        raise MoworkError(f"A {type(data).__name__} does not hold labels in order. {_CURE}")
+        raise MoworkError(f"A {type(data).__name__} does not hold labels in order. {_ADVICE}")
     return _indexed(
         (entry.get("id", index) if isinstance(entry, Mapping) else index, _name(entry))
         for index, entry in enumerate(data)
@@ -130,7 +130,7 @@ def _name(entry: Any) -> str:
     elif isinstance(entry, list | tuple) and entry:
         entry = entry[-1]  # ["n01440764", "tench"]
     if isinstance(entry, Mapping | list):
-        raise MoworkError(f"{str(entry)[:60]} is not a class's name. {_CURE}")
+        raise MoworkError(f"{str(entry)[:60]} is not a class's name. {_ADVICE}")
     return "" if entry is None else str(entry)
 
 
@@ -153,7 +153,7 @@ def _indexed(pairs: Iterable[tuple[Any, str]]) -> dict[int, str]:
     found: dict[int, str] = {}
     for index, name in pairs:
         if not (number := re.fullmatch(r"(-?\d{1,9})(\.0+)?", str(index).strip())):
-            raise MoworkError(f"{index!r} is not a class's number. {_CURE}")
+            raise MoworkError(f"{index!r} is not a class's number. {_ADVICE}")
         if (first := found.setdefault(int(number[1]), name)) != name:
             raise MoworkError(f"Class {index} is both {first!r} and {name!r}. Keep one.")
     return found

@@ -40,7 +40,7 @@ class Normalization:
     multiplier: tuple[float, ...] = (1.0,)
 
     def __post_init__(self) -> None:
-        # One spelling for one meaning, so that `==` compares meanings.
+        # A canonical form, so that 0.5 and (0.5, 0.5, 0.5) compare equal.
         object.__setattr__(self, "divisor", float(self.divisor))
         for name in ("mean", "std", "multiplier"):
             if not isinstance(given := getattr(self, name), MeanImage):
@@ -75,9 +75,8 @@ class Normalization:
         x = (y.astype(np.float64) / self.multiplier * self.std + self.terms().get("mean", 0)) * self.divisor
         # Where a whole pixel gives exactly this value, it is the answer, free of rounding error.
         whole = np.rint(x)
-        return (
-            np.where(self.apply(whole, dtype).astype(y.dtype) == y, whole, x).astype(dtype).reshape(y.shape)
-        )
+        is_exact = self.apply(whole, dtype).astype(y.dtype) == y
+        return np.where(is_exact, whole, x).astype(dtype).reshape(y.shape)
 
     def reversed(self) -> "Normalization":
         """The same, for channels in the opposite order."""

@@ -1,4 +1,4 @@
-"""Photos as people have them, read as RGB; and arrays encoded for display."""
+"""Read pictures as RGB arrays, and encode arrays for display."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""What can be done to pixels, in plain NumPy, on arrays whose last axes are height, width and channel.
+"""Pixel operations in plain NumPy, on arrays whose last axes are height, width and channel.
 
 `Caller.code()` hands users the source of these functions, so they use nothing but NumPy and each other.
 """

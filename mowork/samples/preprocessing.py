@@ -1,4 +1,4 @@
-"""What a caller does to make one of a model's inputs. One plan gives the array, the words and the code."""
+"""How one model input is made from a picture. The same Actions give the array, its description and its code."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ class KeepAspect:
 
 
 class Action(NamedTuple):
-    words: str
+    description: str
     function: Callable[..., np.ndarray]
     arguments: dict[str, Any]
 
@@ -52,7 +52,7 @@ class Preprocessing:
     reverse_channels: bool = False
     normalization: Normalization = field(default_factory=Normalization)
     could_normalize: bool = False
-    """Whether the caller may be normalising this input without having said so."""
+    """Whether the input may have a normalisation that the user has not declared."""
     layout_is_guess: bool = False
     valid_range: tuple[float, float] | None = None
     """The least and the greatest value that a random input should hold."""
@@ -79,7 +79,7 @@ class Preprocessing:
 
     @property
     def raw_layout(self) -> str | None:
-        """The layout in which the steps work: channels last."""
+        """The layout in which the actions work: channels last."""
         return "NHWC" if self.is_picture else self.layout and self.layout.replace("C", "") + "C"
 
     @property
@@ -98,7 +98,7 @@ class Preprocessing:
         flipped = self.normalization.reversed()
         return replace(self, reverse_channels=not self.reverse_channels, normalization=flipped, resize=resize)
 
-    def shaping(self) -> Iterator[Action]:
+    def resizing(self) -> Iterator[Action]:
         """From an RGB picture to the right size."""
         if self.size("C") == 1:
             yield Action("Turn it grey", pixels.to_grey, {})
@@ -116,7 +116,7 @@ class Preprocessing:
             sides = " and ".join(f"{n} {side}" for n, side in ((height, "high"), (width, "wide")) if n)
             yield Action(f"Resize it to {sides} ({how})", pixels.resize, {"height": height, "width": width})
 
-    def finishing(self) -> Iterator[Action]:
+    def converting(self) -> Iterator[Action]:
         """From raw values of the right size, in `raw_layout`, to the input."""
         if self.reverse_channels:
             yield Action("Reverse the channels, from RGB to BGR", pixels.reverse_channels, {})
@@ -127,7 +127,7 @@ class Preprocessing:
         if self.normalization:
             terms = self.normalization.terms() | ({"dtype": "float64"} if self.dtype == "float64" else {})
             yield Action(f"Normalise: {self.normalization.formula()}", pixels.normalize, terms)
-        rounds = self.is_integer and (self.normalization or (self.is_picture and any(self.shaping())))
+        rounds = self.is_integer and (self.normalization or (self.is_picture and any(self.resizing())))
         words = f"Round to the nearest {self.dtype}" if rounds else f"Give it the type {self.dtype}"
         yield Action(words, pixels.cast, {"dtype": self.dtype})
         if self.layout and (self.is_picture or self.layout != self.raw_layout):

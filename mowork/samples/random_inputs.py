@@ -1,4 +1,4 @@
-"""Seeded inputs that a model can run on, and that reach both sides of its clamps."""
+"""Seeded random inputs that are valid for a model, and wide enough to pass its clamps' bounds."""
 
 import math
 import re
@@ -9,12 +9,13 @@ import numpy as np
 
 from mowork.errors import MoworkError
 from mowork.samples.preprocessing import Preprocessing
+from mowork.shapes import Shape
 
 MAX_VALUES = 250_000_000
 _PICTURE_SIDE, _OTHER_SIDE, _AUDIO_SAMPLES, _LENGTH = 224, 64, 16000, 16
 _WIDEST = 8  # past Relu6's bound
 
-# What a graph cannot show, the usual names do.
+# Where the graph does not show what an input holds, its name often does.
 _IS_LENGTH = re.compile(r"(^|[^a-z])(seq)?len(s|gths?)?($|[^a-z])", re.IGNORECASE)
 _IS_INDEX = re.compile(r"(^|[^a-z])(s?ids?|tokens?|index|indices|labels?)($|[^a-z])", re.IGNORECASE)
 _IS_MASK = re.compile(r"mask", re.IGNORECASE)
@@ -54,26 +55,23 @@ def fixed_size(chain: Sequence[Preprocessing], axis: str) -> int | None:
     return next((size for size in sizes if size is not None), None)
 
 
-def _fixed_by_any(chain: Sequence[Preprocessing]) -> tuple[int | str | None, ...]:
+def _fixed_by_any(chain: Sequence[Preprocessing]) -> Shape:
+    """The first one's shape, with each size that a later one fixes."""
     first = chain[0]
     if first.shape is None:
         return (None,)
     if first.layout and first.is_picture:
         return tuple(fixed_size(chain, a) or n for a, n in zip(first.layout, first.shape, strict=True))
-    alike = [
-        s.shape for s in chain if s.shape and len(s.shape) == len(first.shape) and s.layout == first.layout
-    ]
+    shapes = [prep.shape for prep in chain if prep.layout == first.layout]
+    alike = [shape for shape in shapes if shape and len(shape) == len(first.shape)]
     return tuple(next((n for n in axis if isinstance(n, int)), axis[0]) for axis in zip(*alike, strict=True))
 
 
 def _usual_length(name: str, prep: Preprocessing, axis: int, rank: int, batch: int) -> int:
     letter = prep.layout[axis] if prep.layout else None
     declared = str(prep.shape[axis]).lower() if prep.shape else ""
-    if (
-        letter == "N"
-        or "batch" in declared
-        or (not letter and axis == 0 and (rank > 1 or _IS_LENGTH.search(name)))
-    ):
+    likely_batch = not letter and axis == 0 and (rank > 1 or _IS_LENGTH.search(name))
+    if letter == "N" or "batch" in declared or likely_batch:
         return batch
     if letter == "C":
         counts = [np.shape(term)[-1] for term in prep.normalization.terms().values() if np.ndim(term)]
@@ -119,10 +117,8 @@ def random_values(name: str, prep: Preprocessing, shapes: Mapping[str, tuple[int
         values = np.broadcast_to(sides[: shape[-1]], shape)
     elif prep.is_integer:
         low, high = prep.valid_range or _integer_range(name, prep.dtype)
-        limits = np.iinfo(prep.dtype)
-        values = generator.integers(
-            max(int(low), limits.min), min(int(high), limits.max), shape, endpoint=True
-        )
+        low, high = max(int(low), np.iinfo(prep.dtype).min), min(int(high), np.iinfo(prep.dtype).max)
+        values = generator.integers(low, high, shape, endpoint=True)
     elif prep.valid_range or _IS_RATE.search(name):
         values = generator.uniform(*(prep.valid_range or (0.5, 1.5)), shape)
     elif _IS_MASK.search(name):

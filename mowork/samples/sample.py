@@ -1,21 +1,24 @@
-"""One sample, and what each model's caller makes of it."""
+"""One sample, and the feed that each model's preprocessing makes from it."""
 
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from mowork.cache import Cache
 from mowork.samples import pixels
 from mowork.samples.caller import Caller
-from mowork.samples.feeds import converted, finished, shaped, with_batch
+from mowork.samples.feeds import converted, feed_for, resized_for, with_batch
 from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.random_inputs import check_size, choose_shapes, fixed_size, random_pixels, random_values
 
 Feed = dict[str, np.ndarray]
 Shapes = Mapping[str, tuple[int, ...]]
+Chain = list[Preprocessing]
+"""One input's preprocessing for each model in turn, the original first."""
 _CACHE_BYTES, _CACHE_ENTRIES = 256 * 2**20, 256
 
 
@@ -31,9 +34,7 @@ class Sample:
     ) -> None:
         self.name = name
         self.picture = picture
-        self.kind: Literal["picture", "arrays", "random"] = (
-            "picture" if picture is not None else "random" if arrays is None else "arrays"
-        )
+        self.kind = "picture" if picture is not None else "random" if arrays is None else "arrays"
         self._arrays = arrays or {}
         self._shapes = shapes or {}
         self._cache: Cache[Hashable, Feed] = Cache(_CACHE_BYTES, _cache_cost)
@@ -43,9 +44,9 @@ class Sample:
         return f"Sample({self.name!r}, {self.kind})"
 
     def feeds(self, callers: Sequence[Caller], unrelated: bool = False) -> list[Feed]:
-        """A feed for each caller, the original's first. Equal steps give the same, read-only array.
+        """A feed for each caller, the original's first. Equal preprocessing gives one read-only array.
 
-        Between `unrelated` models no step declares a rounding, so if one takes whole pixels, all get those.
+        Between `unrelated` models no edit declares a rounding, so if one takes integer pixels, all get those.
         """
         names = dict.fromkeys(name for caller in callers for name in caller)
         chains = {name: [caller[name] for caller in callers if name in caller] for name in names}
@@ -53,25 +54,23 @@ class Sample:
         made = {}
         with self._lock:
             for name, chain in chains.items():
-                distinct = list(dict.fromkeys(map(_doings, chain)))
-                made[name] = dict(
-                    zip(distinct, self._make(name, distinct, chain[0], shapes, unrelated), strict=True)
-                )
+                distinct = list(dict.fromkeys(map(_essentials, chain)))
+                feeds = self._make(name, distinct, chain[0], shapes, unrelated)
+                made[name] = dict(zip(distinct, feeds, strict=True))
         return [
             {name: array for name, array in self._arrays.items() if name in caller.optional}
-            | {key: a for name, prep in caller.items() for key, a in made[name][_doings(prep)].items()}
+            | {key: a for name, prep in caller.items() for key, a in made[name][_essentials(prep)].items()}
             for caller in callers
         ]
 
     def _make(
-        self, name: str, chain: list[Preprocessing], first: Preprocessing, shapes: Shapes, unrelated: bool
+        self, name: str, chain: Chain, first: Preprocessing, shapes: Shapes, unrelated: bool
     ) -> list[Feed]:
         if name in self._arrays:
             batch = fixed_size(chain, "N") if first.is_picture and first.size("N") is None else None
-            given = self._cached(
-                (name, batch), lambda: {name: with_batch(name, self._arrays[name], first, batch)}
-            )
-            return self._derive(name, (name, batch), given, chain)
+            given = self._arrays[name]
+            key: tuple = (name, batch)
+            return self._derive(name, key, lambda: {name: with_batch(name, given, first, batch)}, chain)
         wants_pixels = any(
             s.normalization or s.resize or (s.is_integer and (s.is_picture or not first.is_integer))
             for s in chain
@@ -81,23 +80,19 @@ class Sample:
             return self._from_picture(name, chain, shapes[name], whole)
         key = (name, shapes[name], wants_pixels, first.dtype)
         if not wants_pixels:
-            return self._derive(
-                name, key, self._cached(key, lambda: {name: random_values(name, first, shapes)}), chain
-            )
-        raw = self._cached(key, lambda: {name: random_pixels(name, shapes[name])})
-        return self._derive(name, key, raw, [Preprocessing("uint8", first.shape, first.layout), *chain])[1:]
+            return self._derive(name, key, lambda: {name: random_values(name, first, shapes)}, chain)
+        raw = Preprocessing("uint8", first.shape, first.layout)
+        return self._derive(name, key, lambda: {name: random_pixels(name, shapes[name])}, [raw, *chain])[1:]
 
-    def _derive(self, name: str, key: tuple, feed: Feed, chain: list[Preprocessing]) -> list[Feed]:
-        """`feed` is what the first of `chain` feeds; each later one follows from the one before it."""
-        if len(chain) == 1:
-            return [feed]
-        key = (*key, *chain[:2])
-        following = self._cached(key, lambda: converted(name, feed, chain[0], chain[1]))
-        return [feed, *self._derive(name, key, following, chain[1:])]
+    def _derive(self, name: str, key: tuple, make: Callable[[], Feed], chain: Chain) -> list[Feed]:
+        """`make` gives the feed of the first in `chain`; each later feed is converted from the one before."""
+        feeds = [self._cached(key, make)]
+        for old, new in pairwise(chain):
+            key = (*key, old, new)
+            feeds.append(self._cached(key, partial(converted, name, feeds[-1], old, new)))
+        return feeds
 
-    def _from_picture(
-        self, name: str, chain: list[Preprocessing], shape: tuple[int, ...], whole: bool
-    ) -> list[Feed]:
+    def _from_picture(self, name: str, chain: Chain, shape: tuple[int, ...], whole: bool) -> list[Feed]:
         sizes = {"N": 1, "C": 1} | dict(zip(chain[0].layout or "", shape, strict=True))
         if (picture := self.picture) is None:
             origin: tuple = (name, *(sizes[axis] for axis in "NHWC"))
@@ -109,15 +104,16 @@ class Sample:
                 # The callers would resize differently, so all start from the size that one of them needs.
                 check_size(name, [*size, 3])
                 origin = (name, *size)
-                raw = self._cached(origin, lambda: {name: pixels.cast(pixels.resize(raw, *size), "uint8")})[
-                    name
-                ]
+                resized = self._cached(
+                    origin, lambda: {name: pixels.cast(pixels.resize(raw, *size), "uint8")}
+                )
+                raw = resized[name]
 
         def feed(prep: Preprocessing) -> Feed:
             geometry = (origin, prep.resize, *map(prep.size, "HWC"))
-            x = self._cached(geometry, lambda: {name: shaped(name, raw, prep)})[name]
+            x = self._cached(geometry, lambda: {name: resized_for(name, raw, prep)})[name]
             batch = prep.size("N") or sizes["N"]
-            return self._cached((origin, prep, batch), lambda: finished(name, x, prep, batch))
+            return self._cached((origin, prep, batch), lambda: feed_for(name, x, prep, batch))
 
         return [feed(prep) for prep in chain]
 
@@ -134,6 +130,6 @@ def _cache_cost(feed: Feed) -> int:
     return max(sum(getattr(array, "nbytes", 0) for array in feed.values()), _CACHE_BYTES // _CACHE_ENTRIES)
 
 
-def _doings(prep: Preprocessing) -> Preprocessing:
-    """`prep` without what is only known about the input, which has no bearing on the array."""
+def _essentials(prep: Preprocessing) -> Preprocessing:
+    """`prep` without the fields that do not affect the array, so that equal feeds are made once."""
     return replace(prep, could_normalize=False, layout_is_guess=False)

@@ -21,7 +21,7 @@ from mowork.shapes import show_shape
 def read_normalization(
     preset: Any = None, mean: Any = None, std: Any = None, multiplier: Any = None, divisor: Any = None
 ) -> Normalization:
-    """Values that are given beside a preset take the place of its own."""
+    """Values given with a preset replace the preset's own."""
     if std is not None and multiplier is not None:
         raise MoworkError("Give std (which divides) or multiplier, not both.")
     terms: dict[str, Any] = {}
@@ -93,7 +93,7 @@ def _mean_image(mean: np.ndarray) -> MeanImage:
 def settings_by_input(caller: Caller, input: Any = None, **given: Any) -> dict[str, dict[str, Any]]:
     """{chosen input: its settings}. A setting is for all the chosen inputs, or is {input: value}.
 
-    Without `input`, the chosen are those that the settings name, or else the pictures.
+    Without `input`, they are the inputs that the settings name, or else the picture inputs.
     """
     given = {key: value for key, value in given.items() if value is not None}
     named = {key: split for key, value in given.items() if (split := split_by_input(value)) is not None}
@@ -126,7 +126,7 @@ def read_layout(layout: Any) -> str:
 
 
 def declare_layout(name: str, prep: Preprocessing, layout: Any) -> Preprocessing:
-    """`prep`, with the user's word on which axis is which."""
+    """`prep`, with the layout that the user gave."""
     if layout is None:
         return prep
     letters = read_layout(layout)
@@ -139,7 +139,7 @@ def declare_layout(name: str, prep: Preprocessing, layout: Any) -> Preprocessing
     return replace(prep, shape=shape, layout=letters, layout_is_guess=False)
 
 
-def fitted(normalization: Normalization, name: str, prep: Preprocessing) -> Normalization:
+def fit_to_input(normalization: Normalization, name: str, prep: Preprocessing) -> Normalization:
     """`normalization`, ready for the input `name`. Raises if it has another number of channels or size."""
     if not normalization.per_channel:
         return normalization
@@ -162,10 +162,10 @@ def fitted(normalization: Normalization, name: str, prep: Preprocessing) -> Norm
         return normalization
     wanted = (channels, prep.size("H"), prep.size("W"))
     if image.shape[1:] != wanted[1:] or image.shape[0] not in (1, channels or image.shape[0]):
-        cure = "Give one of that size" if all(wanted[1:]) else "A free size can only take mean values"
+        advice = "Give one of that size" if all(wanted[1:]) else "A free size can only take mean values"
         raise MoworkError(
             f"The mean image is {list(image.shape)}, but {described} needs "
-            f"[C, H, W] = {show_shape(wanted)}. {cure}."
+            f"[C, H, W] = {show_shape(wanted)}. {advice}."
         )
     return replace(normalization, mean=image.reversed() if image.is_rgb and prep.reverse_channels else image)
 

@@ -1,4 +1,4 @@
-"""Every form that `sample` takes."""
+"""Read the `sample` argument: pictures, arrays, files, folders or lists of them."""
 
 import os
 import re
@@ -22,11 +22,8 @@ def read_samples(sample: Any, caller: Caller, shapes: Any = None) -> Sequence[Sa
     shapes = _read_shapes(shapes, caller)
     if sample is None:
         return [Sample("random inputs", shapes=shapes)]
-    sources = [
-        found
-        for item in (sample if isinstance(sample, list | tuple) else [sample])
-        for found in _expand(item)
-    ]
+    items = sample if isinstance(sample, list | tuple) else [sample]
+    sources = [found for item in items for found in _expand(item)]
     if not sources:
         raise MoworkError("The list of samples is empty. Give at least one, or None for random inputs.")
     return _Samples(sources, caller, shapes)
@@ -104,9 +101,8 @@ def _expand(source: Any) -> list[Any]:
         raise MoworkError(f"Cannot read the sample {source}: {error.strerror}. Check the path.") from error
     if not found:
         raise MoworkError(f"The folder {source} holds no pictures and no .npz or .npy files. Choose another.")
-    return sorted(
-        found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file).lower())
-    )
+    # With numbers padded, 2.png comes before 10.png.
+    return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file).lower()))
 
 
 def _read_shapes(shapes: Any, caller: Caller) -> Shapes:
@@ -122,15 +118,10 @@ def _read_shapes(shapes: Any, caller: Caller) -> Shapes:
     for name, given in by_input.items():
         if name not in caller:
             raise unknown("input", name, caller)
-        numbers = read_numbers(
-            re.sub("[x×]", ",", given) if isinstance(given, str) else given, f"shape of {name!r}"
-        )
-        shape = tuple(map(int, numbers))
-        if (
-            shape != numbers
-            or min(shape) < (1 if caller[name].is_picture else 0)
-            or not fits(shape, caller[name].shape)
-        ):
+        separated = re.sub("[x×]", ",", given) if isinstance(given, str) else given
+        numbers = read_numbers(separated, f"shape of {name!r}")
+        shape, least = tuple(map(int, numbers)), 1 if caller[name].is_picture else 0
+        if shape != numbers or min(shape) < least or not fits(shape, caller[name].shape):
             raise MoworkError(
                 f"{name!r} cannot have the shape {given}: the model takes {show_shape(caller[name].shape)}. "
                 "Keep its fixed dimensions, and give a positive whole number for each free one."

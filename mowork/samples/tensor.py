@@ -10,7 +10,7 @@ from mowork.samples.normalization import Normalization
 from mowork.samples.pictures import read_picture
 from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.random_inputs import check_size
-from mowork.samples.settings import fitted, is_bgr, read_normalization
+from mowork.samples.settings import fit_to_input, is_bgr, read_normalization
 from mowork.samples.tensor_formats import LAYOUTS, MODEL_FORMATS, OUTPUT_TYPES
 
 _TENSORFLOW = {
@@ -45,18 +45,15 @@ def image_tensor(
     """
     dtype = OUTPUT_TYPES[_choice("output type", output_type, tuple(OUTPUT_TYPES))]
     layout = _choice("layout", layout, LAYOUTS)
-    is_tensorflow = (
-        model_format is not None and _choice("model format", model_format, MODEL_FORMATS) != "caffe"
-    )
+    model_format = "caffe" if model_format is None else _choice("model format", model_format, MODEL_FORMATS)
     if all(value is None for value in (preset, mean, std, multiplier, divisor)):
-        normalization = _TENSORFLOW[dtype] if is_tensorflow else Normalization()
+        normalization = Normalization() if model_format == "caffe" else _TENSORFLOW[dtype]
     else:
         normalization = read_normalization(preset, mean, std, multiplier, divisor)
     reverse = is_bgr(preset) if reverse_channels is None else reverse_channels
     batch = _resized(list(picture) if isinstance(picture, list | tuple) else [picture], new_height, new_width)
-    normalization = fitted(
-        normalization, "the tensor", Preprocessing(dtype, batch.shape, "NHWC", None, reverse)
-    )
+    prep = Preprocessing(dtype, batch.shape, "NHWC", reverse_channels=reverse)
+    normalization = fit_to_input(normalization, "the tensor", prep)
     values = normalization.apply(pixels.reverse_channels(batch) if reverse else batch)
     return pixels.arrange(values if dtype == "float32" else _truncated(values, dtype), "NHWC", layout)
 

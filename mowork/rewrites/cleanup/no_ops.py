@@ -1,4 +1,4 @@
-"""Nodes, and pairs of Transposes, whose result is there already."""
+"""Nodes, and pairs of Transposes, that leave their input unchanged."""
 
 from collections.abc import Iterator
 
@@ -24,23 +24,22 @@ def no_ops(model: Snapshot, live: set[ir.Node]) -> Iterator[Edit | Refusal]:
             yield pair
         elif node.op_type == "Dropout" and (reason := _why_dropout_stays(model, node)):
             yield Refusal(node, reason)
-        elif _copies(model, x, node):
+        elif _is_copy(model, x, node):
             origin = source.get(x, x)
             free = origin.producer() and origin.graph is node.graph and not origin.is_graph_output()
             if node.op_type == "Identity" and y.is_graph_output() and (not free or origin in renamed):
                 yield Refusal(node, "an output needs a name of its own, which this Identity gives it")
                 continue
-            if y.is_graph_output() and free and read_elsewhere(x, node) and _overstates(model, y):
-                yield Refusal(
-                    node, "the output states fixed sizes that the tensor's other readers cannot rely on"
-                )
+            if y.is_graph_output() and free and read_elsewhere(x, node) and _states_unproven_sizes(model, y):
+                reason = "the output states fixed sizes that the tensor's other readers cannot rely on"
+                yield Refusal(node, reason)
                 continue
             source[y] = origin
             renamed.update([origin] if y.is_graph_output() else [])
             yield Edit(node, x)
 
 
-def _copies(model: Snapshot, x: ir.Value, node: ir.Node) -> bool:
+def _is_copy(model: Snapshot, x: ir.Value, node: ir.Node) -> bool:
     if node.op_type == "Cast":  # Inside a function, the type of x can differ from call to call.
         return model.function_of(node) is None and model.dtype(x) == setting(node, "to")
     if node.op_type == "Transpose":
@@ -48,8 +47,8 @@ def _copies(model: Snapshot, x: ir.Value, node: ir.Node) -> bool:
     return node.op_type != "Concat" or len(node.inputs) == 1
 
 
-def _overstates(model: Snapshot, output: ir.Value) -> bool:
-    """Runtimes forgive a stale shape on an output, but would fold it into a Shape that reads the same tensor."""
+def _states_unproven_sizes(model: Snapshot, output: ir.Value) -> bool:
+    """Runtimes ignore a stale shape on an output, but would fold it into a Shape that reads the same tensor."""
     stated = {axis: size for axis, size in enumerate(declared_shape(output) or ()) if isinstance(size, int)}
     return bool(stated) and not stated.items() <= set(enumerate(model.shape(output) or ()))
 

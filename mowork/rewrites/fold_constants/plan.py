@@ -35,15 +35,15 @@ class Plan:
             if sizes is None:
                 self._refuse(node, "the size that it reads is not known to be the same on every run")
             else:
-                self._learn(node.outputs[0], frozen(sizes))
+                self._record(node.outputs[0], frozen(sizes))
                 self.folded[node] = len(self.folded)
         self._candidates = self._find_candidates()
-        self._shares: dict[ir.Value, float] = {}
+        self._freed: dict[ir.Value, float] = {}
         waiting = list(self._candidates)
-        while len(later := self._wave(waiting)) < len(waiting):
+        while len(later := self._fold_round(waiting)) < len(waiting):
             waiting = later
         for node in model.nodes("If"):
-            self._spare_unused_branch(node)
+            self._skip_unused_branch(node)
 
     def tensor(self, value: ir.Value) -> ir.TensorProtocol:
         """The result of a folded node."""
@@ -61,19 +61,18 @@ class Plan:
 
         return ir.LazyTensor(compute, kind.dtype, ir.Shape(kind.shape or ()), cache=True)
 
-    def _spare_unused_branch(self, node: ir.Node) -> None:
+    def _skip_unused_branch(self, node: ir.Node) -> None:
         """A branch that never runs may be invalid for these sizes, and folding would let checkers see that."""
         value = node.inputs[0] if node.inputs else None
         condition = self._known.get(value) or self._model.tensor(value) if value else None
         if condition is not None and condition.size == 1:
             unused = setting(node, "else_branch" if condition.numpy().item() else "then_branch", ())
-            if spared := [
-                member for member in walk(unused or ()) if self.folded.pop(member, None) is not None
-            ]:
-                self.refusals.append(Refusal(spared, "it lies in a branch that never runs"))
+            skipped = [member for member in walk(unused or ()) if self.folded.pop(member, None) is not None]
+            if skipped:
+                self.refusals.append(Refusal(skipped, "it lies in a branch that never runs"))
 
     def _find_candidates(self) -> dict[ir.Node, None]:
-        """The nodes that would fold if size were no object, in order."""
+        """The nodes that would fold but for the size of their results, in order."""
         model, candidates = self._model, dict[ir.Node, None]()
         for node in model.nodes():
             inputs = [value for value in node.inputs if value is not None]
@@ -83,20 +82,17 @@ class Plan:
                 continue
             if is_op(node, "Identity") and node.outputs[0].is_graph_output() and outside:
                 continue  # It only gives a constant the output's name.
-            if (
-                reason := f"an initializer that it reads is {OVERRIDABLE}"
-                if variable
-                else _obstacle(model, node)
-            ):
+            reason = f"an initializer that it reads is {OVERRIDABLE}" if variable else _obstacle(model, node)
+            if reason:
                 self._refuse(node, reason)
                 continue
             candidates[node] = None
             for value in outside:
                 if (tensor := model.tensor(value)) is not None and tensor.dtype in PLAIN_TYPES:
-                    self._learn(value, tensor)
+                    self._record(value, tensor)
         return candidates
 
-    def _wave(self, nodes: list[ir.Node]) -> list[ir.Node]:
+    def _fold_round(self, nodes: list[ir.Node]) -> list[ir.Node]:
         """Fold what can be sized now, and return the nodes that need its values first."""
         light, heavy, later = list[ir.Node](), list[ir.Node](), list[ir.Node]()
         for node in nodes:
@@ -121,7 +117,7 @@ class Plan:
                 self._refuse(node, "the size of its result cannot be told for sure without computing it")
             elif divides and not _divides_safely(*(self._known[value].numpy() for value in inputs)):
                 self._refuse(node, "it divides a whole number by zero, or the quotient overflows")
-            elif reason := self._bloats(node, results):
+            elif reason := self._why_too_large(node, results):
                 self._refuse(node, reason)
             else:
                 self._kinds.update(results)
@@ -157,36 +153,34 @@ class Plan:
             mine = [value for value in node.outputs if value in arrays]
             results = {value: Kind(self._kinds[value].dtype, arrays[value].shape) for value in mine}
             was_unsized = any(self._kinds[value].shape is None for value in mine)
-            if was_unsized and (reason := self._bloats(node, results)):
+            if was_unsized and (reason := self._why_too_large(node, results)):
                 self._refuse(node, reason)
                 continue
             for value in mine:
-                self._learn(value, frozen(arrays[value]))
+                self._record(value, frozen(arrays[value]))
             self.folded[node] = len(self.folded)
 
-    def _bloats(self, node: ir.Node, results: dict[ir.Value, Kind]) -> str:
+    def _why_too_large(self, node: ir.Node, results: dict[ir.Value, Kind]) -> str:
         inputs = dict.fromkeys(value for value in node.inputs if value is not None)
         size = sum(kind.nbytes for kind in results.values())
         if is_op(node, "Cast", "CastLike") and _widens(self._kinds[next(iter(inputs))], size):
             return "it widens weights that are stored in a narrow type, and folding would undo that"
-        growth = size if size <= self._max_growth else size - sum(map(self._share, inputs))
+        growth = size if size <= self._max_growth else size - sum(map(self._bytes_freed, inputs))
         if growth <= self._max_growth:
             return ""
         shared = size - sum(self._kinds[value].nbytes for value in inputs) <= self._max_growth
         cause = ", since the constant that it reads is needed elsewhere too" if shared else ""
         return f"its result would add {growth:,.0f} bytes to the file{cause}. max_growth sets the limit"
 
-    def _share(self, value: ir.Value) -> float:
+    def _bytes_freed(self, value: ir.Value) -> float:
         """The bytes that each reader frees by folding. A constant goes only if all its readers do."""
-        if value not in self._shares:
-            readers = [
-                node for node in value.consumers() if node not in self.folded or node in self._candidates
-            ]
+        if value not in self._freed:
+            readers = [n for n in value.consumers() if n not in self.folded or n in self._candidates]
             goes = not value.is_graph_output() and all(node in self._candidates for node in readers)
-            self._shares[value] = self._kinds[value].nbytes / len(readers) if goes else 0
-        return self._shares[value]
+            self._freed[value] = self._kinds[value].nbytes / len(readers) if goes else 0
+        return self._freed[value]
 
-    def _learn(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
+    def _record(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
         self._known[value] = tensor
         self._kinds[value] = Kind(tensor.dtype, tuple(tensor.shape.numpy()))
 
@@ -209,7 +203,7 @@ def _obstacle(model: Snapshot, node: ir.Node) -> str:
 
 
 def _widens(source: Kind, result_bytes: int) -> bool:
-    """A few numbers are settings, such as a bound. More are weights."""
+    """Whether a Cast widens weights. A tensor of up to four numbers is a setting, such as a bound."""
     is_narrow = source.dtype.itemsize <= 2 and source.dtype != ir.DataType.BOOL
     return is_narrow and source.nbytes > 4 * source.dtype.itemsize and result_bytes > source.nbytes
 

@@ -17,12 +17,12 @@ _NARROW_TYPES = {dtype for dtype in PLAIN_TYPES if dtype.itemsize <= 2}
 
 
 def fixed_sizes(model: Snapshot) -> Iterator[tuple[ir.Node, np.ndarray | None]]:
-    """Each Shape and Size, and each pick from a Shape, with its result; None if a free size is in it."""
-    measures = [node for node in model.nodes("Shape", "Size") if model.function_of(node) is None]
-    doubtful = _doubtful(model) if measures else set()
-    for node in measures:
+    """Each Shape and Size, and each selection from a Shape, with its result; None if a free size is in it."""
+    shape_nodes = [node for node in model.nodes("Shape", "Size") if model.function_of(node) is None]
+    unreliable = _unreliable_shapes(model) if shape_nodes else set()
+    for node in shape_nodes:
         x = node.inputs[0] if node.inputs else None
-        shape = None if x is None or x in doubtful else model.shape(x)
+        shape = None if x is None or x in unreliable else model.shape(x)
         sizes = np.array([size if isinstance(size, int) else _FREE for size in shape or ()], np.int64)
         if shape is None or (node.op_type == "Size" and _FREE in sizes):
             yield node, None
@@ -41,11 +41,11 @@ def _fixed_parts(
     if node.op_type == "Shape":
         yield node, None
     for reader, slot in node.outputs[0].uses():
-        if slot == 0 and sizes.ndim == 1 and (part := _pick(model, reader, sizes)) is not None:
+        if slot == 0 and sizes.ndim == 1 and (part := _selected(model, reader, sizes)) is not None:
             yield from _fixed_parts(model, reader, part)
 
 
-def _pick(model: Snapshot, node: ir.Node, sizes: np.ndarray) -> np.ndarray | None:
+def _selected(model: Snapshot, node: ir.Node, sizes: np.ndarray) -> np.ndarray | None:
     if not is_op(node, "Cast", "Gather", "Slice") or has_references(node):
         return None
     if node.op_type == "Cast":
@@ -62,14 +62,14 @@ def _pick(model: Snapshot, node: ir.Node, sizes: np.ndarray) -> np.ndarray | Non
     return None if in_steps or np.size(starts) != 1 else sizes[np.ravel(starts)[0] : np.ravel(ends)[0]]
 
 
-def _doubtful(model: Snapshot) -> set[ir.Value]:
-    """Tensors whose inferred shape rests on a body's annotations, or on a rule that runtimes bend."""
-    doubtful = {value for body in model.owners if body for value in body.inputs}
+def _unreliable_shapes(model: Snapshot) -> set[ir.Value]:
+    """Tensors whose inferred shape rests on a body's annotations, or on a rule that runtimes do not all follow."""
+    unreliable = {value for body in model.owners if body for value in body.inputs}
     for node in model.nodes():
         inside = model.nested(node) if node.op_type == "If" or node.domain else [node]
-        if any(is_unsure(model, member) or not doubtful.isdisjoint(member.inputs) for member in inside):
-            doubtful.update(node.outputs)
-    return doubtful
+        if any(is_unsure(model, member) or not unreliable.isdisjoint(member.inputs) for member in inside):
+            unreliable.update(node.outputs)
+    return unreliable
 
 
 def is_unsure(model: Snapshot, node: ir.Node) -> bool:

@@ -8,7 +8,7 @@ from mowork.graph import Snapshot
 from mowork.graph.inputs import ARITHMETIC, uses_downstream
 from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name
-from mowork.rewrites.fold_preprocessing.convolution import kernel_shape, not_constant
+from mowork.rewrites.fold_preprocessing.convolution import input_channels, kernel_shape, not_constant
 from mowork.rewrites.fold_preprocessing.operations import ChainOp, can_fold, read_op
 from mowork.rewrites.reasons import title
 
@@ -32,7 +32,7 @@ def chain_before(model: Snapshot, conv: ir.Node) -> tuple[list[ChainOp], str]:
         return [], "it is in a function, whose other callers would change too"
     if (kernel := kernel_shape(model, conv)) is None:
         return [], "the shape of its weights is not known"
-    channels = kernel[0] if is_op(conv, "ConvTranspose") else kernel[1] * conv.attributes.get_int("group", 1)
+    channels = input_channels(conv, kernel)
     chain: list[ChainOp] = []
     value, axis, stop = conv.inputs[0], 1, ""
     while value is not None and (node := value.producer()) is not None:

@@ -1,4 +1,4 @@
-"""A Conv or ConvTranspose: what it can absorb, and its weights once it has."""
+"""A Conv or ConvTranspose: what can be folded into it, and its weights afterwards."""
 
 from math import ceil
 
@@ -21,6 +21,10 @@ def kernel_shape(model: Snapshot, conv: ir.Node) -> tuple[int, ...] | None:
     return lengths if lengths == shape and len(lengths) >= 3 else None
 
 
+def input_channels(conv: ir.Node, kernel: tuple[int, ...]) -> int:
+    return kernel[0] if conv.op_type == "ConvTranspose" else kernel[1] * conv.attributes.get_int("group", 1)
+
+
 def not_constant(model: Snapshot, value: ir.Value) -> str:
     return f"{name(value)!r} is {why_variable(model, value)}"
 
@@ -38,9 +42,7 @@ class Convolution:
         self._is_transposed = node.op_type == "ConvTranspose"
         self.dtype, self.rank = self._weights.dtype, self._weights.ndim
         self._epsilon = float(ir.DataType.from_numpy(self.dtype).eps)
-        self.channels = (
-            self._weights.shape[0] if self._is_transposed else self._weights.shape[1] * self._groups
-        )
+        self.channels = input_channels(node, self._weights.shape)
 
     def can_reorder(self, order: np.ndarray) -> bool:
         """A channel cannot move to another group's filters."""

@@ -24,22 +24,18 @@ class EditBuilder:
 
     def fold(self, conv: Convolution, chain: list[ChainOp]) -> str:
         """Add `conv` to the edit, or say why it gains nothing."""
-        pending = self._propagate(conv, chain)
+        pending = self._propagate(conv, chain, chain[0].source)
         reasons = pending.stays
         foldable = [op for op in chain if op.can_fold]
-        if (
-            pending.mean_stays
-            and foldable[0].kind == "shift"
-            and sum(k.kind != "scale" for k in foldable) == 1
-        ):
+        kinds = [op.kind for op in foldable]
+        if pending.mean_stays and kinds[0] == "shift" and set(kinds[1:]) <= {"scale"}:
             # The mean that must stay comes first, so its node can stay just as it is.
             chain = chain[chain.index(foldable[0]) + 1 :]
             pending = self._propagate(conv, chain, foldable[0].output)
         if len(pending.stays) >= sum(op.can_fold for op in chain):
             return "; ".join(reasons)
-        folded = conv.folded(
-            pending.x, pending.order, pending.per_channel(pending.scale), pending.per_channel(pending.offset)
-        )
+        scale, offset = (np.broadcast_to(a.ravel(), conv.channels) for a in (pending.scale, pending.offset))
+        folded = conv.folded(pending.x, pending.order, scale, offset)
         if folded is None or not pending.is_finite:
             return f"the scaled weights or mean would be out of the range of {conv.dtype}"
         first = next(index for index, op in enumerate(chain) if op.can_fold)
@@ -52,12 +48,10 @@ class EditBuilder:
         self.notes += [f"Before {name(conv.node)!r}, {reason}." for reason in reasons]
         return ""
 
-    def _propagate(
-        self, conv: Convolution, chain: list[ChainOp], source: ir.Value | None = None
-    ) -> "_Pending":
+    def _propagate(self, conv: Convolution, chain: list[ChainOp], source: ir.Value) -> "_Pending":
         ones = np.ones((1,) * conv.rank)
-        x, axis = source or chain[0].source, chain[0].axis if chain else 1
-        pending = _Pending(self, conv, x, axis, np.arange(conv.channels), ones, ones - 1)
+        axis = chain[0].axis if chain else 1
+        pending = _Pending(self, conv, source, axis, np.arange(conv.channels), ones, ones - 1)
         for op in chain:
             pending.move_past(op)
             pending.same_shapes.append(pending.x)
@@ -136,6 +130,3 @@ class _Pending:
 
     def _taken(self, array: np.ndarray, order: np.ndarray) -> np.ndarray:
         return array if array.shape[self.axis] == 1 else array.take(order, self.axis)
-
-    def per_channel(self, array: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(array.ravel(), self.order.shape)

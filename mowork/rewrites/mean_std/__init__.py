@@ -15,7 +15,7 @@ from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.settings import (
     PARSERS,
     declare_layout,
-    fitted,
+    fit_to_input,
     is_bgr,
     read_normalization,
     settings_by_input,
@@ -81,7 +81,7 @@ def _normalize(
     assumed = bool(terms) and prep.could_normalize
     if assumed and is_bgr(terms.get("preset")):
         prep = replace(prep, reverse_channels=True)
-    normalization = fitted(read_normalization(**terms), name, prep) if terms else prep.normalization
+    normalization = fit_to_input(read_normalization(**terms), name, prep) if terms else prep.normalization
     if not normalization:
         raise Refused(
             "these values change nothing"
@@ -112,15 +112,13 @@ def _normalize(
         return {site.name: stages.expected(site, feeds[name], prep) for site in sites}
 
     reasons = [*([] if moves else [_why_it_changes(name, prep)]), *stages.deviations()]
-    raw = (
-        prep if prep.dtype == "int8" else replace(prep, normalization=Normalization(), could_normalize=False)
-    )
+    raw = replace(prep, normalization=Normalization(), could_normalize=False)
     return Edit(
         [],
         {site.value: stages.build(site) for site in sites},
         site=name,
         note=" ".join(notes),
-        caller={name: raw},
+        caller={name: prep if prep.dtype == "int8" else raw},
         assumes={} if prep == declared else {name: prep},
         change=Change("; ".join(reasons), stages.slack(), expect=expect) if reasons else None,
     )

@@ -18,7 +18,7 @@ from mowork.rewrites.remove_preprocessor.block import Block
 from mowork.rewrites.remove_preprocessor.config import MAX_SIDE
 from mowork.rewrites.remove_preprocessor.stages import PAD, RESIZE, arithmetic
 from mowork.samples import pixels
-from mowork.samples.feeds import shaped
+from mowork.samples.feeds import resized_for
 from mowork.samples.preprocessing import KeepAspect, Preprocessing, Resize, perform
 
 Resizer = Resize | KeepAspect | None
@@ -118,8 +118,8 @@ def prove(probe: Probe, block: Block, also: Sequence[ir.Value]) -> Proof:
     caller = Preprocessing("float32", any_size, "NHWC", resizer, normalization=normalization)
     true_sizes = {}
     for size in dict.fromkeys(map(probe.fitted, _trial_sizes(resizer))):
-        resized = shaped(name(block.picture), probe.picture(size), caller)
-        expected = pixels.arrange(perform(caller.finishing(), resized), "NHWC", layout)
+        resized = resized_for(name(block.picture), probe.picture(size), caller)
+        expected = pixels.arrange(perform(caller.converting(), resized), "NHWC", layout)
         _compare(output(size), expected, size, gain(block.arithmetic))
         true_sizes[size] = resized.shape[1:3]
     return Proof(resizer, layout, true_sizes)

@@ -14,9 +14,7 @@ from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size
 from mowork.samples.preprocessing import KeepAspect
 
 _AXIS_ORDERS: tuple[str, ...] = ("HWC", "NHWC", "NCHW", "CHW", "HW", "H", "W")
-_NEEDS_OLD_SIZE = (
-    "depends on a size that the new input cannot supply, such as the picture's size before resizing"
-)
+_UNKNOWN = "depends on a size that the new input cannot supply, such as the picture's size before resizing"
 
 
 @dataclass(frozen=True)
@@ -64,11 +62,11 @@ def identify_sizes(
         elif tensor := _identify(probe, proof, value, changes_size):
             size_tensors[value] = tensor
         elif value.is_graph_output():
-            raise Refused(f"the output {value.name!r} {_NEEDS_OLD_SIZE}")
+            raise Refused(f"the output {value.name!r} {_UNKNOWN}")
         else:
             for node in (node for node in model.readers(value) if node not in block.nodes):
                 if not _needs_only_sizes(model, block, node):
-                    raise Refused(f"the {title(node)} {_NEEDS_OLD_SIZE}")
+                    raise Refused(f"the {title(node)} {_UNKNOWN}")
                 waiting += [result for result in node.outputs if result not in waiting]
     return size_tensors, unused
 
