@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mowork.engine import Edit, Refusal, op
     from mowork.engine.recipe import Recipe
     from mowork.errors import MoworkError
+    from mowork.runtime import Runtime
     from mowork.samples.tensor import image_tensor
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "MoworkError",
     "Recipe",
     "Refusal",
+    "Runtime",
     "Verdict",
     "Workbench",
     "image_tensor",
@@ -34,6 +36,7 @@ _HOMES = {
     "MoworkError": "errors",
     "Recipe": "engine.recipe",
     "Refusal": "engine",
+    "Runtime": "runtime",
     "Verdict": "analysis.numeric.comparison",
     "Workbench": "api",
     "image_tensor": "samples.tensor",

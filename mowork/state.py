@@ -25,9 +25,11 @@ from mowork.errors import MoworkError, unknown
 from mowork.examples import EXAMPLES, Example
 from mowork.graph import Snapshot
 from mowork.graph.loading import Model
+from mowork.runtime import DEFAULT, Runtime
 from mowork.samples.labels import read_labels
 from mowork.samples.sample import Sample
 from mowork.samples.sources import read_samples
+from mowork.workers import ONNX_RUNTIME
 
 EXAMPLE_PREFIX = "example:"
 Progress = Callable[[int, int], None]
@@ -75,7 +77,12 @@ class State:
         against: Model | None = None,
         shapes: Any = None,
         progress: Callable[[str], None] = lambda _: None,
+        runtime: Runtime | None = None,
     ) -> State:
+        if not isinstance(runtime := DEFAULT if runtime is None else runtime, Runtime):
+            raise MoworkError(f"runtime is a mowork.Runtime(providers=..., optimize=...), not {runtime!r}.")
+        ONNX_RUNTIME.warm_up()
+        runtime.check_installed()
         original, example = _load(
             f"{EXAMPLE_PREFIX}{next(iter(EXAMPLES))}" if model is None else model, progress
         )
@@ -86,9 +93,8 @@ class State:
         values = read_preprocessing(preprocessing)
         start = _start(original, None if against is None else _load(against, progress)[0], values)
         names = None if labels is None else read_labels(labels)
-        return cls(
-            start, _inputs(start, sample, shapes), rewrites, Recipe((), values), names, example=example
-        )
+        inputs, caches = _inputs(start, sample, shapes), Caches(checker=Checker(runtime=runtime))
+        return cls(start, inputs, rewrites, Recipe((), values), names, example=example, caches=caches)
 
     def with_sample(self, sample: Any, shapes: Any = None) -> State:
         return replace(self, inputs=_inputs(self.start, sample, shapes))

@@ -27,6 +27,7 @@ from mowork.graph import saving
 from mowork.graph.loading import Model
 from mowork.graph.topology import to_networkx
 from mowork.messages import progress_bar, warn
+from mowork.runtime import Runtime
 from mowork.safeguards import obstacle_to_saving, writable
 from mowork.samples.caller import Caller
 from mowork.samples.labels import read_labels
@@ -43,6 +44,7 @@ class BaseWorkbench:
     against: a second model to compare the first with.
     shapes: {input name: shape}, for free dimensions.
     recipe: a Recipe, or the path of a saved one.
+    runtime: a Runtime for the verdict; by default the CPU, with graph optimisation off.
     """
 
     def __init__(
@@ -55,13 +57,14 @@ class BaseWorkbench:
         against: Model | None = None,
         shapes: Any = None,
         recipe: Recipe | PathLike | None = None,
+        runtime: Runtime | None = None,
     ) -> None:
         if "ipykernel" in sys.modules:
             draw.warm_up()  # A picture is next, and its worker can start while the model loads.
         self._lock = RLock()
         self._observers: list[Callable[[], None]] = []
         self.state = State.open(
-            model, catalogue.available(), sample, preprocessing, labels, against, shapes, _say
+            model, catalogue.available(), sample, preprocessing, labels, against, shapes, _say, runtime
         )
         """All that is shown, as of now. It is replaced on each change, never altered."""
         if recipe is not None:

@@ -6,11 +6,11 @@ and arrows (cards, scene), which Graphviz places (layout), then shapes (paint), 
 
 from mowork.draw.export import FORMATS, Overview, format_of, overview, render
 from mowork.draw.pages import VIEWS
-from mowork.draw.process import worker
+from mowork.workers import GRAPHVIZ
 
 __all__ = ["FORMATS", "VIEWS", "Overview", "format_of", "overview", "render", "warm_up"]
 
 
 def warm_up() -> None:
     """Start Graphviz now, without waiting for it, so that the first picture need not."""
-    worker.warm_up()
+    GRAPHVIZ.warm_up()

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import graphviz
 
+from mowork.draw import process
 from mowork.draw.layout import POINTS_PER_INCH, Point
-from mowork.draw.process import worker
 from mowork.draw.shapes import Curve, Pane, Rect, Text, Triangle, moved
 from mowork.draw.wording import dot_text, text_width
 
@@ -63,7 +63,7 @@ def to_cairo(pane: Pane, colours: Mapping[str, str], format: str) -> bytes:
             2, (MOST_PIXELS / pane.width / pane.height) ** 0.5, LONGEST_SIDE / max(pane.width, pane.height)
         )
         graph.attr(dpi=f"{zoom * POINTS_PER_INCH:.2f}")
-    return worker.run(graph.source, "nop2", format, SECONDS)
+    return process.run(graph.source, "nop2", format, SECONDS)
 
 
 def _outline(rect: Rect) -> list[Point]:

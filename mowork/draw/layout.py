@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from mowork.draw.process import GraphvizStopped, worker
+from mowork.draw import process
+from mowork.draw.process import GraphvizStopped
 
 MOST_ROUTED = 360
 # Graphviz makes a hidden node for every row that an edge crosses, and those decide its time.
@@ -93,7 +94,7 @@ def _source(sizes: tuple[tuple[int, int], ...], wires: dict[int, Wire]) -> str:
 def _place(
     sizes: tuple[tuple[int, int], ...], wires: tuple[Wire, ...], routed: dict[int, Wire], seconds: float
 ) -> Layout:
-    placed = json.loads(worker.run(_source(sizes, routed), "dot", "json0", seconds))
+    placed = json.loads(process.run(_source(sizes, routed), "dot", "json0", seconds))
     left, bottom, right, top = map(float, placed["bb"].split(","))
 
     def point(text: str) -> Point:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from mowork.errors import MoworkError
 from mowork.files import reading
+from mowork.graph import shared
 from mowork.graph.protos import SMALL_BYTES
 
 _T = ir.DataType
@@ -60,15 +61,24 @@ class WeightReader:
         self.side_files: dict[str, SideFile] = {}
 
     def adopt(self, graphs: list[ir.Graph]) -> None:
+        private: list[tuple[ir.Value, ir.TensorProtocol]] = []
         for graph in graphs:
             for key, value in graph.initializers.items():
                 assert value.const_value is not None
                 array = self._already_read.pop(key, None)
-                value.const_value = self._own(value.const_value, array)
+                is_copied = array is None and not isinstance(value.const_value, ir.ExternalTensor)
+                value.const_value = tensor = self._own(value.const_value, array)
+                if is_copied and tensor.dtype in PLAIN_TYPES and tensor.nbytes > SMALL_BYTES:
+                    private.append((value, tensor))
             for node in graph:
                 for key, attribute in list(node.attributes.items()):
                     if attribute.type is ir.AttributeType.TENSOR and not attribute.is_ref():
                         node.attributes[key] = ir.AttrTensor(key, self._own(attribute.value, None))
+        blocks = shared.pack([tensor.nbytes for _, tensor in private], lambda i: [raw_bytes(private[i][1])])
+        for (value, tensor), block in zip(private, blocks, strict=True):
+            value.const_value = self._own(
+                tensor, block.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+            )
 
     def _own(self, tensor: ir.TensorProtocol, array: np.ndarray | None) -> ir.TensorProtocol:
         if tensor.dtype == _T.STRING:
@@ -117,9 +127,7 @@ class WeightReader:
         path = self._locate(location)
         with reading(path, "weights file") as file:
             stamp = _stamp(path)
-            return SideFile(
-                path, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if stamp[1] else b"", stamp
-            )
+            return SideFile(path, shared.mapped(file, stamp[1]) if stamp[1] else b"", stamp)
 
     def _locate(self, location: str) -> Path:
         if self._model_path is None:

@@ -4,9 +4,7 @@ Protobuf would copy every weight three times on the way. Here it handles everyth
 """
 
 import mmap
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from io import BufferedIOBase
+from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -16,11 +14,12 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
+from mowork.graph import shared
 from mowork.graph.weights import PLAIN_TYPES, raw_bytes
 
 _GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD = 7, 5, 9
 _LARGE_BYTES = 4096
-_ALIGNMENT = 64
+_CHUNK_BYTES = 2**18
 
 
 def parse(path: Path, data: mmap.mmap) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
@@ -86,31 +85,19 @@ def _varint(data: mmap.mmap, position: int, end: int) -> tuple[int, int]:
 
 def _read_weights(path: Path, spans: list[tuple[onnx.TensorProto, int, int]]) -> dict[str, np.ndarray]:
     # Copied, not mapped: people export over the file that they have open.
-    # One block gets huge pages from NumPy, and two readers halve the time to fault them in.
-    block = np.empty(sum(last - first + _ALIGNMENT for _, first, last in spans), np.uint8)
-    jobs, weights, offset = [], {}, 0
-    for tensor, first, last in spans:
-        offset += -(block.ctypes.data + offset) % _ALIGNMENT
-        target = block[offset : offset + last - first]
-        jobs.append((first, target))
-        weights[tensor.name] = target.view(ir.DataType(tensor.data_type).numpy()).reshape(tensor.dims)
-        offset += last - first
+    def pieces(first: int, last: int) -> Iterator[bytes]:
+        file.seek(first)
+        for start in range(first, last, _CHUNK_BYTES):
+            yield file.read(min(_CHUNK_BYTES, last - start))
+        if file.tell() != last:
+            raise DecodeError("the file shrank while it was being read")
 
-    def read(share: list[tuple[int, np.ndarray]]) -> None:
-        with path.open("rb") as file:
-            for first, target in share:
-                _fill(file, first, target)
-
-    middle = int(np.searchsorted(np.cumsum([target.size for _, target in jobs]), offset // 2))
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(read, [jobs[:middle], jobs[middle:]]))
-    return weights
-
-
-def _fill(file: BufferedIOBase, position: int, target: np.ndarray) -> None:
-    file.seek(position)
-    if file.readinto(target.data) != target.size:
-        raise DecodeError("the file shrank while it was being read")
+    with path.open("rb") as file:
+        blocks = shared.pack([last - first for _, first, last in spans], lambda i: pieces(*spans[i][1:]))
+    return {
+        tensor.name: block.view(ir.DataType(tensor.data_type).numpy()).reshape(tensor.dims)
+        for (tensor, _, _), block in zip(spans, blocks, strict=True)
+    }
 
 
 def write(

@@ -13,9 +13,22 @@ from typing import Any
 class RunError(Exception):
     """The runtime cannot run this graph. The message says why, in plain words."""
 
+    def __init__(self, message: str, node: str | None = None) -> None:
+        super().__init__(message)
+        self.node = node
+        """The name of the node that failed, if the runtime gives one."""
 
-class OutOfMemory(RunError):
-    """No fault of a rewrite, and not worth a second try."""
+
+class Aborted(RunError):
+    """The runtime gave out. That is not held against a rewrite, and not worth a second try."""
+
+
+class OutOfMemory(Aborted):
+    pass
+
+
+class Crashed(Aborted):
+    pass
 
 
 class Cancelled(BaseException):
@@ -27,7 +40,6 @@ class Stop:
 
     def __init__(self) -> None:
         self.requested = False
-        self._terminate: Callable[[], None] = lambda: None
 
     def __enter__(self) -> Stop:
         self._token = _current.set(self)
@@ -38,7 +50,6 @@ class Stop:
 
     def request(self) -> None:
         self.requested = True
-        self._terminate()
 
     def check(self) -> None:
         if self.requested:
@@ -48,14 +59,8 @@ class Stop:
 _current: ContextVar[Stop | None] = ContextVar("stop", default=None)
 
 
-@contextmanager
-def stoppable(terminate: Callable[[], None]) -> Iterator[None]:
-    stop = _current.get() or Stop()
-    stop._terminate = terminate
-    stop.check()
-    try:
-        yield
-    finally:
+def check_stop() -> None:
+    if stop := _current.get():
         stop.check()
 
 

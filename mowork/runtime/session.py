@@ -1,24 +1,29 @@
-"""An ONNX Runtime session that can be interrupted, and that fails before the machine runs out of memory."""
+"""ONNX Runtime sessions, which live in worker processes: they can crash, and be stopped at any point."""
 
-import os
+from __future__ import annotations
+
 import re
-from concurrent.futures import Future, wait
-from contextlib import suppress
+import signal
+import socket
+import sys
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from threading import Thread
 from typing import Any
 
 import onnx
 import psutil
+from google.protobuf.message import EncodeError
 
-from mowork.runtime.control import OutOfMemory, RunError, stoppable
+from mowork.errors import MoworkError, unknown
+from mowork.graph import shared
+from mowork.runtime.control import Crashed, OutOfMemory, RunError, check_stop
+from mowork.workers import ONNX_RUNTIME, Died, Worker
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-import onnxruntime
-
-VERSION: str = onnxruntime.__version__
-
+_CPU = "CPUExecutionProvider"
+_LARGE_WORKER_BYTES = 2**27
 _CAUSES = {
     r"No Op registered for (\S+)": "ONNX Runtime does not know the operator {0}. Replace it with standard operators",
     r"(\S+)\(-?\d+\) is not a registered function/op": (
@@ -42,81 +47,147 @@ _NOISE = (
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|\S+\.(?:cc|h|cpp):\d+ (?:[^()]*onnxruntime::[^()]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? |\S+ )?"
 )
+_NODE = r"Name:'(.*?)' Status|node with name '(.*?)'|[Nn]ode,? \(\"?(.*?)(?:\", |\) )|Node:(\S+) "
 
 
-def _free_bytes() -> int:
-    free: int = psutil.virtual_memory().available
-    with suppress(
-        OSError, ValueError
-    ):  # A container, as on JupyterHub, may be allowed less than the machine has.
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return free
+@dataclass(frozen=True)
+class Runtime:
+    """How ONNX Runtime runs a model.
+
+    providers: execution providers, in order of preference. One that is missing is an error.
+    optimize: graph optimisation. It is off by default, since fusing both sides alike can hide a difference.
+    """
+
+    providers: Sequence[str] = (_CPU,)
+    optimize: bool = False
+
+    def __post_init__(self) -> None:
+        names = [self.providers] if isinstance(self.providers, str) else self.providers
+        if not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
+            raise MoworkError(f"providers is a list of names, such as [{_CPU!r}], not {self.providers!r}.")
+        if self.optimize not in (True, False):
+            raise MoworkError(f"optimize is True or False, not {self.optimize!r}.")
+        object.__setattr__(self, "providers", tuple(dict.fromkeys(names)))
+
+    def check_installed(self) -> None:
+        for provider in self.providers:
+            if provider != _CPU and provider not in _about()[1]:
+                raise unknown("installed execution provider", provider, _about()[1])
 
 
-def _share_one_arena() -> None:
-    """With a ceiling, a huge allocation is an error; without, the system may kill the kernel for it."""
-    arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
-    memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
-    limits = {"max_mem": _free_bytes() * 3 // 4, "max_power_of_two_extend_bytes": 2**26}
-    with suppress(RuntimeError):  # The program around us registered its own.
-        onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg(limits))
-
-
-_share_one_arena()
+DEFAULT = Runtime()
 
 
 class Session:
-    def __init__(self, model: onnx.ModelProto, optimise: bool) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        if not optimise:  # It would fuse both sides alike, and hide the very difference that we look for.
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_mem_pattern = False
-        options.add_session_config_entry("session.disable_prepacking", "1")
-        options.add_session_config_entry("session.use_env_allocators", "1")
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        try:
-            self._session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
-            )
-        except Exception as error:  # Its exception types share no base.
-            raise _explain(error) from error
+    """Any thread may run it. A worker that does not have it yet opens it again."""
 
-    def run(self, feeds: dict[str, Any]) -> list[Any]:
-        options = onnxruntime.RunOptions()
-        options.log_severity_level = 4
-        result: Future[list[Any]] = Future()
+    def __init__(self, model: onnx.ModelProto, runtime: Runtime = DEFAULT) -> None:
+        runtime.check_installed()
+        self._runtime = runtime
+        with _worker() as worker:
+            self._model = model.SerializeToString()
+            self._open(worker)
 
-        def work() -> None:
+    def _open(self, worker: Worker) -> None:
+        if id(self) not in worker.held:
+            wanted = list(self._runtime.providers)
+            settings = wanted, self._runtime.optimize, _memory_limit()
+            used = worker.call("open_session", id(self), self._model, *settings, check=check_stop)
+            worker.hold(self)
+            if missing := [provider for provider in wanted if provider not in used]:
+                worker.kill()
+                raise MoworkError(f"{missing[0]} is installed but did not start. Check its drivers.")
+
+    def run(self, feeds: Mapping[str, Any], constant: Container[str] = ()) -> list[Any]:
+        """The `constant` feeds never change. The worker maps those in shared memory, and keeps the others."""
+        weights = {key: id(feed) for key, feed in feeds.items() if key in constant}
+        others = {key: feed for key, feed in feeds.items() if key not in constant}
+        with _worker() as worker:
+            self._open(worker)
+            unseen = [feeds[key] for key, weight in weights.items() if weight not in worker.held]
+            new = {id(array): _by_reference(worker, array) for array in unseen}
+            for array in unseen:
+                worker.hold(array)
+            return list(worker.call("run", id(self), others, weights, new, check=check_stop))
+
+
+def _by_reference(worker: Worker, array: Any) -> Any:
+    if not (place := shared.locate(array)):
+        return array
+    block, offset = place
+    if id(block) not in worker.held:
+        if worker.files:
+            socket.send_fds(worker.files, [b"."], [block.descriptor])
+        worker.call("map_file", id(block), len(block), block.tag, check=check_stop)
+        worker.hold(block)
+    return array.shape, array.dtype.str, id(block), offset
+
+
+def version() -> str:
+    return _about()[0]
+
+
+def release_memory() -> None:
+    """End the idle workers that have grown: allocators keep what they once needed."""
+
+    def is_large(worker: Worker) -> bool:
+        with suppress(psutil.Error):
+            if worker.process and sys.platform != "win32":  # There, the process may be only a launcher.
+                return bool(psutil.Process(worker.process.pid).memory_info().rss > _LARGE_WORKER_BYTES)
+        return True
+
+    ONNX_RUNTIME.retire(is_large)
+
+
+@cache
+def _about() -> tuple[str, list[str]]:
+    with _worker() as worker:
+        release, providers = worker.call("about", check=check_stop)
+    return release, providers
+
+
+@cache
+def _memory_limit() -> int:
+    free: int = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # A container may be allowed less than the machine has.
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free * 3 // 4
+
+
+@contextmanager
+def _worker() -> Iterator[Worker]:
+    check_stop()
+    try:
+        with ONNX_RUNTIME.borrow() as worker:
             try:
-                result.set_result(self._session.run(None, feeds, options))
-            except Exception as error:
-                result.set_exception(_explain(error))
+                yield worker
+            except KeyboardInterrupt:  # Between two calls, it may leave `held` untrue.
+                worker.kill()
+                raise
+    except Died as death:
+        raise _explain_death(death.args[0]) from None
+    except (RuntimeError, MemoryError, OSError, EncodeError) as error:
+        raise _explain(error) from None
+    check_stop()
 
-        def terminate() -> None:
-            options.terminate = True
 
-        with stoppable(terminate):
-            # In a thread, so that Ctrl+C reaches this one while a Loop is spinning.
-            try:
-                Thread(target=work, name="mowork-run", daemon=True).start()
-            except RuntimeError as error:
-                raise _explain(error) from error
-            try:
-                while not wait([result], timeout=0.1).done:  # An untimed wait misses interrupts on Windows.
-                    pass
-                return result.result()
-            finally:
-                terminate()
-                wait([result], timeout=5)  # Exiting while it is inside the runtime would crash the process.
+def _explain_death(code: int | None) -> RunError:
+    if code == -9:
+        return OutOfMemory("ONNX Runtime was killed, most likely for lack of memory. Try a smaller input")
+    if code in (None, 1):
+        return Crashed('ONNX Runtime ended unexpectedly. Check that `python -c "import onnxruntime"` works')
+    assert code is not None
+    return Crashed(f"ONNX Runtime crashed ({signal.strsignal(-code) if code < 0 else hex(code)})")
 
 
 def _explain(error: Exception) -> RunError:
+    named = re.search(_NODE, str(error))
+    node = named[named.lastindex or 0] if named else None
     text = " ".join(str(error).split())
     if isinstance(error, MemoryError) or re.search(_NO_MEMORY, text):
-        return OutOfMemory("the model asked for more memory than is free. Try a smaller input")
+        return OutOfMemory("the model asked for more memory than is free. Try a smaller input", node)
     for pattern, words in _CAUSES.items():
         if found := re.search(pattern, text):
-            return RunError(words.format(*found.groups()))
+            return RunError(words.format(*found.groups()), node)
     text = re.sub(_NOISE, "", text).replace("Non-zero status code returned while running", "in the")
-    return RunError(f"ONNX Runtime says: {text[:400].rstrip('.')}")
+    return RunError(f"ONNX Runtime says: {text[:400].rstrip('.')}", node)

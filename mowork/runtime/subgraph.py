@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,9 +15,7 @@ from mowork.graph.topology import name, reads, upstream
 from mowork.graph.traits import RANDOM_OPS, is_random, unusual_types
 from mowork.graph.weights import PLAIN_TYPES
 from mowork.runtime.control import RunError
-
-if TYPE_CHECKING:
-    from mowork.runtime.session import Session
+from mowork.runtime.session import DEFAULT, Runtime, Session
 
 _NATIVE = PLAIN_TYPES | {ir.DataType.STRING, ir.DataType.COMPLEX64, ir.DataType.COMPLEX128}
 
@@ -29,10 +27,8 @@ def run(model: Snapshot, wanted: Sequence[str], given: Mapping[str, Any]) -> dic
 
 def why_unloadable(model: Snapshot) -> str:
     """Empty if the runtime opens the model as it would be saved. Subgraphs run without its stated shapes."""
-    from mowork.runtime.session import Session
-
     try:
-        Session(protos.as_declared(model.model), optimise=False)
+        Session(protos.as_declared(model.model))
     except RunError as error:
         return str(error)
     return ""
@@ -57,10 +53,12 @@ class Subgraph:
         }
 
     def run(
-        self, given: Mapping[str, Any], optimise: bool = False, sessions: Cache[object, Session] | None = None
+        self,
+        given: Mapping[str, Any],
+        runtime: Runtime = DEFAULT,
+        sessions: Cache[object, Session] | None = None,
     ) -> dict[str, Any]:
-        from mowork.runtime.session import Session  # Drawing and rewriting start faster without it.
-
+        optimise = runtime.optimize
         self.model.source.check_unchanged()
         feeds = {key: given[key] for key in self.needs}
         # Weights fed as inputs are not copied, so a session opens in milliseconds. The optimiser needs them inside.
@@ -75,15 +73,15 @@ class Subgraph:
             return results
 
         def open_session() -> Session:
-            return Session(self._proto(computed, feeds, optimise), optimise)
+            return Session(self._proto(computed, feeds, optimise), runtime)
 
         # A random operator's stream must start afresh on each side.
         if sessions is None or optimise or is_random(self.model):
             session = open_session()
         else:
             kinds = tuple((key, getattr(feeds[key], "dtype", None)) for key in self.needs)
-            session = sessions.get((self.model, tuple(computed), kinds), open_session)
-        arrays = session.run(dict(_for_runtime(*feed) for feed in feeds.items()))
+            session = sessions.get((self.model, tuple(computed), kinds, runtime), open_session)
+        arrays = session.run(dict(_for_runtime(*feed) for feed in feeds.items()), self._weights)
         for value, array in zip(computed, arrays, strict=True):
             exotic = self._exotic_type(value)
             results[name(value)] = array.astype(exotic.numpy()) if exotic else array

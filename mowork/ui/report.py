@@ -205,6 +205,6 @@ def _versions() -> dict[str, str]:
     found = {
         "mowork": __version__,
         "Python": platform.python_version(),
-        "onnxruntime": session.VERSION,
+        "onnxruntime": session.version(),
     }
     return found | {package: version(package) for package in ("onnx", "onnx-ir", "numpy")}

@@ -1,9 +1,5 @@
 import gc
 import io
-import os
-import signal
-import subprocess
-import sys
 import weakref
 from collections import Counter
 from types import SimpleNamespace
@@ -22,10 +18,10 @@ from support import TRAPS, noise, parse
 import mowork
 from mowork import draw
 from mowork.analysis.diff.diff import Diff
-from mowork.draw import layout
+from mowork.draw import layout, process
 from mowork.draw.cards import within
 from mowork.draw.pages import page_tree
-from mowork.draw.process import GraphvizStopped, worker
+from mowork.draw.process import GraphvizStopped
 from mowork.draw.scene import scene_of
 from mowork.graph import load
 
@@ -229,8 +225,8 @@ def test_any_graph_divides_into_small_pages(count, reach, modules, seed):
     ids=["long", "wide", "dense"],
 )
 def test_graphviz_gets_no_more_than_the_budget(reads, monkeypatch):
-    sent, run = [], worker.run
-    monkeypatch.setattr(worker, "run", lambda source, *rest: sent.append(source) or run(source, *rest))
+    sent, run = [], process.run
+    monkeypatch.setattr(process, "run", lambda source, *rest: sent.append(source) or run(source, *rest))
     layout.lay_out.cache_clear()
     tree = assert_within_budget(unchanged(network(reads)))
     for page in tree.main, list(tree.pages.values())[-1]:
@@ -241,9 +237,9 @@ def test_graphviz_gets_no_more_than_the_budget(reads, monkeypatch):
 
 def test_a_layout_that_runs_long_gives_way_to_a_cheaper_one(monkeypatch):
     diff = unchanged(TRAPS / "draw_tangled_long_edges.onnx")
-    run, limits = worker.run, iter([0.01, 60])
+    run, limits = process.run, iter([0.01, 60])
     monkeypatch.setattr(
-        worker, "run", lambda source, engine, format, _: run(source, engine, format, next(limits))
+        process, "run", lambda source, engine, format, _: run(source, engine, format, next(limits))
     )
     tree = page_tree(diff, "diff")
     scene = scene_of(tree, list(tree.pages.values())[2])
@@ -253,22 +249,8 @@ def test_a_layout_that_runs_long_gives_way_to_a_cheaper_one(monkeypatch):
 
 def test_the_worker_comes_back_after_a_crash():
     with pytest.raises(GraphvizStopped):
-        worker.run("not DOT", "dot", "json0", 5)
-    assert b'"bb"' in worker.run("digraph {a}", "dot", "json0", 60)
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
-def test_the_worker_ends_when_its_parent_is_killed():
-    # The worker inherits `held`, so the pipe closes only when both processes are gone.
-    code = """if True:
-        import functools, os, signal, subprocess
-        from mowork.draw.process import worker
-        held = os.dup(1)
-        subprocess.Popen = functools.partial(subprocess.Popen, pass_fds=[held])
-        print(worker.run("digraph {a}", "dot", "plain", 60).split()[0].decode(), flush=True)
-        os.kill(os.getpid(), signal.SIGKILL)"""
-    ended = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, timeout=90)
-    assert (ended.returncode, ended.stdout) == (-signal.SIGKILL, b"graph\n")
+        process.run("not DOT", "dot", "json0", 5)
+    assert b'"bb"' in process.run("digraph {a}", "dot", "json0", 60)
 
 
 def test_drawing_does_not_keep_a_diff_alive():

@@ -28,7 +28,7 @@ from mowork.analysis.numeric.value_pairing import equalities_by_values
 from mowork.engine.commit import Commit
 from mowork.engine.commit import commit as commit_edits
 from mowork.graph.topology import downstream, name, reads, upstream
-from mowork.runtime import OutOfMemory, RunError
+from mowork.runtime import Aborted, RunError
 
 _NOTICEABLE = 1e-5
 """A change on purpose counts once it is clearly more than float32 rounding."""
@@ -123,7 +123,7 @@ def _introduced_or_failing(
             for item in introduced(equal, before, after, promises):
                 done += 1
                 yield item
-        except OutOfMemory:
+        except Aborted:
             raise
         except RunError as error:
             rest = promises[done:]

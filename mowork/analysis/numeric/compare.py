@@ -49,7 +49,7 @@ def _fault_in_a_batch(checker: Checker, history: History, evidence: Evidence) ->
         return None
     first, *_, last = feeds_along(history, twice)
     before, after = (
-        checker.trace(model, feeds, evidence.start.optimise)
+        checker.trace(model, feeds, evidence.start.runtime)
         for model, feeds in ((history.original, first), (history.current, last))
     )
     if not before.runs():

@@ -20,7 +20,7 @@ from mowork.engine.replay import History
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
 from mowork.graph.topology import name
-from mowork.runtime import OutOfMemory, RunError
+from mowork.runtime import DEFAULT, Aborted, RunError, Runtime
 from mowork.samples.sample import Sample
 
 
@@ -69,8 +69,8 @@ def feeds_along(history: History, sample: Sample) -> list[dict[str, Any]]:
 class Checker:
     """Remembers each step's check, so that a toggle examines only what is new."""
 
-    def __init__(self, memory_budget: int = MEMORY_BUDGET) -> None:
-        self.store = Store(memory_budget)
+    def __init__(self, memory_budget: int = MEMORY_BUDGET, runtime: Runtime = DEFAULT) -> None:
+        self.store, self.runtime = Store(memory_budget), runtime
         self._traces: Cache[object, Trace] = Cache(6)
         self._checks: Cache[object, Check] = Cache(32)
 
@@ -81,6 +81,10 @@ class Checker:
             return self._not_run(
                 history, sample, "The tensors do not fit in the free memory. Try a smaller input."
             )
+        except MoworkError as error:
+            if not isinstance(error.__cause__, Aborted):  # As when a large constant is folded on first use.
+                raise
+            return self._not_run(history, sample, str(error))
 
     def _not_run(self, history: History, sample: Sample, reason: str) -> Evidence:
         return Evidence(sample, Trace(self.store, history.original, {}), failure=reason)
@@ -90,22 +94,24 @@ class Checker:
             feeds = feeds_along(history, sample)
         except MoworkError as error:
             return self._not_run(history, sample, str(error))
-        evidence, retry = self._attempt(history, sample, feeds, optimise=False)
-        if retry and not (second := self._attempt(history, sample, feeds, optimise=True)[0]).failure:
+        evidence, retry = self._attempt(history, sample, feeds, self.runtime)
+        optimized = replace(self.runtime, optimize=True)
+        retry = retry and optimized != self.runtime
+        if retry and not (second := self._attempt(history, sample, feeds, optimized)[0]).failure:
             second.notes.append(
                 "This model runs only with ONNX Runtime's graph optimisation on, so both sides ran that way."
             )
             return second
         return evidence
 
-    def trace(self, model: Snapshot, feeds: dict[str, Any], optimise: bool) -> Trace:
-        key = model, *_digests([feeds]), optimise
-        return self._traces.get(key, lambda: Trace(self.store, model, feeds, optimise))
+    def trace(self, model: Snapshot, feeds: dict[str, Any], runtime: Runtime) -> Trace:
+        key = model, *_digests([feeds]), runtime
+        return self._traces.get(key, lambda: Trace(self.store, model, feeds, runtime))
 
     def _attempt(
-        self, history: History, sample: Sample, feeds: list[dict[str, Any]], optimise: bool
+        self, history: History, sample: Sample, feeds: list[dict[str, Any]], runtime: Runtime
     ) -> tuple[Evidence, bool]:
-        start = self.trace(history.original, feeds[0], optimise)
+        start = self.trace(history.original, feeds[0], runtime)
         evidence = Evidence(sample, start)
         try:
             if history.against is None:  # Pairing two models runs both anyway.
@@ -115,7 +121,7 @@ class Checker:
                 try:
                     step = self._checks.get((commit, before, digest), partial(check, commit, before, fed))
                 except RunError as error:
-                    if not commit.rewrite or isinstance(error, OutOfMemory):
+                    if not commit.rewrite or isinstance(error, Aborted):
                         raise
                     evidence.findings.append(_broken(commit.rewrite, commit.after, error))
                     return evidence, False
@@ -128,7 +134,7 @@ class Checker:
             second_fails = history.against and start.runs()
             model = history.current if second_fails else history.original
             evidence.failure = f"{model.source.title} cannot run: {error}."
-            return evidence, not isinstance(error, OutOfMemory)
+            return evidence, not isinstance(error, Aborted)
         return evidence, False
 
 
@@ -136,7 +142,7 @@ def _conclude(evidence: Evidence) -> None:
     evidence.start.outputs()
     try:
         evidence.outputs = compare_outputs(evidence.pairs(), evidence.start, evidence.end)
-    except OutOfMemory:
+    except Aborted:
         raise
     except RunError as error:
         guilty = next(step.commit for step in evidence.checks if not step.after.runs())
@@ -170,8 +176,7 @@ def compare_outputs(pairs: Correspondence, before: Trace, after: Trace) -> list[
 
 def _broken(rewrite: str, model: Snapshot, error: RunError) -> Finding:
     output = model.graph.outputs[0]
-    named = [key for key in model.by_name if f"'{key}'" in str(error) or f"({key})" in str(error)]
-    node = named[0] if named else name(output.producer() or output)
+    node = error.node if error.node and error.node in model.by_name else name(output.producer() or output)
     return Finding(rewrite, None, node, name(output), name(output), failure(f"cannot be computed: {error}"))
 
 

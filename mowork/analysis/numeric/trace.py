@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from math import prod
 from typing import Any
+from weakref import finalize
 
 import numpy as np
 
@@ -13,7 +15,8 @@ from mowork.cache import Cache
 from mowork.graph import Snapshot, protos
 from mowork.graph.topology import name, reads
 from mowork.graph.traits import unusual_types
-from mowork.runtime import RunError, Subgraph
+from mowork.runtime import DEFAULT, RunError, Runtime, Subgraph
+from mowork.runtime.session import release_memory
 
 MEMORY_BUDGET = 256 * 2**20
 """For activations: half for those kept, and the rest for the few batches being compared."""
@@ -28,6 +31,7 @@ class Store:
         self.tensors: Cache[object, Any] = Cache(budget // 2, _weight)
         self.sessions: Cache[object, Any] = Cache(8)
         self.batch_bytes = budget // 8
+        finalize(self, release_memory)
 
 
 def _weight(result: Any) -> int:
@@ -40,21 +44,21 @@ class Trace:
         store: Store,
         model: Snapshot,
         feeds: Mapping[str, Any],
-        optimise: bool = False,
+        runtime: Runtime = DEFAULT,
         parent: Trace | None = None,
         inherited: Mapping[str, str] | None = None,
     ) -> None:
         """`inherited` names the tensors known to be bit-equal to one of `parent`'s, which need no new run."""
-        self.store, self.model, self.feeds, self.optimise = store, model, feeds, optimise
+        self.store, self.model, self.feeds, self.runtime = store, model, feeds, runtime
         # The runtime fuses nodes, or skips float16 rounding between them, so a resumed run would differ.
-        self._resumes = not optimise and not unusual_types(model)
+        self._resumes = runtime == DEFAULT and not unusual_types(model)
         self._parent, self._inherited = parent, (inherited or {}) if self._resumes else {}
         self._output_names = [name(value) for value in model.graph.outputs]
         self._identity = object()
         self._failure: RunError | None = None
 
     def next(self, model: Snapshot, feeds: Mapping[str, Any], inherited: Mapping[str, str]) -> Trace:
-        return Trace(self.store, model, feeds, self.optimise, self, inherited if self._resumes else {})
+        return Trace(self.store, model, feeds, self.runtime, self, inherited if self._resumes else {})
 
     def outputs(self) -> Tensors:
         if self._failure:
@@ -62,7 +66,7 @@ class Trace:
         try:
             return self.fetch(self._output_names)
         except RunError as error:
-            self._failure = type(error)(*error.args)  # Without the traceback, which holds the run's tensors.
+            self._failure = copy(error)  # Without the traceback, which holds the run's tensors.
             raise
 
     def runs(self) -> bool:
@@ -100,7 +104,7 @@ class Trace:
         return {key: results[key] if key in results else known.found[key] for key in names}
 
     def run(self, subgraph: Subgraph, given: Mapping[str, Any]) -> Tensors:
-        return subgraph.run(given, self.optimise, self.store.sessions)
+        return subgraph.run(given, self.runtime, self.store.sessions)
 
     def batches(self, names: Sequence[str]) -> Iterator[tuple[list[str], Tensors]]:
         """Fetch `names`, which are in the graph's order, as many at a time as the budget allows."""

@@ -8,10 +8,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from mowork.graph import Snapshot
+from mowork.graph import Snapshot, shared
 from mowork.graph.protos import SMALL_BYTES
 from mowork.graph.topology import name
 from mowork.graph.weights import PLAIN_TYPES
+from mowork.runtime import Session
 
 Tensors = Mapping[ir.Value, ir.TensorProtocol]
 
@@ -79,9 +80,12 @@ def program(
         proto.graph.output.add(name=name(value))
 
     def start() -> Callable[..., list[np.ndarray]]:
-        from mowork.runtime.session import Session  # Models with nothing to fold open faster without it.
+        session, names = Session(proto), [info.name for info in proto.graph.input]
 
-        session, names = Session(proto, optimise=False), [info.name for info in proto.graph.input]
-        return lambda *tensors: session.run({key: t.numpy() for key, t in zip(names, tensors, strict=True)})
+        def run(*tensors: ir.TensorProtocol) -> list[np.ndarray]:
+            feeds = {key: tensor.numpy() for key, tensor in zip(names, tensors, strict=True)}
+            return session.run(feeds, {key for key, array in feeds.items() if shared.locate(array)})
+
+        return run
 
     return sources, start

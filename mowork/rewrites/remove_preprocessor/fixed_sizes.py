@@ -38,7 +38,7 @@ def _failure(model: Snapshot, given: dict[str, np.ndarray]) -> str:
     piece, failure = runtime.Subgraph(model, outputs, given), ""
     for optimise in (False, True):  # Some models run only when optimised.
         try:
-            piece.run(given, optimise)
+            piece.run(given, runtime.Runtime(optimize=optimise))
             return ""
         except runtime.RunError as error:
             failure = str(error)

@@ -32,9 +32,9 @@ def runs(monkeypatch):
     """The node count of each graph that ONNX Runtime is given."""
     sizes, opened = [], session.Session.__init__
 
-    def counting(self, model, optimise):
+    def counting(self, model, *runtime):
         sizes.append(len(model.graph.node))
-        opened(self, model, optimise)
+        opened(self, model, *runtime)
 
     monkeypatch.setattr(session.Session, "__init__", counting)
     return sizes

@@ -1,0 +1,167 @@
+"""The parent's end of a worker process, and a pool that gives each thread a worker to itself."""
+
+import atexit
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
+from typing import Any
+from weakref import ref
+
+_MOST_IDLE = 3
+
+
+class Died(Exception):
+    """The worker ended during a call. The argument is its exit code."""
+
+
+class Worker:
+    def __init__(self, script: str) -> None:
+        self.held: dict[int, ref[Any]] = {}
+        """The objects of which the worker has a counterpart, by id."""
+        self.process: subprocess.Popen[bytes] | None = None
+        self.alive = True
+        self._calls: SimpleQueue[Any] = SimpleQueue()
+        self._replies: SimpleQueue[Any] = SimpleQueue()
+        self.files, theirs = socket.socketpair() if os.name == "posix" else (None, None)
+        """For passing file descriptors."""
+        self._started = Event()
+        Thread(target=self._converse, args=(script, theirs), name="mowork-worker", daemon=True).start()
+        self._started.wait()
+
+    def call(self, function: str, *arguments: Any, check: Callable[[], None] = lambda: None) -> Any:
+        """Raises RuntimeError with the text of the function's error, Died, or what `check` raises meanwhile."""
+        try:
+            self._calls.put((function, arguments, True))
+            while True:
+                check()
+                with suppress(Empty):  # An untimed wait would miss interrupts on Windows.
+                    result, error = self._replies.get(timeout=0.02)
+                    break
+        except BaseException:
+            self.kill()
+            raise
+        if error is not None:
+            raise RuntimeError(error) if isinstance(error, str) else error
+        return result
+
+    def hold(self, thing: object) -> None:
+        """Have the worker `forget` its counterpart when `thing` goes. SimpleQueue is safe in a finalizer."""
+        key = id(thing)
+
+        def forget(_: object) -> None:
+            self._calls.put(("forget", (key,), False))
+            self.held.pop(key, None)
+
+        self.held[key] = ref(thing, forget)
+
+    def kill(self) -> None:
+        was_alive, self.alive = self.alive, False
+        self.held.clear()
+        self._calls.put(None)
+        if was_alive and self.process:
+            self.process.kill()
+
+    def disown(self) -> None:
+        """After a fork. Closing the pipes in the usual way could flush half a message into them."""
+        if self.alive and self.process:
+            self.alive, self.process.returncode = False, 0
+            with open(os.devnull) as nothing:
+                for pipe in filter(None, (self.process.stdin, self.process.stdout)):
+                    with suppress(ValueError):
+                        os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)
+
+    def _converse(self, script: str, theirs: socket.socket | None) -> None:
+        """All I/O is here, where no interrupt cuts it. Linux ends the worker when this thread ends."""
+        here, passed = Path(__file__).parent, [theirs.fileno()] if theirs else []
+        # -P keeps that folder's modules from shadowing others of the same name.
+        command = [sys.executable, "-P", str(here / "serve.py"), str(here.parent / script), *map(str, passed)]
+        failure: Exception | None = None
+        try:
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                pass_fds=passed,
+                start_new_session=True,  # Jupyter interrupts the kernel's whole process group.
+            )
+            self._started.set()
+            requests, replies = self.process.stdin, self.process.stdout
+            assert requests and replies
+            pickle.dump(sys.path, requests)
+            requests.flush()
+            while call := self._calls.get():
+                pickle.dump(call[:2], requests, 5)  # This protocol copies no array on the way.
+                requests.flush()
+                (self._replies.put if call[2] else id)(pickle.load(replies))
+                del call
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with suppress(subprocess.TimeoutExpired):
+                failure = Died(self.process and self.process.wait(1))
+        except Exception as error:
+            failure = error
+        self.kill()
+        self._started.set()
+        self._replies.put((None, failure or Died(None)))
+        for end in filter(None, (self.files, theirs)):
+            end.close()
+        if self.process:
+            with suppress(OSError), self.process:
+                self.process.wait()
+
+
+class Pool:
+    def __init__(self, script: str) -> None:
+        self._script = script
+        self._all: set[Worker] = set()
+        self._idle: list[Worker] = []  # No lock, since finalizers come here. Each list operation is atomic.
+        atexit.register(self._each, Worker.kill)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=lambda: self._each(Worker.disown))
+
+    def warm_up(self) -> None:
+        """Start a worker now, so that its imports overlap with ours."""
+        if not any(worker.alive for worker in list(self._all)):
+            self._idle.append(self._start())
+
+    @contextmanager
+    def borrow(self) -> Iterator[Worker]:
+        worker = self._take() or self._start()
+        try:
+            yield worker
+        finally:
+            if worker.alive and len(self._idle) < _MOST_IDLE:
+                self._idle.append(worker)
+            else:
+                worker.kill()
+
+    def retire(self, condition: Callable[[Worker], bool]) -> None:
+        """End the idle workers that meet the condition."""
+        for worker in filter(condition, list(self._idle)):
+            with suppress(ValueError):  # Another thread took it.
+                self._idle.remove(worker)
+                worker.kill()
+
+    def _take(self) -> Worker | None:
+        with suppress(IndexError):
+            while worker := self._idle.pop():
+                if worker.alive and worker.process and worker.process.poll() is None:
+                    return worker
+                worker.kill()
+        return None
+
+    def _start(self) -> Worker:
+        self._each(lambda worker: worker.alive or self._all.discard(worker))
+        self._all.add(worker := Worker(self._script))
+        return worker
+
+    def _each(self, action: Callable[[Worker], object]) -> None:
+        for worker in list(self._all):
+            action(worker)
