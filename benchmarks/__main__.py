@@ -21,7 +21,7 @@ import psutil
 from playwright.sync_api import Browser, sync_playwright
 
 from benchmarks import pictures
-from benchmarks.jobs import Result
+from benchmarks.jobs import Result, memory, timed
 from benchmarks.models import model
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
@@ -37,11 +37,6 @@ PACKAGES = (
 )
 # No host name resolves, so no page can report home.
 CHROMIUM_FLAGS = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-# Commands run through this small go-between, because a child's peak memory starts at its parent's.
-WAITER = """import os, subprocess, sys
-child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
-_, status, usage = os.wait4(child.pid, 0)
-print(status >> 8, usage.ru_maxrss)"""
 Measure = Callable[[Path], Result]
 
 
@@ -54,16 +49,16 @@ def job(name: str, path: Path) -> Result:
 
 
 def process(program: str, *arguments: str | Path, exit_code: int = 0) -> Result:
-    """A whole command: its time, and the peak memory of its largest process."""
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        command = [sys.executable, "-S", "-c", WAITER, Path(sys.executable).with_name(program), *arguments]
-        code, peak = map(int, subprocess.check_output(command, cwd=folder).split())
-    assert code == exit_code, f"{program} exited with {code}"
-    return {
-        "seconds": time.perf_counter() - start,
-        "detail": f"{peak / (1e6 if sys.platform == 'darwin' else 1e3):.0f} MB",
-    }
+    """A whole command: its time, and the peak memory of all its processes. Sampling that would slow the timed run."""
+    command, peak = [Path(sys.executable).with_name(program), *arguments], 0
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        seconds, code = timed(lambda: subprocess.call(command, cwd=first, stdout=subprocess.DEVNULL))
+        assert code == exit_code, f"{program} exited with {code}"
+        with psutil.Popen(command, cwd=second, stdout=subprocess.DEVNULL) as child:
+            while child.poll() is None:
+                peak = max(peak, memory(child))
+                time.sleep(0.01)
+    return {"seconds": seconds, "detail": f"{peak / 1e6:.0f} MB"}
 
 
 class Run:

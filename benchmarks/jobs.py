@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,15 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result
+
+
+def memory(process: psutil.Process) -> int:
+    """Of a process and its workers. On Linux, pages that they share count once."""
+    total = 0
+    for member in (process, *process.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += member.memory_full_info().pss if psutil.LINUX else member.memory_info().rss
+    return total
 
 
 def toggle_mowork(path: str) -> Result:
@@ -133,7 +143,7 @@ def mapped_weights(path: str) -> Result:
     from mowork import Workbench
 
     seconds, _ = timed(lambda: Workbench(path).enable("relu1").svg())
-    return {"seconds": seconds, "detail": f"{psutil.Process().memory_info().rss / 1e6:.0f} MB resident"}
+    return {"seconds": seconds, "detail": f"{memory(psutil.Process()) / 1e6:.0f} MB resident"}
 
 
 def hundred_toggles(path: str) -> Result:
@@ -146,7 +156,7 @@ def hundred_toggles(path: str) -> Result:
             name = ("mean-std", "fold-batchnorm")[turn % 2]
             (bench.disable if name in bench.recipe else bench.enable)(name)
             bench.svg(), bench.compare()
-        return int(psutil.Process().memory_info().rss)
+        return memory(psutil.Process())
 
     before = toggle(4)
     seconds, after = timed(lambda: toggle(100))

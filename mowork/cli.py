@@ -26,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         _tune_own_process()
     token = listener.set(_complain)
+    if "provider" in args:  # It will run models, so the worker starts while the graph libraries load.
+        import_module("mowork.workers").ONNX_RUNTIME.warm_up()
     try:
         return int(import_module(f"mowork.commands.{args.command}").run(args))
     except MoworkError as error:
@@ -136,6 +138,8 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--shapes", help="sizes for free dimensions: 1,3,224,224 or ids[1,64],mask[1,64]")
     parser.add_argument("--labels", metavar="FILE", help="class names for the report")
     parser.add_argument("--tolerance", type=float, help="in place of each float type's default")
+    parser.add_argument("--provider", action="append", help="an execution provider (default: the CPU's)")
+    parser.add_argument("--optimize", action="store_true", help="run with ONNX Runtime's graph optimisation")
     parser.add_argument("--report", metavar="FILE", help="write an HTML report")
     parser.add_argument(
         "--json",

@@ -44,6 +44,10 @@ class Caches:
     diffs: Cache[object, Diff] = field(default_factory=lambda: Cache(24))
     comparisons: Cache[object, Comparison] = field(default_factory=lambda: Cache(24))
 
+    def forget_aborted(self) -> None:
+        if self.checker.aborted:
+            self.checker.aborted, self.comparisons = False, Cache(24)
+
 
 @dataclass(frozen=True, eq=False)
 class Inputs:

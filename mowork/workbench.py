@@ -124,8 +124,9 @@ class BaseWorkbench:
         return self._switch(rewrite, match, on=True)
 
     def open(self, model: Model | graph.Snapshot | None = None, sample: Any = None, **settings: Any) -> Self:
-        """Start afresh on another model. Takes the constructor's arguments, but for `recipe`."""
+        """Start afresh on another model. Takes the constructor's arguments, but for `recipe`. The runtime stays."""
         with self._lock:
+            settings.setdefault("runtime", self.state.caches.checker.runtime)
             self._adopt(State.open(model, self.state.rewrites, sample, **{"progress": _say, **settings}))
         return self
 
@@ -240,6 +241,7 @@ class BaseWorkbench:
     def compare(self, tolerance: float | None = None) -> Comparison:
         """Run both sides on the samples, and judge each step."""
         state = self.state if tolerance is None else replace(self.state, tolerance=check_tolerance(tolerance))
+        state.caches.forget_aborted()
         with progress_bar() as progress:
             return state.compare(progress)
 

@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from mowork.api import Workbench
 from mowork.errors import MoworkError
+from mowork.runtime import DEFAULT, Runtime
 
 _KEY = r"(?:^|[\s,;:]+)([A-Za-z_][\w-]*)\s*="
 
@@ -22,6 +23,7 @@ def open_workbench(args: Namespace) -> Workbench:
     bench = Workbench(
         args.model,
         preprocessing=preprocessing,
+        runtime=Runtime(given.get("provider") or DEFAULT.providers, given.get("optimize", False)),
         **{key: given.get(key) for key in ("sample", "labels", "against", "shapes", "recipe")},
     )
     bench.preprocessing = preprocessing or bench.preprocessing  # What was typed outranks the recipe.

@@ -62,7 +62,10 @@ def pack(sizes: list[int], pieces: Callable[[int], Iterable[Any]]) -> list[np.nd
     if _can_share(starts[-1]):
         # Not /dev/shm, which is tiny in a container. And written, since a full mapping is a SIGBUS.
         memfd = getattr(os, "memfd_create", None)
-        with suppress(OSError), open(memfd("mowork"), "w+b") if memfd else tempfile.TemporaryFile() as file:
+        with (
+            suppress(OSError),
+            os.fdopen(memfd("mowork"), "w+b") if memfd else tempfile.TemporaryFile() as file,
+        ):
             write(file)
             data = mapped(file, starts[-1])
     if data is None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+from weakref import finalize
 
 import onnx
 import psutil
@@ -23,7 +24,7 @@ from mowork.runtime.control import Crashed, OutOfMemory, RunError, check_stop
 from mowork.workers import ONNX_RUNTIME, Died, Worker
 
 _CPU = "CPUExecutionProvider"
-_LARGE_WORKER_BYTES = 2**27
+_MOST_GROWTH = 100 * 2**20
 _CAUSES = {
     r"No Op registered for (\S+)": "ONNX Runtime does not know the operator {0}. Replace it with standard operators",
     r"(\S+)\(-?\d+\) is not a registered function/op": (
@@ -47,7 +48,7 @@ _NOISE = (
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|\S+\.(?:cc|h|cpp):\d+ (?:[^()]*onnxruntime::[^()]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? |\S+ )?"
 )
-_NODE = r"Name:'(.*?)' Status|node with name '(.*?)'|[Nn]ode,? \(\"?(.*?)(?:\", |\) )|Node:(\S+) "
+_NODE = r"Name:'(.*?)' Status|node with name '(.*?)'|[Nn]ode,? \(\"?(.*?)(?:\", |\)(?:[ .]|$))|Node:(\S+) "
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ class Runtime:
         if self.optimize not in (True, False):
             raise MoworkError(f"optimize is True or False, not {self.optimize!r}.")
         object.__setattr__(self, "providers", tuple(dict.fromkeys(names)))
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.providers)} with graph optimisation {'on' if self.optimize else 'off'}"
 
     def check_installed(self) -> None:
         for provider in self.providers:
@@ -127,16 +131,19 @@ def version() -> str:
     return _about()[0]
 
 
-def release_memory() -> None:
-    """End the idle workers that have grown: allocators keep what they once needed."""
+def release_memory_with(owner: object) -> None:
+    """When `owner` goes, end the idle workers that grew much meanwhile: allocators keep what they once needed."""
+    sizes = {worker: _resident_bytes(worker) for worker in list(ONNX_RUNTIME.workers)}
+    finalize(owner, ONNX_RUNTIME.retire, lambda w: _resident_bytes(w) - sizes.get(w, 0) > _MOST_GROWTH)
 
-    def is_large(worker: Worker) -> bool:
-        with suppress(psutil.Error):
-            if worker.process and sys.platform != "win32":  # There, the process may be only a launcher.
-                return bool(psutil.Process(worker.process.pid).memory_info().rss > _LARGE_WORKER_BYTES)
-        return True
 
-    ONNX_RUNTIME.retire(is_large)
+def _resident_bytes(worker: Worker) -> int:
+    with suppress(psutil.Error):
+        if worker.alive and worker.process:
+            process = psutil.Process(worker.process.pid)
+            behind_launcher = process.children() if sys.platform == "win32" else []
+            return sum(member.memory_info().rss for member in (process, *behind_launcher))
+    return 0
 
 
 @cache

@@ -6,6 +6,7 @@ import socket
 import sys
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
@@ -14,8 +15,9 @@ import numpy as np
 import onnxruntime
 
 onnxruntime.disable_telemetry_events()
-with suppress(OSError), open("/proc/self/oom_score_adj", "r+") as score:
-    score.write("1000")  # When memory runs out, Linux should end this process and not the kernel.
+if sys.platform == "linux":  # When memory runs out, it should end this process and not the kernel.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 held: dict[int, Any] = {}
 """Sessions, mapped files and weights, by the id of their counterpart in the parent."""
@@ -35,7 +37,7 @@ def map_file(key: int, size: int, tag: str) -> None:
     else:
         with socket.socket(fileno=os.dup(int(sys.argv[2]))) as files:
             (descriptor,) = socket.recv_fds(files, 1, 1)[1]
-        with open(descriptor, "rb"):
+        with os.fdopen(descriptor, "rb"):
             held[key] = mmap.mmap(descriptor, size, access=mmap.ACCESS_READ)
 
 

@@ -29,10 +29,11 @@ class Worker:
         self.alive = True
         self._calls: SimpleQueue[Any] = SimpleQueue()
         self._replies: SimpleQueue[Any] = SimpleQueue()
-        self.files, theirs = socket.socketpair() if os.name == "posix" else (None, None)
+        ends = socket.socketpair() if os.name == "posix" else (None, None)
+        self.files: socket.socket | None = ends[0]
         """For passing file descriptors."""
         self._started = Event()
-        Thread(target=self._converse, args=(script, theirs), name="mowork-worker", daemon=True).start()
+        Thread(target=self._converse, args=(script, ends[1]), name="mowork-worker", daemon=True).start()
         self._started.wait()
 
     def call(self, function: str, *arguments: Any, check: Callable[[], None] = lambda: None) -> Any:
@@ -72,7 +73,7 @@ class Worker:
         """After a fork. Closing the pipes in the usual way could flush half a message into them."""
         if self.alive and self.process:
             self.alive, self.process.returncode = False, 0
-            with open(os.devnull) as nothing:
+            with Path(os.devnull).open() as nothing:
                 for pipe in filter(None, (self.process.stdin, self.process.stdout)):
                     with suppress(ValueError):
                         os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)
@@ -120,7 +121,7 @@ class Worker:
 class Pool:
     def __init__(self, script: str) -> None:
         self._script = script
-        self._all: set[Worker] = set()
+        self.workers: set[Worker] = set()
         self._idle: list[Worker] = []  # No lock, since finalizers come here. Each list operation is atomic.
         atexit.register(self._each, Worker.kill)
         if sys.platform != "win32":
@@ -128,7 +129,7 @@ class Pool:
 
     def warm_up(self) -> None:
         """Start a worker now, so that its imports overlap with ours."""
-        if not any(worker.alive for worker in list(self._all)):
+        if not any(worker.alive for worker in list(self.workers)):
             self._idle.append(self._start())
 
     @contextmanager
@@ -158,10 +159,10 @@ class Pool:
         return None
 
     def _start(self) -> Worker:
-        self._each(lambda worker: worker.alive or self._all.discard(worker))
-        self._all.add(worker := Worker(self._script))
+        self.workers -= {worker for worker in list(self.workers) if not worker.alive}
+        self.workers.add(worker := Worker(self._script))
         return worker
 
     def _each(self, action: Callable[[Worker], object]) -> None:
-        for worker in list(self._all):
+        for worker in list(self.workers):
             action(worker)

@@ -71,6 +71,8 @@ class Checker:
 
     def __init__(self, memory_budget: int = MEMORY_BUDGET, runtime: Runtime = DEFAULT) -> None:
         self.store, self.runtime = Store(memory_budget), runtime
+        self.aborted = False
+        """Whether the runtime has crashed or run out of memory, which may not happen again."""
         self._traces: Cache[object, Trace] = Cache(6)
         self._checks: Cache[object, Check] = Cache(32)
 
@@ -113,6 +115,8 @@ class Checker:
     ) -> tuple[Evidence, bool]:
         start = self.trace(history.original, feeds[0], runtime)
         evidence = Evidence(sample, start)
+        if self.runtime != DEFAULT:
+            evidence.notes.append(f"Both sides ran on {self.runtime}.")
         try:
             if history.against is None:  # Pairing two models runs both anyway.
                 start.outputs()
@@ -134,6 +138,7 @@ class Checker:
             second_fails = history.against and start.runs()
             model = history.current if second_fails else history.original
             evidence.failure = f"{model.source.title} cannot run: {error}."
+            self.aborted |= isinstance(error, Aborted)
             return evidence, not isinstance(error, Aborted)
         return evidence, False
 

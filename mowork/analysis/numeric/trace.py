@@ -7,7 +7,6 @@ from copy import copy
 from functools import cached_property
 from math import prod
 from typing import Any
-from weakref import finalize
 
 import numpy as np
 
@@ -15,8 +14,8 @@ from mowork.cache import Cache
 from mowork.graph import Snapshot, protos
 from mowork.graph.topology import name, reads
 from mowork.graph.traits import unusual_types
-from mowork.runtime import DEFAULT, RunError, Runtime, Subgraph
-from mowork.runtime.session import release_memory
+from mowork.runtime import DEFAULT, Aborted, RunError, Runtime, Subgraph
+from mowork.runtime.session import release_memory_with
 
 MEMORY_BUDGET = 256 * 2**20
 """For activations: half for those kept, and the rest for the few batches being compared."""
@@ -31,7 +30,7 @@ class Store:
         self.tensors: Cache[object, Any] = Cache(budget // 2, _weight)
         self.sessions: Cache[object, Any] = Cache(8)
         self.batch_bytes = budget // 8
-        finalize(self, release_memory)
+        release_memory_with(self)
 
 
 def _weight(result: Any) -> int:
@@ -65,6 +64,8 @@ class Trace:
             raise self._failure
         try:
             return self.fetch(self._output_names)
+        except Aborted:
+            raise
         except RunError as error:
             self._failure = copy(error)  # Without the traceback, which holds the run's tensors.
             raise
@@ -88,8 +89,8 @@ class Trace:
             subgraph = Subgraph(self.model, [*missing, *self._leaving(subgraph)], cut)
         try:
             results = self.run(subgraph, known.found)
-        except RunError:
-            if self.feeds.keys() >= set(subgraph.needs):
+        except RunError as error:
+            if isinstance(error, Aborted) or self.feeds.keys() >= set(subgraph.needs):
                 raise
             # A subgraph knows less of its shapes than the whole graph does. That must not count as a fault.
             results = self.run(Subgraph(self.model, missing, self.feeds), self.feeds)
