@@ -24,7 +24,10 @@ def require(found, reason):
 
 @pytest.fixture(scope="session")
 def corpus() -> Path:
-    require(CORPUS.is_dir(), "the corpus of real models is not beside the checkout (../shared/corpus)")
+    reason = "the corpus of real models is not beside the checkout (../shared/corpus)"
+    if not CORPUS.parent.exists():  # CI cannot install it, so a plain clone skips there too.
+        pytest.skip(reason)
+    require(CORPUS.is_dir(), reason)
     return CORPUS
 
 

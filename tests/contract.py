@@ -10,6 +10,7 @@ from mowork.graph import saving
 
 SAME_CALLER = ("cleanup", "fold-constants", "relu1", "clip", "fold-batchnorm", "fold-preprocessing")
 EXACT = ("cleanup", "relu1", "clip")
+EXACT_UNLESS_DECLARED = ("mean-std", "input-format")
 
 
 def hold(model, *rewrites, feeds=(), tolerance=None, batches=(1, 3), **parameters):
@@ -31,12 +32,26 @@ def hold(model, *rewrites, feeds=(), tolerance=None, batches=(1, 3), **parameter
         tolerance = 0 if set(rewrites) <= set(EXACT) else 1e-5
     for before, after in [*_feeds(bench, original, rewrites, batches), *((fed, fed) for fed in feeds)]:
         agree(run(model, before), run(result, after), tolerance)
-    assert bench.compare().verdict in ("identical", "close", "changed"), bench.compare()
+    check_verdict(bench)
 
     if set(rewrites) <= set(SAME_CALLER) and len(rewrites) == 1:
         again = mowork.Workbench(result).enable(rewrites[0], **parameters)
         assert again.matches(rewrites[0]).applied == []
     return bench
+
+
+def check_verdict(bench):
+    """Bit-exact rewrites give `identical`. Only one that moves the caller's work, and declares it, may change."""
+    steps = [step for step in bench.state.history.steps if step.commits]
+    names = {step.rewrite.name for step in steps}
+    moving = [commit for step in steps if step.rewrite.name not in SAME_CALLER for commit in step.commits]
+    if any(applied.edit.change for commit in moving for applied in commit.edits):
+        allowed = ("identical", "close", "changed")
+    elif names <= {*EXACT, *EXACT_UNLESS_DECLARED}:
+        allowed = ("identical",)
+    else:
+        allowed = ("identical", "close")
+    assert bench.compare().verdict in allowed, bench.compare()
 
 
 def agree(expected, found, tolerance):

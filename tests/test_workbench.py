@@ -246,19 +246,16 @@ JSON = st.recursive(
 )
 
 
-@given(JSON, JSON, JSON)
-def test_any_json_is_a_recipe_or_a_plain_error(preprocessing, rewrites, parameters):
-    for fields in (
-        {"preprocessing": preprocessing},
-        {"rewrites": rewrites},
-        {"rewrites": [{"name": "mean-std", "parameters": parameters}]},
-    ):
-        try:
-            bench = mowork.Workbench("example:classifier", recipe=Recipe.parse(recipe_text(**fields)))
-        except MoworkError:
-            continue
-        assert not any(step.error for step in bench.state.history.steps)
-        assert Recipe.parse(bench.recipe.json()) == bench.recipe
+@pytest.mark.parametrize("place", ["preprocessing", "rewrites", "parameters"])
+@given(JSON)
+def test_any_json_is_a_recipe_or_a_plain_error(place, value):
+    fields = {"rewrites": [{"name": "mean-std", place: value}]} if place == "parameters" else {place: value}
+    try:
+        bench = mowork.Workbench("example:classifier", recipe=Recipe.parse(recipe_text(**fields)))
+    except MoworkError:
+        return
+    assert not any(step.error for step in bench.state.history.steps)
+    assert Recipe.parse(bench.recipe.json()) == bench.recipe
 
 
 def test_old_states_are_let_go():

@@ -50,13 +50,16 @@ def read(name):
     return nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
 
 
-def test_the_notebooks_are_these_lessons_and_hold_no_outputs():
+def test_the_notebooks_are_these_lessons():
     assert {path.stem for path in NOTEBOOKS.glob("*.ipynb")} >= {"workbench", *LESSONS}
-    for name in LESSONS:
-        cells = read(name).cells
-        assert "You will learn" in cells[0].source
-        assert any("**Predict.**" in cell.source for cell in cells)
-        assert not any(cell.get("outputs") for cell in cells)
+
+
+@pytest.mark.parametrize("name", LESSONS)
+def test_a_lesson_has_its_parts_and_holds_no_outputs(name):
+    cells = read(name).cells
+    assert "You will learn" in cells[0].source
+    assert any("**Predict.**" in cell.source for cell in cells)
+    assert not any(cell.get("outputs") for cell in cells)
 
 
 def test_the_workbench_notebook_runs(tmp_path):
@@ -108,11 +111,13 @@ def test_an_answer_gets_the_hint_that_fits(judge, answers, words):
 
 
 @pytest.mark.parametrize("answer", [None, "<b>many</b>", [], [..., ...], {"mean": None}, float("nan")])
-def test_a_nonsense_answer_gets_a_hint_and_no_exception(answer):
-    judges = check.lookalikes, check.normalisation, check.resize, check.border, check.merged_transposes
-    for feedback in (check.reading(answer, answer), *(judge(answer) for judge in judges)):
-        assert feedback.mark == "Not yet"
-        assert "<b>many" not in feedback._repr_html_()
+@pytest.mark.parametrize(
+    "exercise", ["reading", "lookalikes", "normalisation", "resize", "border", "merged_transposes"]
+)
+def test_a_nonsense_answer_gets_a_hint_and_no_exception(answer, exercise):
+    feedback = check.reading(answer, answer) if exercise == "reading" else getattr(check, exercise)(answer)
+    assert feedback.mark == "Not yet"
+    assert "<b>many" not in feedback._repr_html_()
 
 
 def test_the_naive_fold_is_wrong_on_a_ring_and_nowhere_else():

@@ -197,13 +197,18 @@ def test_every_view_exports_in_every_format(view):
     assert b"Tanh" in draw.render(diff, view=view, format="dot")
 
 
-def test_bad_choices_are_refused_with_the_right_ones():
+def test_the_suffix_chooses_the_format():
     assert [draw.format_of(name) for name in ("a.SVG", "a.b.gv")] == ["svg", "dot"]
     with pytest.raises(mowork.MoworkError, match=r"\.svg"):
         draw.format_of("a.jpg")
-    for option, right in ({"view": "sidebyside"}, "side-by-side"), ({"theme": "drak"}, "dark"):
-        with pytest.raises(mowork.MoworkError, match=right):
-            draw.render(unchanged(AWKWARD), **option)
+
+
+@pytest.mark.parametrize(
+    ("option", "right"), [({"view": "sidebyside"}, "side-by-side"), ({"theme": "drak"}, "dark")]
+)
+def test_a_misspelt_option_is_refused_with_the_right_one(option, right):
+    with pytest.raises(mowork.MoworkError, match=right):
+        draw.render(unchanged(AWKWARD), **option)
 
 
 @settings(max_examples=20)

@@ -235,14 +235,14 @@ def test_saving_with_a_side_file_is_repeatable_and_movable(tmp_path):
     assert {path: path.read_bytes() for path in source.parent.iterdir()} == before
 
 
-def test_nothing_is_written_over_the_source_or_its_side_file(tmp_path):
+@pytest.mark.parametrize("target", ["model.onnx", "alias.onnx", "out.onnx", "out.onnx.data"])
+def test_nothing_is_written_over_the_source_or_its_side_file(tmp_path, target):
     source = with_side_file(tmp_path, "out.onnx.data")
     (tmp_path / "alias.onnx").symlink_to(source)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     bench = mowork.Workbench(source).enable("relu1")
-    for target in ("model.onnx", "alias.onnx", "out.onnx", "out.onnx.data"):
-        with pytest.raises(MoworkError, match="belongs to the source model"):
-            bench.save(tmp_path / target)
+    with pytest.raises(MoworkError, match="belongs to the source model"):
+        bench.save(tmp_path / target)
     with pytest.raises(MoworkError, match="belongs to the source model"):
         bench.report(source)
     with pytest.raises(MoworkError, match="not a text file"):

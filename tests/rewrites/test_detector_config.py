@@ -45,10 +45,11 @@ def resizer(text):
         "\ufeff" + json.dumps(ENTRIES, indent=2).replace('"Prep', '"ObjectDetectionAPIPrep'),
     ],
 )
-def test_a_config_reads_the_same_from_a_file_as_text_and_from_a_recipe(tmp_path, text):
-    (tmp_path / "a {copy}").write_bytes(text.encode())
-    for given_as in (tmp_path / "a {copy}", str(tmp_path / "a {copy}"), text, {"height": 320, "width": 480}):
-        assert read_config(given_as) == {"height": 320, "width": 480}
+@pytest.mark.parametrize("form", ["path", "path as text", "text", "fields"])
+def test_a_config_reads_the_same_from_a_file_as_text_and_from_a_recipe(tmp_path, text, form):
+    (path := tmp_path / "a {copy}").write_bytes(text.encode())
+    forms = {"path": path, "path as text": str(path), "text": text, "fields": {"height": 320, "width": 480}}
+    assert read_config(forms[form]) == {"height": 320, "width": 480}
 
 
 def test_defaults():

@@ -219,13 +219,14 @@ def test_does_not_inject_the_same_twice(target):
     assert "already starts with" in refusal(once, mean=MEAN, std=2, target=target)
 
 
-def test_vpu_float16_matches_every_finite_golden_row():
+@pytest.mark.parametrize(("key", "negated"), [("f16_hex", False), ("negated_array_f16_hex", True)])
+def test_vpu_float16_matches_every_finite_golden_row(key, negated):
     cases = json.loads((DATA / "golden" / "vpu_float16.json").read_text())["cases"]
     values = np.array([int(case["f32_hex"], 16) for case in cases], np.uint32).view(np.float32)
     finite = np.isfinite(values)
-    for key, given in (("f16_hex", values[finite]), ("negated_array_f16_hex", 0 - values[finite])):
-        expected = np.array([int(case[key], 16) for case in cases])[finite]
-        np.testing.assert_array_equal(to_float16(given).view(np.uint16), expected)
+    given = 0 - values[finite] if negated else values[finite]
+    expected = np.array([int(case[key], 16) for case in cases])[finite]
+    np.testing.assert_array_equal(to_float16(given).view(np.uint16), expected)
 
 
 @pytest.mark.parametrize("kind", ["float", "float16"])

@@ -147,12 +147,12 @@ def test_an_input_of_one_size(saved, resizer):
     assert saved(removed(model))
 
 
-def test_the_caller_s_own_normalisation_is_combined_with_the_model_s(saved):
+@pytest.mark.parametrize("keep", [True, False])
+def test_the_caller_s_own_normalisation_is_combined_with_the_model_s(saved, keep):
     model = detector("B", "padded", MEANS, edits=[("uint8", "float")])
     expected = run(model, {"image": (PHOTO[None] / np.float32(127.5) - 1)})
-    for keep in (True, False):
-        bench = removed(model, preprocessing="inception", keep_normalization=keep)
-        assert_agree(run(saved(bench), standalone(bench, PHOTO)), expected)
+    bench = removed(model, preprocessing="inception", keep_normalization=keep)
+    assert_agree(run(saved(bench), standalone(bench, PHOTO)), expected)
 
 
 @pytest.mark.parametrize("resizer", ["fixed", "keep-aspect", "padded", "none"])
@@ -165,11 +165,11 @@ def test_another_size_rebuilds_the_true_shape(saved, resizer):
     assert bench.compare().verdict == "changed"
 
 
-def test_the_trap_still_supplies_the_window(saved):
-    for size in (None, 16):
-        bench = removed(TRAPS / "preprocess_tf_detector_loop.onnx", size=size)
-        window = run(saved(bench), bench.feeds())["Postprocessor/window:0"]
-        assert window.tolist() == [[size or 8, size or 8, 3]]
+@pytest.mark.parametrize("size", [None, 16])
+def test_the_trap_still_supplies_the_window(saved, size):
+    bench = removed(TRAPS / "preprocess_tf_detector_loop.onnx", size=size)
+    window = run(saved(bench), bench.feeds())["Postprocessor/window:0"]
+    assert window.tolist() == [[size or 8, size or 8, 3]]
 
 
 @pytest.mark.parametrize(

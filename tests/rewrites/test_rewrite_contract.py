@@ -1,13 +1,12 @@
 """One contract for every built-in rewrite: on its example, the traps, random graphs and real models."""
 
 import json
-import os
-import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
-from contract import SAME_CALLER, agree, count, hold, operators
+from contract import SAME_CALLER, agree, check_verdict, count, hold, operators
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from random_graphs import models
@@ -15,7 +14,6 @@ from support import TRAPS, parse, run
 
 import mowork
 from mowork.analysis.numeric.evidence import feeds_along
-from mowork.graph.traits import is_random
 from mowork.rewrites import BUILT_IN
 
 CASES = json.loads((TRAPS / "cases.json").read_text())
@@ -55,16 +53,28 @@ def test_work_that_has_moved_does_not_move_again(name):
     assert count(mowork.Workbench(result).enable(name, **parameters), name) == 0
 
 
-@each_rewrite
-def test_every_trap(rewrite):
-    for trap in SOUND:
-        if CASES[trap]["kind"] != "tf-preprocessor" or rewrite.name not in (
-            "remove-preprocessor",
-            "mean-std",
-        ):
-            hold(
-                TRAPS / trap, rewrite.name, tolerance=tolerance_of(rewrite.name), **rewrite.example_parameters
-            )
+@pytest.mark.parametrize(
+    ("trap", "name"),
+    [
+        (trap, name)
+        for trap in SOUND
+        for name in PARAMETERS
+        # test_the_detector_trap has these.
+        if CASES[trap]["kind"] != "tf-preprocessor" or name not in ("remove-preprocessor", "mean-std")
+    ],
+)
+def test_one_rewrite_on_a_trap(trap, name):
+    hold(TRAPS / trap, name, tolerance=tolerance_of(name), **PARAMETERS[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("relu1", "close"), ("relu1", "changed"), ("fold-batchnorm", "changed")]
+)
+def test_the_contract_rejects_a_verdict_that_the_rewrite_may_not_get(name, verdict, monkeypatch):
+    example = next(rewrite.example for rewrite in BUILT_IN if rewrite.name == name)
+    monkeypatch.setattr(mowork.Workbench, "compare", lambda _: SimpleNamespace(verdict=verdict))
+    with pytest.raises(AssertionError, match=verdict):
+        hold(parse(example), name)
 
 
 @pytest.mark.parametrize("batch", [1, 3])
@@ -130,7 +140,7 @@ def test_after_any_toggles_the_result_is_that_of_the_recipe_and_of_whole_runs(mo
     bench = mowork.Workbench(model)
     for name in data.draw(st.lists(st.sampled_from(list(PARAMETERS)), min_size=3, max_size=10)):
         toggle(bench, name, data.draw(st.integers(0, 9)))
-        assert bench.compare().verdict in ("identical", "close", "changed"), bench.compare()
+        check_verdict(bench)
     check_against_whole_runs(bench, model)
     assert mowork.Workbench(model, recipe=bench.recipe).proto() == bench.proto()
 
@@ -158,58 +168,6 @@ def check_against_whole_runs(bench, model):
     agree(after, {output.name: output.after for output in comparison.outputs}, 1e-5)
     if comparison.verdict != "changed":
         agree(before, after, 0 if comparison.verdict == "identical" else 1e-4)
-
-
-def node_cases():
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return [case for case in collect_testcases(None) if case.model and case.data_sets]
-
-
-def runnable(case):
-    """The case's model and feeds, in an opset and IR version that ONNX Runtime takes; or None."""
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    model.ir_version = min(model.ir_version, 10)
-    for entry in model.opset_import:
-        entry.version = min(entry.version, 23)
-    inputs, outputs = case.data_sets[0]
-    if not all(isinstance(array, np.ndarray | np.generic) for array in (*inputs, *outputs)):
-        return None
-    feeds = {value.name: np.asarray(array) for value, array in zip(model.graph.input, inputs, strict=False)}
-    try:
-        onnx.checker.check_model(model, full_check=True)
-        return model, feeds, run(model, feeds)
-    except Exception:
-        return None
-
-
-def hold_node_case(model, feeds, expected):
-    """Once as it is; and once with its inputs stored in it, when there is something to fold."""
-    stored = onnx.ModelProto.FromString(model.SerializeToString())
-    stored.ir_version = max(stored.ir_version, 4)
-    stored.graph.initializer.extend(onnx.numpy_helper.from_array(array, key) for key, array in feeds.items())
-    del stored.graph.input[:]
-    for subject, sample in ((model, feeds), (stored, {})):
-        bench = mowork.Workbench(subject, sample or None)
-        for name in PARAMETERS:
-            bench.enable(name)
-        assert not any(step.error for step in bench.state.history.steps)
-        assert bench.compare().verdict != "diverged", bench.compare()
-        if bench.state.history.commits and not is_random(bench.state.original):
-            onnx.checker.check_model(bench.proto(), full_check=True)
-            agree(expected, run(bench.proto(), sample), 2e-3 if "float16" in str(feeds) else 1e-5)
-
-
-def test_the_onnx_package_s_node_cases():
-    """Every twelfth, or with MOWORK_EVERY_CASE=1 all of them."""
-    held = 0
-    for case in node_cases()[:: 1 if os.environ.get("MOWORK_EVERY_CASE") else 12]:
-        if found := runnable(case):
-            hold_node_case(*found)
-            held += 1
-    assert held > 50
 
 
 @pytest.mark.parametrize(

@@ -248,14 +248,15 @@ def test_a_model_that_runs_only_optimised_gets_a_verdict(corpus):
     assert "optimisation on" in " ".join(comparison.notes)
 
 
-def test_taking_the_batch_for_one_is_caught():
+@pytest.mark.parametrize("as_second_model", [False, True])
+def test_taking_the_batch_for_one_is_caught(as_second_model):
     def flatten_as_reshape(model):
         yield Edit(model.node("a"), op("Reshape", model.value("x"), [1, -1]))
 
     model = parse("g (float[N, 3, 4] x) => (float[N, 12] y) { [a] p = Flatten(x)  y = Relu(p) }")
     bench = mowork.Workbench(model).enable(flatten_as_reshape)
-    for comparison in (bench.compare(), mowork.Workbench(model, against=bench.proto()).compare()):
-        assert comparison.first_divergence.error.fault == "has shape [1, 24] instead of [2, 12]"
+    comparison = (mowork.Workbench(model, against=bench.proto()) if as_second_model else bench).compare()
+    assert comparison.first_divergence.error.fault == "has shape [1, 24] instead of [2, 12]"
 
 
 def test_a_detectors_boxes_are_also_compared_as_a_set(corpus):
