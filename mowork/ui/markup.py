@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from mowork.draw.palette import theme_css
 from mowork.engine.matches import operators
+from mowork.errors import MoworkError
 
 _HERE = Path(__file__).parent
 
@@ -64,6 +65,14 @@ def sentence(text: str) -> str:
     """A reason, which is written to follow a colon, made to stand alone. A name or a formula keeps its case."""
     first = text.partition(" ")[0]
     return (text[:1].upper() + text[1:] if first.isalpha() and first not in "xy" else text).rstrip(".") + "."
+
+
+def error_text(error: Exception) -> str:
+    if isinstance(error, MoworkError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "There was not enough memory for that. Try a smaller sample, or close other notebooks."
+    return f"That did not work ({type(error).__name__}: {error}). The model and the recipe are unharmed."
 
 
 @jinja2.pass_context

@@ -56,13 +56,10 @@ class Job:
 
 
 class Scheduler:
-    def __init__(
-        self,
-        on_error: Callable[[Exception], object] = lambda _: None,
-        on_slow: Callable[[list[Job]], object] = lambda _: None,
-    ) -> None:
-        """`on_slow` is given the slow jobs whenever they change, with the lock held."""
-        self._on_error, self._on_slow = on_error, on_slow
+    def __init__(self, on_error: Callable[[Exception], object] = lambda _: None) -> None:
+        self._on_error = on_error
+        self.on_slow: Callable[[list[Job]], object] = lambda _: None
+        """Given the slow jobs whenever they change, with the lock held."""
         self._jobs: list[Job] = []
         self.lock = Condition()
         """Reentrant. No job starts or ends while it is held."""
@@ -144,7 +141,7 @@ class Scheduler:
             self._report_slow_jobs()
 
     def _report_slow_jobs(self) -> None:
-        self._on_slow([job for job in self._jobs if job.is_slow])
+        self.on_slow([job for job in self._jobs if job.is_slow])
 
 
 _current_job: ContextVar[Job] = ContextVar("current_job")

@@ -11,7 +11,7 @@ import traitlets
 from mowork.draw import VIEWS, warm_up
 from mowork.draw.pages import MAIN
 from mowork.draw.paint import Errors
-from mowork.errors import MoworkError
+from mowork.ui.markup import error_text
 from mowork.ui.scheduler import Scheduler, Stage
 from mowork.ui.viewer.answers import QUESTIONS, Answers
 from mowork.ui.viewer.assets import script, stylesheet
@@ -79,7 +79,7 @@ class Viewer(anywidget.AnyWidget):
                 "subject": str(id(answers.diff.before.source)),
             }
         except Exception as error:
-            opening["error"] = _error_text(error)
+            opening["error"] = error_text(error)
         if answers is self._wanted:
             self._shown = answers
             self._opening = opening
@@ -100,11 +100,5 @@ class Viewer(anywidget.AnyWidget):
         try:
             reply = {"answer": getattr(self._shown, question["ask"])(*question["about"])}
         except Exception as error:
-            reply = {"error": _error_text(error)}
+            reply = {"error": error_text(error)}
         self.send(reply | {"ticket": question["ticket"]})
-
-
-def _error_text(error: Exception) -> str:
-    if isinstance(error, MoworkError):
-        return str(error)
-    return f"The viewer could not show this ({type(error).__name__}: {error}). The model is unharmed."

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Set
+from dataclasses import dataclass, replace
+from typing import Any
 
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.draw.paint import Errors
-from mowork.errors import MoworkError
 from mowork.messages import listener
 from mowork.state import State
-from mowork.ui.markup import render
-from mowork.ui.scheduler import Job, Scheduler, Stage
+from mowork.ui.markup import error_text, render
+from mowork.ui.scheduler import Scheduler, Stage
 from mowork.ui.widget.controls import Panel
 from mowork.workbench import BaseWorkbench
 
@@ -23,8 +23,10 @@ class ViewState:
 
     state: State
     comparison: Comparison | None = None
-    no_comparison: str = ""
-    """Why there is none. Empty while one is expected at any moment."""
+    failure: str = ""
+    """Why the run gave no comparison."""
+    is_running: bool = False
+    """Only once the run is slow. The old numbers stay through a quick one, and so do not flicker."""
     errors: Errors | None = None
     step: str | None = None
     tab: str = "Outputs"
@@ -35,15 +37,22 @@ class ViewState:
 
 
 class WidgetContext:
-    def __init__(self, bench: BaseWorkbench, on_slow: Callable[[list[Job]], None]) -> None:
+    def __init__(self, bench: BaseWorkbench, on_update: Callable[[Set[str]], None]) -> None:
         self.bench: BaseWorkbench = weakref.proxy(bench)
-        self.scheduler = Scheduler(self.show_error, on_slow)
+        self.scheduler = Scheduler(self.show_error)
         self.view = ViewState(bench.state)
-        """Replaced only under the scheduler's lock."""
+        self._on_update = on_update
         self.message = Panel()
         self.clicks: dict[str, Callable[..., object]] = {"accept": self._accept, "dismiss": self.show_message}
         """What to do for each action that a panel offers."""
         self._offered: Callable[[], object] | None = None
+
+    def update(self, if_current: State | None = None, **fields: Any) -> None:
+        """Set fields of the view. With `if_current`, only if that is still the workbench's state."""
+        with self.scheduler.lock:
+            if if_current in (None, self.bench.state):
+                self.view = replace(self.view, **fields)
+                self._on_update(fields.keys())
 
     def perform(
         self, key: Hashable, label: str, action: Callable[[], object], stage: Stage = Stage.EDIT
@@ -78,11 +87,3 @@ class WidgetContext:
         self.show_message()
         if action:
             action()
-
-
-def error_text(error: Exception) -> str:
-    if isinstance(error, MoworkError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return "There was not enough memory for that. Try a smaller sample, or close other notebooks."
-    return f"That did not work ({type(error).__name__}: {error}). The model and the recipe are unharmed."

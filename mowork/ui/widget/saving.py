@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import ipywidgets as w
 
+from mowork import graph
 from mowork.analysis.numeric.comparison import Verdict
 from mowork.errors import MoworkError
 from mowork.files import write_text
 from mowork.runtime import Cancelled
-from mowork.safeguards import writable
+from mowork.safeguards import obstacle_to_saving, writable
 from mowork.state import State
 from mowork.ui.report import render_report
 from mowork.ui.scheduler import Stage
@@ -85,12 +87,10 @@ class SaveDrawer:
     def _save_model(self, path: Path, force: bool = False) -> None:
         state = self._context.bench.state
         verdict = state.compare().verdict if state.history.commits and not force else None
-        failed = [step.rewrite.name for step in state.history.steps if step.error]
-        if not force and (failed or verdict is Verdict.DIVERGED):
-            why = f"{failed[0]} failed, and is left out" if failed else "the verdict is diverged"
-            again = lambda: self._run(lambda: self._save_model(path, force=True))  # noqa: E731
-            return self._context.ask(f"Nothing was saved: {why}.", "Save it anyway", again)
-        self._context.bench.save(path, force=force)
+        if not force and (obstacle := obstacle_to_saving(state)):
+            again = partial(self._run, lambda: self._save_model(path, force=True))
+            return self._context.ask(f"Nothing was saved: {obstacle.rstrip('.')}.", "Save it anyway", again)
+        graph.save(state.history.current, writable(state, path))
         if verdict is Verdict.NOT_RUN:
             return self._context.show_message(
                 f"Saved {path.absolute()}, unchecked: the model could not be run.", "warning"
@@ -103,10 +103,8 @@ class SaveDrawer:
 
     def _export(self, path: Path) -> None:
         state = self._context.bench.state
-        write_text(
-            writable(state, path),
-            render_report(state, self.title.value, self.notes.value, self.picture.value),
-        )
+        page = render_report(state, self.title.value, self.notes.value, self.picture.value)
+        write_text(writable(state, path), page)
         self._done(path)
 
     def _done(self, path: Path) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -19,8 +19,8 @@ from mowork.ui.widget.controls import Checkbox, Form, Panel, box, close, on_edit
 
 
 class Switch:
-    def __init__(self, context: WidgetContext, rewrite: Rewrite, on_touch: Callable[[Switch], None]) -> None:
-        self._context, self.rewrite, self._on_touch = context, rewrite, on_touch
+    def __init__(self, context: WidgetContext, rewrite: Rewrite) -> None:
+        self._context, self.rewrite = context, rewrite
         self.checkbox = on_edit(Checkbox(description=rewrite.name, indent=False), lambda _: self._apply())
         self.tally = Panel()
         self.box = box("switch", self.checkbox, self.tally)
@@ -67,7 +67,7 @@ class Switch:
         self.box.children = [self.checkbox, self.tally, *opened]
         for extra in extras:
             close(extra)
-        self._on_touch(self)
+        self._context.update(explained_rewrite=self.rewrite.name)
 
     def turn_page(self, start: int) -> None:
         self._start = start
@@ -101,7 +101,7 @@ class Switch:
                 self.expand()  # Its parameters may be what it lacks.
 
         self._context.perform(self, f"{'Applying' if on else 'Taking out'} {name}…", apply)
-        self._on_touch(self)
+        self._context.update(explained_rewrite=self.rewrite.name)
 
     def _show(self) -> None:
         name, found, step, details = self.rewrite.name, self._found, self._step, self.details
@@ -115,8 +115,8 @@ class Switch:
 
 
 class Switches:
-    def __init__(self, context: WidgetContext, on_touch: Callable[[Switch], None]) -> None:
-        self._context, self._on_touch = context, on_touch
+    def __init__(self, context: WidgetContext) -> None:
+        self._context = context
         self.box = box("switches")
         self.by_name: dict[str, Switch] = {}
         self._model: object = None
@@ -131,11 +131,7 @@ class Switches:
         switches = {}
         for name, rewrite in state.rewrites.items():
             known = self.by_name.get(name)
-            switch = (
-                known
-                if known and known.rewrite is rewrite
-                else Switch(self._context, rewrite, self._on_touch)
-            )
+            switch = known if known and known.rewrite is rewrite else Switch(self._context, rewrite)
             if switch is not known or state.original is not self._model:
                 switch.reset(suggestions.get(name, {}))
             switch.refresh(state)

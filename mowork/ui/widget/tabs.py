@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
-
 from markupsafe import Markup
 
 from mowork.ui import panels
-from mowork.ui.markup import render
+from mowork.ui.markup import error_text, render
 from mowork.ui.outputs import outputs
 from mowork.ui.scheduler import Stage
 from mowork.ui.tensor import tensor
-from mowork.ui.widget.context import ViewState, WidgetContext, error_text
+from mowork.ui.widget.context import ViewState, WidgetContext
 from mowork.ui.widget.controls import Panel
 
 NAMES = ("Outputs", "Tensor", "Changes", "Caller", "Explanation", "Recipe")
@@ -23,33 +20,24 @@ class Tabs:
         self._context = context
         self.bar, self.content = Panel(), Panel(_dom_classes=["mw-content"])
         context.clicks |= {
-            "tab": lambda name: self.show(tab=name),
-            "explain": lambda name: self.show(tab="Explanation", explained_rewrite=name),
+            "tab": lambda name: context.update(tab=name),
+            "explain": lambda name: context.update(tab="Explanation", explained_rewrite=name),
             "tensor": self.show_tensor,
-            "channels": lambda *channels: self.show(channels=channels),
+            "channels": lambda *channels: context.update(channels=channels),
         }
 
-    def show(self, **changes: Any) -> None:
-        """Change the view's state, and fill the open tab from it."""
+    def refresh(self) -> None:
         with self._context.scheduler.lock:
-            self._context.view = view = replace(self._context.view, **changes)
+            view = self._context.view
             self.bar.show(render("tabs", names=NAMES, current=view.tab))
             label = "Reading the tensor…" if view.tab == "Tensor" else ""
             self._context.scheduler.submit(Stage.TAB, lambda: self._fill(view), label=label)
 
-    def note_rewrite(self, name: str) -> None:
-        """The one that the user touched last is the one to explain."""
-        with self._context.scheduler.lock:
-            self._context.view = replace(self._context.view, explained_rewrite=name)
-            if self._context.view.tab == "Explanation":
-                self.show()
-
     def show_tensor(self, after: str | None, before: str | None = None) -> None:
-        wanted = (after, None if after else before)
-        if wanted != self._context.view.tensor:
-            self.show(tab="Tensor", tensor=wanted, channels=(None, None))
-        else:
-            self.show(tab="Tensor")
+        view, wanted = self._context.view, (after, None if after else before)
+        if any(wanted):
+            channels = view.channels if wanted == view.tensor else (None, None)
+            self._context.update(tab="Tensor", tensor=wanted, channels=channels)
 
     def _fill(self, view: ViewState) -> None:
         try:
@@ -78,7 +66,8 @@ def _content(view: ViewState) -> Markup | None:
             "remark", text="Click a node or an edge in the graph to see its values before and after."
         )
     if not view.comparison:
-        return render("remark", text=view.no_comparison) if view.no_comparison else None
+        why_not = "Running both sides…" if view.is_running else view.failure
+        return render("remark", text=why_not) if why_not else None
     if view.tab == "Outputs":
         return outputs(view.comparison, state.labels, {"tensor"})
     first, last = view.channels

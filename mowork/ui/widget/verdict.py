@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ipywidgets as w
 
-from mowork.analysis.numeric.comparison import Comparison
 from mowork.engine.parameters import Parameter
+from mowork.runtime import Cancelled
 from mowork.state import State
 from mowork.ui import panels
-from mowork.ui.markup import render
-from mowork.ui.widget.context import WidgetContext
+from mowork.ui.markup import error_text, render
+from mowork.ui.widget.context import ViewState, WidgetContext
 from mowork.ui.widget.controls import Panel, box, button, flag_failure, on_edit, set_class, set_value, text
 
 _TOLERANCE = Parameter("The tolerance", "number", None)
@@ -29,21 +29,23 @@ class VerdictBar:
     def refresh(self, state: State) -> None:
         set_value(self.tolerance, "" if state.tolerance is None else f"{state.tolerance:g}")
 
-    def compare(self, state: State) -> Comparison:
-        """Run both sides, with a progress bar if there are several samples."""
+    def compare(self, state: State) -> None:
+        """Run both sides, with a progress bar if there are several samples, and put the result in the view."""
+        comparison, failure = None, ""
         try:
-            return state.compare(self._show_progress)
-        finally:
-            set_class(self.progress, "gone", True)
+            comparison = state.compare(self._show_progress)
+        except (Cancelled, Exception) as error:
+            failure = "The run was stopped." if isinstance(error, Cancelled) else error_text(error)
+        set_class(self.progress, "gone", True)
+        self._context.update(state, comparison=comparison, failure=failure, is_running=False)
 
-    def show(self, comparison: Comparison | None, why_not: str) -> None:
-        if comparison:
-            self.panel.show(panels.verdict(comparison, {"divergence", "tolerance"}))
-        else:
-            self.panel.show(render("pending", {"retry"}, word="not run", text=why_not))
-
-    def show_running(self) -> None:
-        self.panel.show(render("pending", word="running", text=""))
+    def show(self, view: ViewState) -> None:
+        if view.comparison:
+            self.panel.show(panels.verdict(view.comparison, {"divergence", "tolerance"}))
+        elif view.failure:
+            self.panel.show(render("pending", {"retry"}, word="not run", text=view.failure))
+        elif view.is_running:
+            self.panel.show(render("pending", word="running", text=""))
 
     def _show_progress(self, done: int, total: int) -> None:
         self._context.scheduler.checkpoint()

@@ -170,7 +170,7 @@ def test_comparing_in_jupyterlab(lab, page):
     assert lab.execute(page, "print(viewer.step, viewer.view)") == "1 side-by-side"
 
     lab.execute(page, "viewer.show(object())")
-    expect(page.locator(".mw-error")).to_contain_text("could not show")
+    expect(page.locator(".mw-error")).to_contain_text("That did not work (AttributeError")
     lab.execute(page, "viewer.show(bench.disable('relu1').diff())")
     expect(page.locator(".mw-error")).to_be_hidden()
     expect(page.locator(".mw-stepper")).to_be_hidden()

@@ -132,6 +132,22 @@ def test_uploads_of_a_model_and_of_too_much(lab, page, tmp_path):
     expect(page.locator(".mw-viewer g.box").filter(has_text="MatMul")).to_have_count(1)
 
 
+def test_enter_reads_a_file_again(lab, page):
+    def save(operator):
+        model = parse(f"g (float[2] x) => (float[2] y) {{ y = {operator}(x) }}")
+        (lab.folder / "again.onnx").write_bytes(model.SerializeToString())
+
+    save("Sin")
+    lab.run(page, "import mowork\nmowork.Workbench('again.onnx')")
+    press(page, "Model and sample")
+    enter(page, "Compare with", "again.onnx")
+    expect(page.locator(".mw-heading")).to_contain_text("against")
+    expect(verdict(page)).to_have_text("identical")
+    save("Cos")
+    page.get_by_label("Compare with", exact=True).press("Enter")
+    expect(verdict(page)).to_have_text("diverged")
+
+
 def test_an_endless_run_is_drawn_and_stopped_beside_another_workbench(lab, page):
     (lab.folder / "endless.onnx").write_bytes(parse(ENDLESS).SerializeToString())
     lab.run(page, "import mowork\nmowork.Workbench('endless.onnx')", "mowork.Workbench('example:lookalikes')")
