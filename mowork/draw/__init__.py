@@ -1,6 +1,6 @@
 """Pictures of models and of their differences.
 
-A diff becomes a flow of items (flow), divided into pages (grouping, pages). A page becomes boxes
+A diff becomes one graph of items (overlay), divided into pages (grouping, pages). A page becomes boxes
 and arrows (cards, scene), which Graphviz places (layout), then shapes (paint), then a file (export).
 """
 

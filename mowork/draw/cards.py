@@ -5,23 +5,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import onnx_ir as ir
+
+from mowork.analysis.diff.interface import InterfaceChange
 from mowork.draw import operators
-from mowork.draw.flow import Flow, Item
+from mowork.draw.overlay import Item, Overlay
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.palette import family
 from mowork.draw.wording import counted, rounded, shape_text, shorten, text_width
+from mowork.graph import Snapshot
 from mowork.graph.topology import name
 
 TITLE_SIZE, ROW_SIZE = 12, 10
 HEADER, ROW, PADDING = 24, 15, 9
 MOST_WEIGHTS = 6
 WEIGHTED = ("layer", "normalization")
-"""Families whose weights are told by their shapes, however small."""
+"""Families whose weights are shown by their shapes, however small."""
 SHADOW = 4
 """How far the second card shows behind a group."""
 
 
-class Row(NamedTuple):
+class CardRow(NamedTuple):
     """A line in a box. A click on it inspects its `tensor` or opens its `page`."""
 
     label: str
@@ -39,23 +43,31 @@ class Row(NamedTuple):
 class Card:
     title: str
     tooltip: str
-    rows: list[Row] = field(default_factory=list)
+    rows: list[CardRow] = field(default_factory=list)
     family: str = "other"
-    blend: list[tuple[str, int]] = field(default_factory=list)
+    family_counts: list[tuple[str, int]] = field(default_factory=list)
     """For a group: how many of its nodes are of each family."""
 
     def size(self) -> tuple[int, int]:
         widths = [row.indent + text_width(row.text, ROW_SIZE) for row in self.rows]
-        width = max(44, text_width(self.title, TITLE_SIZE, True) + 14 * bool(self.blend), *widths)
-        height = HEADER + ROW * len(self.rows) + 6 * bool(self.rows) + 9 * bool(self.blend)
-        behind = SHADOW * bool(self.blend)
+        width = max(44, text_width(self.title, TITLE_SIZE, True) + 14 * bool(self.family_counts), *widths)
+        height = HEADER + ROW * len(self.rows) + 6 * bool(self.rows) + 9 * bool(self.family_counts)
+        behind = SHADOW * bool(self.family_counts)
         return round(width) + 2 * PADDING + behind, height + behind
 
 
 def item_card(tree: PageTree, item: Item, side: str) -> Card:
-    model, part = tree.pairing.models[side], item.sides[side]
+    model, part = tree.ids.models[side], item.sides[side]
+    changes = tree.ids.changes.get(item.id, []) if item.mark == "changed" and side == "after" else []
+    if item.kind == "opset":
+        was = [CardRow("", f"was {tree.ids.opsets[item.id]['before'].version}", "changed")] * (
+            side == "after"
+        )
+        return Card(f"Opset {part.version}", part.name, [CardRow("", shorten(part.name), "faint"), *was])
     if item.kind != "node":
-        return _end_card(tree, item, side)
+        rows = [CardRow("", text, "faint")] if (text := _type(model, part)) else []
+        rows += [CardRow("", text, "changed") for change in changes for text in _what_it_was(tree, change)]
+        return Card(shorten(name(part)), name(part), rows)
 
     rows = []
     for index, value in enumerate(part.inputs):
@@ -63,52 +75,57 @@ def item_card(tree: PageTree, item: Item, side: str) -> Card:
             values = operators.few_values(tensor, 0 if family(part.op_type) in WEIGHTED else 5)
             text = f"= {shorten(values, 36)}" if values else f"⟨{shape_text(tensor.shape.numpy())}⟩"
             slot = operators.slot(model, part, index)
-            rows.append(Row(slot, text, tensor=tree.pairing.tensor_id(side, value)))
+            rows.append(CardRow(slot, text, tensor=tree.ids.of("tensor", side, value)))
     if len(rows) > MOST_WEIGHTS:
-        rows[MOST_WEIGHTS - 1 :] = [Row("", f"and {len(rows) - MOST_WEIGHTS + 1:,} more", "faint")]
-    changed = item.mark == "changed" and side == "after"
-    details = tree.pairing.details.get(item.name, [])[:2] if changed else []
-    if text := operators.glance(part, told=[detail.partition(":")[0] for detail in details]):
-        rows.append(Row("", shorten(text, 40), "faint"))
-    rows += [Row("", shorten(detail, 48), "changed") for detail in details]
+        rows[MOST_WEIGHTS - 1 :] = [CardRow("", f"and {len(rows) - MOST_WEIGHTS + 1:,} more", "faint")]
+    if text := operators.main_attributes(part, without=[change.subject for change in changes[:2]]):
+        rows.append(CardRow("", shorten(text, 40), "faint"))
+    rows += [CardRow("", shorten(str(change), 48), "changed") for change in changes[:2]]
     for label, body in item.bodies[:MOST_WEIGHTS]:
         count = sum(member.kind == "node" and side in member.sides for member in body.items)
-        rows.append(Row(shorten(label), f"{counted(count, 'node')} ›", "accent", page=tree.bodies[body]))
+        rows.append(CardRow(shorten(label), f"{counted(count, 'node')} ›", "accent", page=tree.bodies[body]))
     colour = "control" if item.bodies else family(part.op_type)
     return Card(shorten(operators.label(part)), name(part), rows, colour)
 
 
-def _end_card(tree: PageTree, item: Item, side: str) -> Card:
-    def described(side: str) -> str:
-        return shorten(operators.type_text(tree.pairing.models[side], item.sides[side], 16), 48)
+def _type(model: Snapshot, value: ir.Value) -> str:
+    return shorten(operators.type_text(model, value, 16), 48)
 
-    rows = [Row("", text, "faint")] if (text := described(side)) else []
-    if item.mark == "changed" and side == "after" and "before" in item.sides:
-        rows.append(Row("", f"was {described('before')}", "changed"))
-    return Card(shorten(name(item.sides[side])), name(item.sides[side]), rows)
+
+def _what_it_was(tree: PageTree, change: InterfaceChange) -> Iterator[str]:
+    if change.before and change.renamed:
+        yield f"was {shorten(name(change.before))}"
+    if change.before and change.retyped:
+        yield f"was {_type(tree.ids.models['before'], change.before)}"
+    if change.moved:
+        yield "position {} → {}".format(*change.moved)
+    if change.rewired:
+        yield "from another node"
 
 
 def group_card(tree: PageTree, group: Page, side: str) -> Card:
-    model = tree.pairing.models[side]
-    nodes = [item.sides[side] for item in within(group.items) if item.kind == "node" and side in item.sides]
+    model = tree.ids.models[side]
+    nodes = [
+        item.sides[side] for item in with_bodies(group.items) if item.kind == "node" and side in item.sides
+    ]
     read = {value for node in nodes for value in node.inputs if value is not None}
     parameters = sum(tensor.size for value in read if (tensor := model.weight(value)) is not None)
     counts = Counter(operators.label(node) for node in nodes)
     size = counted(len(nodes), "node") if nodes else f"{len(group.items):,} inputs and outputs"
-    rows = [Row("", size + f" · {rounded(parameters)} parameters" * (parameters >= 100))]
+    rows = [CardRow("", size + f" · {rounded(parameters)} parameters" * (parameters >= 100))]
     # The operators that do the work say more than the commonest, which are often Cast and Unsqueeze.
     rank = {"control": -2, "layer": -1, "shape": 1, "type": 1}
-    telling = sorted(counts, key=lambda op: (rank.get(family(op), 0), -counts[op]))
-    if telling:
-        text = ", ".join(f"{counts[op]:,} {shorten(op, 18)}" for op in telling[:3])
-        rows.append(Row("", text + ", …" * (len(telling) > 3), "faint"))
-    blend = sorted(Counter(family(node.op_type) for node in nodes).items()) or [("other", 1)]
-    return Card(shorten(group.title, 48), group.title, rows, blend=blend)
+    ranked = sorted(counts, key=lambda op: (rank.get(family(op), 0), -counts[op]))
+    if ranked:
+        text = ", ".join(f"{counts[op]:,} {shorten(op, 18)}" for op in ranked[:3])
+        rows.append(CardRow("", text + ", …" * (len(ranked) > 3), "faint"))
+    family_counts = sorted(Counter(family(node.op_type) for node in nodes).items()) or [("other", 1)]
+    return Card(shorten(group.title, 48), group.title, rows, family_counts=family_counts)
 
 
-def within(items: list[Item]) -> Iterator[Item]:
+def with_bodies(items: list[Item]) -> Iterator[Item]:
     """The items, and all in their bodies. A function counts once."""
-    waiting, seen = [items], set[Flow]()
+    waiting, seen = [items], set[Overlay]()
     while waiting:
         for item in waiting.pop():
             yield item

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import graphviz
 
+from mowork.draw.ids import SIDES
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.paint import SIGNS, arrow_mark, shown_side
-from mowork.draw.pairing import SIDES
 from mowork.draw.scene import Scene, scene_of
 from mowork.draw.wording import dot_text, shorten
 

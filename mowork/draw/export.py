@@ -1,10 +1,9 @@
 """Any view as a file's bytes."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from mowork.analysis.diff.diff import Diff
 from mowork.draw.cairo import to_cairo
 from mowork.draw.dot import to_dot
 from mowork.draw.pages import page_tree
@@ -15,9 +14,6 @@ from mowork.draw.shapes import beside
 from mowork.draw.svg import to_svg
 from mowork.errors import MoworkError, unknown
 from mowork.files import PathLike
-
-if TYPE_CHECKING:
-    from mowork.analysis.diff.diff import Diff
 
 FORMATS = ("svg", "png", "pdf", "dot")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from math import ceil
 
-from mowork.draw.flow import Item
+from mowork.draw.overlay import Item
 from mowork.draw.scopes import Scopes, common
 
 MOST_PARTS = 182
@@ -47,10 +47,10 @@ def divide(items: Part, scopes: Scopes, fold: bool) -> list[Part]:
 def _fits(parts: list[Part]) -> bool:
     if len(parts) > MOST_PARTS or (len(parts) == 1 and len(parts[0]) > 1):
         return False
-    return len(_joins(parts)) <= MOST_EDGES
+    return len(_edges_between(parts)) <= MOST_EDGES
 
 
-def _joins(parts: list[Part]) -> set[tuple[int, int]]:
+def _edges_between(parts: list[Part]) -> set[tuple[int, int]]:
     owner = {item: index for index, part in enumerate(parts) for item in part}
     pairs = {
         (index, owner.get(edge.target, index)) for item, index in owner.items() for edge in item.outgoing
@@ -58,7 +58,7 @@ def _joins(parts: list[Part]) -> set[tuple[int, int]]:
     return {(tail, head) for tail, head in pairs if tail != head}
 
 
-def _loosened(parts: list[Part]) -> list[Part]:
+def _without_small_groups(parts: list[Part]) -> list[Part]:
     """A tiny group hides more than it saves. So does a small one at an input: it is the preprocessing."""
 
     def smallest(part: Part) -> int:
@@ -78,7 +78,7 @@ def _by_scope(items: Part, scopes: Scopes) -> list[Part]:
         children: dict[object, Part] = {}
         for item in part:
             children.setdefault(scopes[item][depth] if len(scopes[item]) > depth else item, []).append(item)
-        return _loosened(list(children.values()))
+        return _without_small_groups(list(children.values()))
 
     parts = split(items)
     while len(largest := max(parts, key=len)) > max(0.4 * len(items), FOLD_ABOVE):
@@ -93,7 +93,7 @@ def _by_scope(items: Part, scopes: Scopes) -> list[Part]:
 def _by_topology(parts: list[Part]) -> list[Part]:
     """Stretches of about equal length, cut where the fewest tensors cross."""
     last_reader: dict[int, int] = {}
-    for pair in _joins(parts):
+    for pair in _edges_between(parts):
         last_reader[min(pair)] = max(last_reader.get(min(pair), 0), *pair)
     steps = [0] * (len(parts) + 1)
     for start, end in last_reader.items():
@@ -133,5 +133,5 @@ def _around(changes: Part, steps: int, items: Part, scopes: Scopes) -> list[Part
     parts = [[item] for item in items if item in shown]
     for stretch in stretches.values():
         modules = _by_scope(stretch, scopes) if len(stretch) > len(items) / 3 else [stretch]
-        parts += _loosened(modules if len(modules) <= 30 else [stretch])
+        parts += _without_small_groups(modules if len(modules) <= 30 else [stretch])
     return parts

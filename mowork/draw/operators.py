@@ -11,8 +11,8 @@ from mowork.graph import Snapshot
 from mowork.graph.provenance import origin
 from mowork.shapes import drop_placeholders
 
-# The attributes worth a glance, each with the value that goes without saying.
-_TELLING = {
+# The attributes that a box shows, each with the value for which it is left out.
+_MAIN_ATTRIBUTES = {
     "kernel_shape": None,
     "strides": 1,
     "dilations": 1,
@@ -84,15 +84,19 @@ def attribute_text(attribute: ir.Attr) -> str:
     return ", ".join(texts) + (f", … ({len(values):,} values)" if len(values) > 24 else "")
 
 
-def glance(node: ir.Node, told: Container[str]) -> str:
-    """The telling attributes that are not already `told`, in one line: "strides 2×2 · group 32"."""
-    said = []
+def main_attributes(node: ir.Node, without: Container[str]) -> str:
+    """In one line: "strides 2×2 · group 32"."""
+    texts = []
     for key, attribute in node.attributes.items():
         values = attribute.value if isinstance(attribute.value, list | tuple) else [attribute.value]
-        if key not in _TELLING or key in told or all(value == _TELLING[key] for value in values):
+        if (
+            key not in _MAIN_ATTRIBUTES
+            or key in without
+            or all(value == _MAIN_ATTRIBUTES[key] for value in values)
+        ):
             continue
         if key == "kernel_shape" and "Conv" in node.op_type:  # The weight's shape says it.
             continue
         between = "×" if key in ("kernel_shape", "strides", "dilations") else ","
-        said.append(f"{key.removesuffix('_shape')} {attribute_text(attribute).replace(', ', between)}")
-    return " · ".join(said)
+        texts.append(f"{key.removesuffix('_shape')} {attribute_text(attribute).replace(', ', between)}")
+    return " · ".join(texts)

@@ -6,18 +6,16 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from mowork.draw.flow import Flow, Item, Merger
+from mowork.analysis.diff.diff import Diff
 from mowork.draw.grouping import Part, divide
-from mowork.draw.pairing import SIDES, Pairing
+from mowork.draw.ids import SIDES, DiffIds
+from mowork.draw.overlay import Item, Overlay, OverlayBuilder
 from mowork.draw.scopes import Scope, Scopes, common, find_scopes
 from mowork.draw.wording import shorten
 from mowork.errors import unknown
-
-if TYPE_CHECKING:
-    from mowork.analysis.diff.diff import Diff
 
 VIEWS = ("diff", "before", "after", "side-by-side")
 MAIN = "main"
@@ -42,16 +40,18 @@ class Page:
 
 
 class PageTree:
-    def __init__(self, pairing: Pairing, sides: tuple[str, ...]) -> None:
-        self.pairing, self.sides = pairing, sides
+    """All the pages of one view of a diff."""
+
+    def __init__(self, ids: DiffIds, sides: tuple[str, ...]) -> None:
+        self.ids, self.sides = ids, sides
         self.pages: dict[str, Page] = {}
-        self.home: dict[str, Page] = {}
+        self.page_of: dict[str, Page] = {}
         """For an item's id, the page on which it has a box of its own."""
-        self.bodies: dict[Flow, Page] = {}
-        flow = Merger(pairing, sides).main()
-        self.main = Page(MAIN, pairing.models[sides[-1]].source.title, None, flow.items)
-        self.changes = list(_changes(flow, set()))
-        waiting = deque([(self.main, find_scopes(flow.items))])
+        self.bodies: dict[Overlay, Page] = {}
+        overlay = OverlayBuilder(ids, sides).main()
+        self.main = Page(MAIN, ids.models[sides[-1]].source.title, None, overlay.items)
+        self.changes = list(_changes(overlay, set()))
+        waiting = deque([(self.main, find_scopes(overlay.items))])
         while waiting:
             waiting += self._fill(*waiting.popleft())
 
@@ -60,7 +60,7 @@ class PageTree:
         if place in self.pages:
             return self.pages[place]
         for key in (f"node:{place}", f"old-node:{place}"):
-            if page := self.home.get(key):
+            if page := self.page_of.get(key):
                 item = next(item for item in page.items if item.id == key)
                 return self.bodies[item.bodies[0][1]] if item.bodies else page
         groups: dict[str, Page] = {}
@@ -68,7 +68,7 @@ class PageTree:
             groups.setdefault("/".join(page.scope) or page.title, page)
             groups.setdefault(page.title, page)
         if place.strip("/") not in groups:
-            raise unknown("group or node", place, [*groups, *(key.partition(":")[2] for key in self.home)])
+            raise unknown("group or node", place, [*groups, *(key.partition(":")[2] for key in self.page_of)])
         return groups[place.strip("/")]
 
     def _fill(self, page: Page, scopes: Scopes) -> Iterator[tuple[Page, Scopes]]:
@@ -84,12 +84,12 @@ class PageTree:
                 yield group, scopes
                 continue
             page.parts.append(item)
-            self.home[item.id] = page
-            for label, flow in item.bodies:
-                if flow not in self.bodies:
+            self.page_of[item.id] = page
+            for label, overlay in item.bodies:
+                if overlay not in self.bodies:
                     title = f"{item.latest.op_type} {label}"
-                    self.bodies[flow] = Page(f"{label} of {item.id}", title, page, flow.items)
-                    yield self.bodies[flow], find_scopes(flow.items)
+                    self.bodies[overlay] = Page(f"{label} of {item.id}", title, page, overlay.items)
+                    yield self.bodies[overlay], find_scopes(overlay.items)
 
 
 def _title(part: Part, own: Scope, depth: int, scopes: Scopes) -> str:
@@ -101,11 +101,11 @@ def _title(part: Part, own: Scope, depth: int, scopes: Scopes) -> str:
     return f"{shorten(names[0], 22)} … {shorten(names[-1], 22)}"
 
 
-def _changes(flow: Flow, visited: set[Flow]) -> Iterator[list[str]]:
+def _changes(overlay: Overlay, visited: set[Overlay]) -> Iterator[list[str]]:
     """The ids in each place that changed, from the top down. Neighbours and replacements count as one."""
-    visited.add(flow)
-    waiting = {item for item in flow.items if item.mark}
-    for item in flow.items:
+    visited.add(overlay)
+    waiting = {item for item in overlay.items if item.mark}
+    for item in overlay.items:
         if item in waiting:
             waiting.remove(item)
             place = [item]
@@ -135,5 +135,5 @@ def page_tree(diff: Diff, view: str) -> PageTree:
     with _making:
         made = _trees.setdefault(diff, {})
         if sides not in made:
-            made[sides] = PageTree(next(iter(made.values())).pairing if made else Pairing(diff), sides)
+            made[sides] = PageTree(next(iter(made.values())).ids if made else DiffIds(diff), sides)
         return made[sides]

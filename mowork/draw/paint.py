@@ -1,27 +1,18 @@
 """How boxes and arrows look."""
 
 from collections.abc import Iterator, Mapping
-from typing import Protocol
 
+from mowork.analysis.numeric.comparison import NodeError
 from mowork.draw.cards import HEADER, PADDING, ROW, ROW_SIZE, SHADOW, TITLE_SIZE, Card
+from mowork.draw.ids import SIDES
 from mowork.draw.layout import Route
 from mowork.draw.pages import Page, PageTree
-from mowork.draw.pairing import SIDES
-from mowork.draw.scene import LABEL_SIZE, Arrow, Box, scene_of
+from mowork.draw.scene import LABEL_SIZE, Arrow, SceneBox, scene_of
 from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle
 from mowork.draw.wording import text_width
 
 SIGNS = {"added": "+", "removed": "−", "changed": "~"}
 RADIUS = 6
-
-
-class NodeError(Protocol):
-    """Errors as multiples of the tolerance: what a node adds by itself, and what its output holds."""
-
-    @property
-    def introduced(self) -> float: ...
-    @property
-    def carried(self) -> float: ...
 
 
 Errors = Mapping[str, NodeError]
@@ -60,7 +51,7 @@ def arrow_mark(tree: PageTree, arrow: Arrow) -> str:
     return "added" if "after" in arrow.labels else "removed"
 
 
-def _worst(box: Box, errors: Errors | None) -> tuple[float, float]:
+def _worst(box: SceneBox, errors: Errors | None) -> tuple[float, float]:
     found = (
         [errors[i.name] for i in box.members if i.id.startswith("node:") and i.name in errors]
         if errors
@@ -81,12 +72,12 @@ def _arrow(route: Route, label: str, mark: str) -> Iterator[Shape]:
 
 
 def _box(
-    box: Box, card: Card, muted: bool, introduced: float, carried: float, room: float
+    box: SceneBox, card: Card, muted: bool, introduced: float, carried: float, room: float
 ) -> Iterator[Shape]:
     """`room` is how far the picture reaches to the left of the box's centre."""
     width, height = box.size
     left, top = -(width // 2), -(height // 2)
-    pill = box.kind in ("input", "output", "port")
+    pill = box.kind in ("input", "output", "opset", "port")
     # In a diff, a changed node keeps its mark's colour, and shows its error in its body.
     warm_body = carried > 1 and muted and bool(box.mark and card.rows) and not pill
     header, ink = _header_colours(box, card, muted, 0 if warm_body else carried)
@@ -115,7 +106,7 @@ def _box(
     yield from _badges(box, frame, introduced, room)
 
 
-def _header_colours(box: Box, card: Card, muted: bool, carried: float) -> tuple[str, str]:
+def _header_colours(box: SceneBox, card: Card, muted: bool, carried: float) -> tuple[str, str]:
     if carried > 1:
         return f"heat-{1 + (carried > 30) + (carried > 1000)}", "text"
     if box.kind == "port":
@@ -143,15 +134,15 @@ def _contents(card: Card, frame: Rect, ink: str, muted: bool) -> Iterator[Shape]
         if row.label:
             yield Text(left, y, row.label, row.colour, ROW_SIZE, bold=True, row=link)
         yield Text(left + row.indent, y, row.text, row.colour, ROW_SIZE, row=link)
-    if card.blend:
+    if card.family_counts:
         yield Text(right - 2, frame.y + HEADER / 2 - 1, "›", "accent", 18, bold=True, centred=True, row=-1)
-        per_node = (right - left) / sum(count for _, count in card.blend)
-        for family, count in card.blend:
+        per_node = (right - left) / sum(count for _, count in card.family_counts)
+        for family, count in card.family_counts:
             yield Rect(left, frame.y + frame.height - 11, count * per_node, 4, family + "-tint" * muted)
             left += count * per_node
 
 
-def _badges(box: Box, frame: Rect, introduced: float, room: float) -> Iterator[Shape]:
+def _badges(box: SceneBox, frame: Rect, introduced: float, room: float) -> Iterator[Shape]:
     """Marks in signs and words, for readers who cannot tell the colours apart."""
 
     def badge(left: float, middle: float, text: str, colour: str) -> tuple[Rect, Text]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from mowork.draw import operators
-from mowork.draw.cards import Card, group_card, item_card, within
-from mowork.draw.flow import Edge, Item
-from mowork.draw.layout import Layout, Wire, lay_out
+from mowork.draw.cards import Card, group_card, item_card, with_bodies
+from mowork.draw.layout import Layout, LayoutEdge, lay_out
+from mowork.draw.overlay import Edge, Item
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.wording import counted, shorten, text_width
 from mowork.graph.topology import name
@@ -19,7 +19,7 @@ MOST_PARALLEL = 4
 
 
 @dataclass(eq=False)
-class Box:
+class SceneBox:
     """A node, an input, an output, a group, or a port: a stub for an item on another page."""
 
     id: str
@@ -44,14 +44,15 @@ class Box:
 class Arrow:
     tail: int
     head: int
-    tensor: str
+    tensors: dict[str, str]
+    """The id, for each side that has the arrow. So are the labels and the tooltips."""
     labels: dict[str, str]
     tooltips: dict[str, str]
 
 
 @dataclass
 class Scene:
-    boxes: list[Box]
+    boxes: list[SceneBox]
     arrows: list[Arrow]
     layout: Layout
 
@@ -63,7 +64,7 @@ def scene_of(tree: PageTree, page: Page) -> Scene:
 
 
 def _compose(tree: PageTree, page: Page) -> Scene:
-    owner: dict[Item, Box] = {}
+    owner: dict[Item, SceneBox] = {}
     boxes = [_box(tree, part) for part in page.parts]
     for part, box in zip(page.parts, boxes, strict=True):
         owner |= dict.fromkeys(part.items if isinstance(part, Page) else [part], box)
@@ -74,7 +75,7 @@ def _compose(tree: PageTree, page: Page) -> Scene:
     boxes = [*dict.fromkeys(entries.values()), *boxes, *dict.fromkeys(exits.values())]
     position = {box: index for index, box in enumerate(boxes)}
 
-    bundles: dict[tuple[Box, Box], list[Edge]] = {}
+    bundles: dict[tuple[SceneBox, SceneBox], list[Edge]] = {}
     for edge in incoming + leaving:
         tail, head = owner.get(edge.source) or entries[edge], owner.get(edge.target) or exits[edge]
         if tail is not head:
@@ -89,60 +90,57 @@ def _compose(tree: PageTree, page: Page) -> Scene:
 
     reached: Counter[int] = Counter()
 
-    def wire(arrow: Arrow) -> Wire:
+    def layout_edge(arrow: Arrow) -> LayoutEdge:
         ports = [end for end in (arrow.tail, arrow.head) if boxes[end].kind == "port"]
         reached.update(ports)
         if any(reached[port] > MOST_PORTS for port in ports):  # It would bend the whole page around a stub.
-            return Wire(arrow.tail, arrow.head, 0, 0)
+            return LayoutEdge(arrow.tail, arrow.head, 0, 0)
         room = round(max(text_width(label, LABEL_SIZE) for label in arrow.labels.values())) + 6
         # The model after the change runs straight down, and what was removed stands aside.
-        return Wire(arrow.tail, arrow.head, room, 3 if tree.sides[-1] in arrow.labels else 1)
+        return LayoutEdge(arrow.tail, arrow.head, room, 3 if tree.sides[-1] in arrow.labels else 1)
 
-    wires = tuple(map(wire, arrows))
-    return Scene(boxes, arrows, lay_out(tuple(box.size for box in boxes), wires))
+    return Scene(boxes, arrows, lay_out(tuple(box.size for box in boxes), tuple(map(layout_edge, arrows))))
 
 
-def _box(tree: PageTree, part: Item | Page) -> Box:
+def _box(tree: PageTree, part: Item | Page) -> SceneBox:
     if isinstance(part, Item):
         cards = {side: item_card(tree, part, side) for side in part.sides}
-        return Box(part.id, part.kind, cards, part.mark, members=list(within([part])))
+        return SceneBox(part.id, part.kind, cards, part.mark, members=list(with_bodies([part])))
     sides = [side for side in tree.sides if any(side in item.sides for item in part.items)]
     marks = {item.mark for item in part.items}
     cards = {side: group_card(tree, part, side) for side in sides}
     mark = marks.pop() if len(marks) == 1 else ""
-    return Box(f"group:{part.title}", "group", cards, mark, part, list(within(part.items)))
+    return SceneBox(f"group:{part.title}", "group", cards, mark, part, list(with_bodies(part.items)))
 
 
-def _ports(edges: list[Edge], entering: bool) -> dict[Edge, Box]:
+def _ports(edges: list[Edge], entering: bool) -> dict[Edge, SceneBox]:
     tensors: dict[tuple[Item, str], list[Edge]] = {}
     for edge in edges:
-        tensors.setdefault((edge.source, name(edge.sides.get("after") or edge.sides["before"])), []).append(
-            edge
-        )
+        value = edge.sides.get("after") or edge.sides["before"]
+        tensors.setdefault((edge.source, name(value)), []).append(edge)
     bundles = [(tensor, uses) for (_, tensor), uses in tensors.items()]
     if len(bundles) > MOST_PORTS:
-        rest = bundles[MOST_PORTS - 1 :]
-        bundles[MOST_PORTS - 1 :] = [
-            (f"{len(rest):,} more tensors", [use for _, uses in rest for use in uses])
-        ]
-    ports: dict[Edge, Box] = {}
+        surplus = bundles[MOST_PORTS - 1 :]
+        merged = [use for _, uses in surplus for use in uses]
+        bundles[MOST_PORTS - 1 :] = [(f"{len(surplus):,} more tensors", merged)]
+    ports: dict[Edge, SceneBox] = {}
     for tensor, uses in bundles:
         far = uses[0].source if entering else uses[0].target
-        card = Card(f"{'from' if entering else 'to'} {shorten(far.name, 30)}", tensor)
+        card = Card(f"{'from' if entering else 'to'} {shorten(name(far.latest), 30)}", tensor)
         if len({use.source for use in uses}) > 1:
             card.title = tensor
         sides = dict.fromkeys(side for use in uses for side in use.sides)
-        ports |= dict.fromkeys(uses, Box(far.id, "port", dict.fromkeys(sides, card)))
+        ports |= dict.fromkeys(uses, SceneBox(far.id, "port", dict.fromkeys(sides, card)))
     return ports
 
 
 def _arrow(tree: PageTree, tail: int, head: int, edges: list[Edge], stated: bool) -> Arrow:
-    arrow = Arrow(tail, head, "", {}, {})
+    arrow = Arrow(tail, head, {}, {}, {})
     for side in tree.sides:
         values = list(dict.fromkeys(edge.sides[side] for edge in edges if side in edge.sides))
         if values:
-            text = shorten(operators.type_text(tree.pairing.models[side], values[0], 16), 48)
+            text = shorten(operators.type_text(tree.ids.models[side], values[0], 16), 48)
             arrow.labels[side] = counted(len(values), "tensor") if len(values) > 1 else "" if stated else text
             arrow.tooltips[side] = "\n".join(name(value) for value in values[:12])
-            arrow.tensor = tree.pairing.tensor_id(side, values[0])
+            arrow.tensors[side] = tree.ids.of("tensor", side, values[0])
     return arrow

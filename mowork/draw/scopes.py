@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from mowork.draw.flow import Item
+from mowork.draw.overlay import Item
 
 Scope = tuple[str, ...]
 Scopes = Mapping[Item, Scope]
@@ -11,12 +11,14 @@ Scopes = Mapping[Item, Scope]
 
 def find_scopes(items: list[Item]) -> Scopes:
     """Converters add helpers with bare names, such as Shape__129: those join the module that they serve."""
-    scopes = {item: scope for item in items if item.kind == "node" and (scope := _written(item)) is not None}
+    scopes = {
+        item: scope for item in items if item.kind == "node" and (scope := _scope_in_name(item)) is not None
+    }
     if scopes:
         for item in reversed(items):
-            _adopt(item, (edge.target for edge in item.outgoing), scopes)
+            _inherit_scope(item, (edge.target for edge in item.outgoing), scopes)
         for item in items:
-            _adopt(item, (edge.source for edge in item.incoming), scopes)
+            _inherit_scope(item, (edge.source for edge in item.incoming), scopes)
     return {item: scopes.get(item, ()) for item in items}
 
 
@@ -27,7 +29,7 @@ def common(scopes: Iterable[Scope]) -> Scope:
     return first[: next(differ, len(first))]
 
 
-def _written(item: Item) -> Scope | None:
+def _scope_in_name(item: Item) -> Scope | None:
     # PyTorch's newer exporter writes ": Net/layer1: Sequential/conv: aten.conv2d" here.
     if namespace := item.latest.metadata_props.get("namespace"):
         return tuple(filter(None, (part.partition(":")[0] for part in namespace.split("/")[:-1])))
@@ -39,7 +41,7 @@ def _written(item: Item) -> Scope | None:
     return None
 
 
-def _adopt(item: Item, neighbours: Iterable[Item], scopes: dict[Item, Scope]) -> None:
+def _inherit_scope(item: Item, neighbours: Iterable[Item], scopes: dict[Item, Scope]) -> None:
     if item.kind == "node" and item not in scopes:
         shared = common(scopes[other] for other in neighbours if other in scopes)
         if shared:

@@ -154,6 +154,8 @@ class _PanelStore:
             values = [node.outputs[0] for node in (*diff.added, *diff.changed) if node.outputs][:_FEW_TENSORS]
         else:
             values = []
+        read = [value for node in diff.changed for value in node.inputs if value is not None]
+        values += [value for value in read if diff.after.weight(value) is not None][:_FEW_TENSORS]
         ends = {
             o.name: TensorPair(o.name, o.name, o.before, o.after) for o in comparison.outputs[:_FEW_TENSORS]
         }

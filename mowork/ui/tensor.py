@@ -35,36 +35,16 @@ def tensor(
     sides |= {"after": pair.after} if pair.name_after else {}
     sides = {"both": pair.after} if error and error.identical else sides
     numbers = {name: found for name, side in sides.items() if (found := stats.as_numbers(side)) is not None}
-    statistics = {name: stats.Statistics.of(side) for name, side in numbers.items()}
     return render(
         "tensor",
         actions,
         pair=pair,
         error=error,
         sides=sides,
-        statistics=statistics,
-        figures=list(dict.fromkeys(name for side in statistics.values() for name in side.figures)),
-        sampled=any(side.size >= stats.MOST_VALUES for side in numbers.values()),
-        histogram=_histogram(statistics),
+        statistics=stats.statistics(sides),
         values=values(pair.before, pair.after, error, 6),
         maps=_maps(numbers, where, first, channels_last) if picture and numbers else None,
     )
-
-
-def _histogram(statistics: dict[str, stats.Statistics]) -> dict[str, Any] | None:
-    sides = {name: side for name, side in statistics.items() if side.finite.size}
-    if not sides:
-        return None
-    low = min(float(side.figures["min"]) for side in sides.values())
-    high = max(float(side.figures["max"]) for side in sides.values())
-    counts = {name: side.histogram(low, high) / side.finite.size for name, side in sides.items()}
-    tallest = max(side.max() for side in counts.values())
-    # Square roots, or a spike at zero would flatten all else.
-    tops = {name: 100 - np.ceil(98 * np.sqrt(side / tallest)) for name, side in counts.items()}
-    paths = {
-        name: "M0 100" + "".join(f"V{top:.0f}h1" for top in side) + "V100" for name, side in tops.items()
-    }
-    return {"low": low, "high": high, "bins": stats.BINS, "paths": paths}
 
 
 def _maps(

@@ -19,7 +19,7 @@ import mowork
 from mowork import draw
 from mowork.analysis.diff.diff import Diff
 from mowork.draw import layout, process
-from mowork.draw.cards import within
+from mowork.draw.cards import with_bodies
 from mowork.draw.pages import page_tree
 from mowork.draw.process import GraphvizStopped
 from mowork.draw.scene import scene_of
@@ -75,7 +75,7 @@ def assert_within_budget(diff, view="diff"):
     tree = page_tree(diff, view)
     boxes = Counter(part.id for page in tree.pages.values() for part in page.parts if hasattr(part, "id"))
     assert max(len(page.parts) for page in tree.pages.values()) <= 182
-    assert all(boxes[item.id] == 1 for item in within(tree.main.items) if item.kind == "node")
+    assert all(boxes[item.id] == 1 for item in with_bodies(tree.main.items) if item.kind == "node")
     return tree
 
 
@@ -121,6 +121,49 @@ def test_a_changed_attribute_is_told_once():
     a, b = (parse(f"g (float[2,2] x) => (float[2,2] y) {{ y = Softmax<axis={axis}>(x) }}") for axis in (0, 1))
     [box] = figures(mowork.Workbench(a, against=b).diff(), "changed")
     assert [text for text in box.texts if "axis" in text] == ["axis: 0 → 1"]
+
+
+def changes_drawn(a, b):
+    diff = mowork.Workbench(a, against=b).diff()
+    assert not figures(diff, "added") and not figures(diff, "removed")
+    return {box.texts[0]: box.texts[1:-1] for box in figures(diff, "changed")}
+
+
+def test_a_renamed_input_or_output_is_one_box_that_says_what_it_was():
+    text = "g (float[2] {0}) => (float[2] {1}) {{ {1} = Relu({0}) }}"
+    a, b = parse(text.format("x", "y")), parse(text.format("image", "scores"))
+    assert changes_drawn(a, b) == {"image": ["float32 2", "was x"], "scores": ["float32 2", "was y"]}
+    diff = mowork.Workbench(a, against=b).diff()
+    assert titles(diff, "changed", view="before") == ["x", "y"]
+
+
+def test_swapped_operands_are_a_change():
+    text = "g (float[2] a, float[2] b) => (float[2] y) { y = Sub(%s) }"
+    assert changes_drawn(parse(text % "a, b"), parse(text % "b, a")) == {
+        "Sub": ["input A: a → b", "input B: b → a"]
+    }
+
+
+def test_reordered_outputs_are_a_change():
+    text = "g (float[2] x) => (float[2] %s, float[2] %s) { p = Relu(x) q = Tanh(x) }"
+    assert changes_drawn(parse(text % ("p", "q")), parse(text % ("q", "p"))) == {
+        "p": ["float32 2", "position 0 → 1"],
+        "q": ["float32 2", "position 1 → 0"],
+    }
+
+
+def test_a_new_opset_is_a_change():
+    a, b = network([[0]]), network([[0]])
+    b.opset_import[0].version = 18
+    assert changes_drawn(a, b) == {"Opset 18": ["ai.onnx", "was 17"]}
+    assert titles(mowork.Workbench(a, against=b).diff(), "opset", view="before") == ["Opset 17"]
+
+
+def test_a_body_is_not_marked_for_its_names():
+    text = """g (int64 n, bool go, float[2] x) => (float[2] y) {{ y = Loop(n, go, x) <body = b (int64 i, bool c,
+        float[2] {0}) => (bool again, float[2] {1}) {{ again = Identity(c) {1} = Tanh({0}) }}> }}"""
+    diff = mowork.Workbench(parse(text.format("u", "v")), against=parse(text.format("p", "q"))).diff()
+    assert page_tree(diff, "diff").changes == []
 
 
 def test_a_diff_shows_its_changes_in_context_and_folds_the_rest():
@@ -221,7 +264,7 @@ def test_any_graph_divides_into_small_pages(count, reach, modules, seed):
     names = (
         [f"m{random.integers(modules)}/{'deep/' * (i % 3)}n{i}" for i in range(count)] if modules else None
     )
-    assert len(assert_within_budget(unchanged(network(reads, names))).home) == count + 2
+    assert len(assert_within_budget(unchanged(network(reads, names))).page_of) == count + 2
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Inside a tensor: its statistics, its histogram, and its values as planes to look at."""
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Mapping
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,36 +18,58 @@ def as_numbers(values: Any) -> np.ndarray | None:
         return None
     if values.dtype.kind == "c":
         return np.abs(values)
-    return (
-        values if values.dtype.kind in "fiub" and values.dtype.isbuiltin == 1 else values.astype(np.float32)
-    )
+    is_numpys_own = values.dtype.kind in "fiub" and values.dtype.isbuiltin != 2
+    return values if is_numpys_own else values.astype(np.float32)
 
 
-@dataclass(frozen=True)
-class Statistics:
-    finite: np.ndarray
-    figures: dict[str, Any]
+class Statistics(NamedTuple):
+    """Each side's figures, and its histogram on an axis from `low` to `high` that the sides share."""
 
-    @classmethod
-    def of(cls, values: np.ndarray) -> "Statistics":
-        flat = values.reshape(-1)[:: values.size // MOST_VALUES + 1]
-        finite = flat[np.isfinite(flat)]
-        figures: dict[str, Any] = {}
-        if finite.size:
-            with np.errstate(all="ignore"):
-                figures = {
-                    "min": finite.min(),
-                    "max": finite.max(),
-                    "mean": finite.mean(dtype=np.float64),
-                    "std": finite.std(dtype=np.float64),
-                    "zeros": f"{100 * np.count_nonzero(finite == 0) / flat.size:.3g}%",
-                }
-        counts = {"NaN": np.count_nonzero(np.isnan(flat)), "infinite": np.count_nonzero(np.isinf(flat))}
-        return cls(finite, figures | {name: count for name, count in counts.items() if count})
+    figures: dict[str, dict[str, Any]]
+    bars: dict[str, list[int]]
+    """Heights up to 100, on a square-root scale, or a spike at zero would hide the outliers."""
+    low: float
+    high: float
+    sampled: bool
 
-    def histogram(self, low: float, high: float) -> np.ndarray:
-        bins = (shares(self.finite, low, high) * BINS).astype(np.intp)
-        return np.bincount(bins.clip(0, BINS - 1), minlength=BINS)
+
+def statistics(sides: Mapping[str, Any], most: int = MOST_VALUES) -> Statistics:
+    """Of the sides that hold numbers, reading at most `most` values of each."""
+    arrays = {side: values for side, values in sides.items() if isinstance(values, np.ndarray)}
+    figures, finite = {}, {}
+    for side, values in arrays.items():
+        if (numbers := as_numbers(even_sample(values, most))) is not None:
+            finite[side] = numbers[np.isfinite(numbers)]
+            figures[side] = _figures(numbers, finite[side])
+    finite = {side: values for side, values in finite.items() if values.size}
+    low = min((float(figures[side]["min"]) for side in finite), default=0)
+    high = max((float(figures[side]["max"]) for side in finite), default=0)
+    bins = {side: (shares(values, low, high) * BINS).astype(np.intp) for side, values in finite.items()}
+    parts = {side: np.bincount(at.clip(0, BINS - 1), minlength=BINS) / at.size for side, at in bins.items()}
+    tallest = max(map(np.max, parts.values()), default=1)
+    bars = {side: np.ceil(100 * np.sqrt(part / tallest)).astype(int).tolist() for side, part in parts.items()}
+    return Statistics(figures, bars, low, high, any(values.size > most for values in arrays.values()))
+
+
+def even_sample(values: np.ndarray, most: int) -> np.ndarray:
+    """The step shares no factor with the shape, or it would meet the same place in every kernel."""
+    steps = count(math.ceil(values.size / most) or 1)
+    return values.reshape(-1)[:: next(step for step in steps if math.gcd(step, values.size) == 1)]
+
+
+def _figures(values: np.ndarray, finite: np.ndarray) -> dict[str, Any]:
+    counts = {"NaN": np.count_nonzero(np.isnan(values)), "infinite": np.count_nonzero(np.isinf(values))}
+    figures: dict[str, Any] = {}
+    if finite.size:
+        with np.errstate(all="ignore"):
+            figures = {
+                "min": finite.min(),
+                "max": finite.max(),
+                "mean": finite.mean(dtype=np.float64),
+                "std": finite.std(dtype=np.float64),
+                "zeros": f"{100 * np.count_nonzero(finite == 0) / values.size:.3g}%",
+            }
+    return figures | {name: found for name, found in counts.items() if found}
 
 
 def shares(values: np.ndarray, low: float, high: float) -> np.ndarray:

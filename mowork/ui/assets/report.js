@@ -15,17 +15,21 @@ let tensor = null;
 document.body.classList.add("mw-scripted");
 const viewer = await mountOffline(host, document.getElementById("graphs").textContent, {
   height: 520,
-  onSelect: ({ after, before }) => showTensor(after ?? before),
+  onSelect: ({ after, before }) => showTensor(after, before),
 });
 showTimeline();
 
-/** @param {string | null | undefined} name Of a tensor; with none, the panel stays as it is. */
-function showTensor(name) {
-  if (!name) return;
+/**
+ * With neither name, the panel stays as it is.
+ * @param {string | null | undefined} name Of a tensor after. Only such tensors are held.
+ * @param {string | null} [earlier] Its name before.
+ */
+function showTensor(name, earlier) {
+  if (!name && !earlier) return;
   tensor = name;
   const kept = new Map(states[current].tensors).get(name);
   if (kept) panel("tensor").innerHTML = joined(kept);
-  else panel("tensor").textContent = `This report does not hold the values of ${name}.`;
+  else panel("tensor").textContent = `This report does not hold the values of ${name ?? earlier}.`;
 }
 
 /** Only the whole recipe has one. Its steps' graphs follow those of the states. */

@@ -1,32 +1,28 @@
-"""What the inspector and the search know, by id.
+"""What the inspector and the search know of each side, by id (see draw/ids.py).
 
-Beside the ids of nodes and tensors there are `input:NAME`, `output:NAME`, `values:TENSOR_ID` for a
-weight's statistics, and `manual:DOMAIN:OPERATOR:VERSION`.
+Beside those ids there are `values:TENSOR_ID` for a weight's statistics, and `manual:DOMAIN:OPERATOR:VERSION`.
 """
-
-from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
 from inspect import cleandoc
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx_ir as ir
 
+from mowork.analysis.diff.diff import Diff
+from mowork.analysis.outputs.statistics import MOST_VALUES, even_sample, statistics
 from mowork.draw import operators
-from mowork.draw.cards import within
-from mowork.draw.flow import Item
+from mowork.draw.cards import with_bodies
+from mowork.draw.ids import SIDES
+from mowork.draw.overlay import Item
 from mowork.draw.pages import page_tree
 from mowork.draw.paint import Errors
-from mowork.draw.pairing import SIDES
 from mowork.draw.wording import rounded
 from mowork.graph.provenance import origin
 from mowork.graph.schemas import find_schema
 from mowork.graph.topology import name, reads
-from mowork.ui.viewer.weights import statistics
-
-if TYPE_CHECKING:
-    from mowork.analysis.diff.diff import Diff
+from mowork.ui.markup import figure
 
 Record = dict[str, Any]
 MOST_READERS = 40
@@ -34,119 +30,117 @@ FEW_VALUES = 12
 
 
 class Records:
-    def __init__(self, diff: Diff, errors: Errors | None, most_values: int = 2**25) -> None:
+    def __init__(self, diff: Diff, errors: Errors | None, most_values: int = MOST_VALUES) -> None:
         self.tree = page_tree(diff, "diff")
-        self.pairing, self.models = self.tree.pairing, self.tree.pairing.models
+        self.ids, self.models = self.tree.ids, self.tree.ids.models
         self.errors, self.most_values = errors or {}, most_values
 
-    def get(self, key: str) -> Record | None:
-        kind, _, rest = key.partition(":")
-        found = None
+    def get(self, key: str, side: str) -> Record | None:
+        """None if that side has no such part."""
+        kind, _, subject = key.removeprefix("old-").partition(":")
         if kind == "manual":
-            found = _manual(*rest.rsplit(":", 2))
-        elif kind in ("node", "old-node"):
-            side = "after" if kind == "node" else "before"
-            node = self.models[side].by_name.get(rest)
-            found = None if node is None else self._node(side, node)
+            found = _manual(*subject.rsplit(":", 2))
         elif kind == "values":
-            side, value = self.value(rest)
-            if value is not None and (tensor := self.models[side].weight(value)) is not None:
-                self.models[side].source.check_unchanged()
-                found = statistics(tensor, self.most_values)
+            found = self._statistics(self.weights(subject))
+        elif side not in (parts := self.ids.parts(key)):
+            return None
+        elif kind == "opset":
+            found = {"title": "Opset", "facts": [[f"Version {s}", str(o.version)] for s, o in parts.items()]}
         else:
-            side, value = self.value(key)
-            found = None if value is None else self._tensor(side, value, kind)
-        return None if found is None else {"id": key} | {field: v for field, v in found.items() if v}
+            found = self._node(key, side, parts) if kind == "node" else self._tensor(key, kind, side, parts)
+            found |= {"name": parts[side].name, "details": list(map(str, self.ids.changes.get(key, ())))}
+            found["mark"] = kind != "tensor" and self.ids.mark(key)
+        return {"id": key} | {field: value for field, value in found.items() if value}
 
-    def index(self, items: Iterable[Item] | None = None) -> Iterator[list[str]]:
-        """For each item (by default, all): its id, its title, its operator, and the other names that find it."""
-        for item in items or within(self.tree.main.items):
-            if item.kind != "node":
-                yield [item.id, item.kind]
-                continue
-            node, model = item.latest, self.models["after" if "after" in item.sides else "before"]
-            stored = [value for value in node.inputs if value is not None and model.weight(value) is not None]
-            names = [node.op_type, *map(name, [*node.outputs, *stored])]
-            names += [name(constant) for value in stored if (constant := value.producer()) is not None]
-            yield [item.id, operators.label(node), *dict.fromkeys(filter(None, names))]
+    def index(self, side: str, items: Iterable[Item] | None = None) -> Iterator[list[str]]:
+        """For each item (by default, all): its id, title, operator and name, and other names that find it."""
+        model = self.models[side]
+        for item in items or with_bodies(self.tree.main.items):
+            part = self.ids.parts(item.id).get(side)
+            if isinstance(part, ir.Node):
+                stored = [v for v in part.inputs if v is not None and model.weight(v) is not None]
+                constants = [name(node) for value in stored if (node := value.producer())]
+                names = dict.fromkeys(filter(None, [*map(name, [*part.outputs, *stored]), *constants]))
+                yield [item.id, operators.label(part), part.op_type, name(part), *names]
+            elif part is not None:
+                yield [item.id, item.kind, item.kind, name(part)]
 
-    def value(self, key: str) -> tuple[str, ir.Value | None]:
-        kind, _, tensor = key.partition(":")
-        side = "before" if kind == "old-tensor" or tensor not in self.models["after"].values else "after"
-        return side, self.models[side].values.get(tensor)
+    def weights(self, key: str) -> dict[str, ir.TensorProtocol]:
+        """What a tensor holds, on each side where it is stored."""
+        found = {side: self.models[side].weight(value) for side, value in self.ids.parts(key).items()}
+        return {side: tensor for side, tensor in found.items() if tensor is not None}
 
-    def _node(self, side: str, node: ir.Node) -> Record:
-        model, mark = self.models[side], self.pairing.mark(side, node)
-        was = self.pairing.partner(side, node) if side == "after" else None
-        now = {key: operators.attribute_text(attribute) for key, attribute in node.attributes.items()}
-        then = now
-        if was is not None and mark == "changed":
-            then = {key: operators.attribute_text(attribute) for key, attribute in was.attributes.items()}
-        inputs = [
-            [operators.slot(model, node, index), self.pairing.tensor_id(side, value)]
-            for index, value in enumerate(node.inputs)
-            if value is not None
-        ]
-        inputs += [["captured", self.pairing.tensor_id(side, value)] for value in reads(node)[len(inputs) :]]
-        outputs = [(index, value) for index, value in enumerate(node.outputs) if value.name]
+    def _node(self, key: str, side: str, nodes: dict[str, ir.Node]) -> Record:
+        model, node = self.models[side], nodes[side]
+        was = nodes["before"] if key in self.ids.changes else node
+        now, then = ({k: operators.attribute_text(a) for k, a in n.attributes.items()} for n in (node, was))
+        inputs = [(operators.slot(model, node, i), v) for i, v in enumerate(node.inputs) if v is not None]
+        inputs += [("captured", value) for value in reads(node)[len(inputs) :]]
+        outputs = [(operators.slot(model, node, i, True), v) for i, v in enumerate(node.outputs) if v.name]
         schema = model.schema(node)
         return {
             "title": operators.label(node),
-            "mark": mark,
-            "facts": list(self._facts(side, node, was)),
-            "details": self.pairing.details.get(name(node)) if mark == "changed" else None,
+            "facts": list(self._facts(side, nodes)),
             "attributes": [
                 [key, now.get(key, "not set"), *[then.get(key, "not set")] * (then.get(key) != now.get(key))]
                 for key in now | then
             ],
-            "inputs": inputs,
-            "outputs": [
-                [operators.slot(model, node, index, outputs=True), self.pairing.tensor_id(side, value)]
-                for index, value in outputs
-            ],
+            "inputs": [[slot, self.ids.of("tensor", side, value)] for slot, value in inputs],
+            "outputs": [[slot, self.ids.of("tensor", side, value)] for slot, value in outputs],
             "manual": schema and f"manual:{schema.domain}:{schema.name}:{schema.since_version}",
         }
 
-    def _facts(self, side: str, node: ir.Node, was: ir.Node | None) -> Iterator[list[str]]:
-        model, made = self.models[side], origin(node)
+    def _facts(self, side: str, nodes: dict[str, ir.Node]) -> Iterator[list[str]]:
+        node, made = nodes[side], origin(nodes[side])
         if node.domain or operators.label(node) != node.op_type:
             yield ["Operator", f"{node.domain} {node.op_type}".strip()]
-        yield ["Origin", f"made by {made.rewrite}" if made else model.source.title]
-        if was is not None and was.name != node.name:
-            yield ["Named before", name(was)]
-        if side == "after" and node.name in self.pairing.unsure:
+        yield ["Origin", f"made by {made.rewrite}" if made else self.models[side].source.title]
+        yield from ([f"Named {each}", name(n)] for each, n in nodes.items() if n.name != node.name)
+        if "after" in nodes and nodes["after"].name in self.ids.pairs.unsure:
             yield ["Pairing", "a guess: other nodes fit as well"]
         if side == "after" and (error := self.errors.get(name(node))):
             yield ["Error made here", _times(error.introduced)]
             yield ["Error in output", _times(error.carried)]
 
-    def _tensor(self, side: str, value: ir.Value, kind: str) -> Record:
-        model, other = self.models[side], SIDES[side == "before"]
-        twin, tensor, producer = self.pairing.twin(side, value), model.weight(value), value.producer()
-        text = operators.type_text(model, value)
-        was = operators.type_text(self.models[other], twin) if twin is not None and side == "after" else text
-        source = None
-        if tensor is None and producer is not None:
-            source = [self.pairing.node_id(side, producer), operators.label(producer)]
-        elif tensor is None and kind != "input":
-            source = [f"input:{value.name}", "input"]
+    def _tensor(self, key: str, kind: str, side: str, values: dict[str, ir.Value]) -> Record:
+        value, weights = values[side], self.weights(key)
+        types = {each: operators.type_text(self.models[each], v) for each, v in values.items()}
         nodes = list(dict.fromkeys(use.node for use in value.uses()))
-        readers = [[self.pairing.node_id(side, node), operators.label(node)] for node in nodes[:MOST_READERS]]
+        readers = [self._link("node", side, node) for node in nodes[:MOST_READERS]]
         if value.is_graph_output() and kind != "output":
-            readers.append([f"output:{value.name}", "output"])
-        few = None if tensor is None else operators.few_values(tensor, FEW_VALUES, digits=7)
-        role = "Tensor" if tensor is None else "Constant" if few else "Weight"
-        return {
-            "title": kind.capitalize() if kind in ("input", "output") else role,
-            "type": text,
-            "was": was != text and was,
-            "few": few,
-            "values": tensor is not None and not few and f"values:{self.pairing.tensor_id(side, value)}",
-            "source": source,
+            readers.append(self._link("output", side, value))
+        record: Record = {
+            "title": kind.capitalize(),
+            "type": types[side],
+            "was": types.get("before") != types[side] and types.get("before"),
             "readers": readers,
             "more": max(0, len(nodes) - MOST_READERS),
-            "names": {side: value.name, other: None if twin is None else twin.name},
+            "names": {each: values[each].name if each in values else None for each in SIDES},
         }
+        if side not in weights:
+            producer = value.producer()
+            source = self._link("node", side, producer) if producer else self._link("input", side, value)
+            return record | {"source": kind != "input" and source}
+        few = {each: operators.few_values(tensor, FEW_VALUES, digits=7) for each, tensor in weights.items()}
+        if kind == "tensor":
+            record["title"] = "Constant" if few[side] else "Weight"
+        if not all(few.values()):
+            return record | {"values": f"values:{key}"}
+        return record | {"few": few if len(set(few.values())) > 1 else {"both": few[side]}}
+
+    def _link(self, kind: str, side: str, part: Any) -> list[str]:
+        return [self.ids.of(kind, side, part), operators.label(part) if kind == "node" else kind, name(part)]
+
+    def _statistics(self, weights: dict[str, ir.TensorProtocol]) -> Record:
+        """Of both sides if the weight changed."""
+        for side in weights:
+            self.models[side].source.check_unchanged()
+        arrays = {side: tensor.numpy() for side, tensor in weights.items()}
+        if len({(a.dtype, even_sample(a, self.most_values).tobytes()) for a in arrays.values()}) == 1:
+            arrays = {"both": next(iter(arrays.values()))}
+        found = statistics(arrays, self.most_values)
+        texts = {side: {k: figure(v) for k, v in figures.items()} for side, figures in found.figures.items()}
+        return {"figures": texts, "bars": found.bars, "sampled": found.sampled}
 
 
 def _times(multiple: float) -> str:

@@ -107,7 +107,9 @@ def test_reading_a_model_in_jupyterlab(lab, page):
 
     find(page, "n215")
     expect(crumb).to_have_text("layer7")
-    expect(inspector).to_contain_text(re.compile("MatMul.*float32 4×4.*min0max15mean7.5.*Matrix product"))
+    expect(inspector).to_contain_text(
+        re.compile("MatMul.*float32 4×4.*minmaxmeanstdzeros0157.5.*Matrix product")
+    )
     expect(page.locator("g.producer title")).to_have_text("/layer7/n214")
     expect(page.locator("g.consumer title")).to_have_text("/layer7/n216")
     assert (
@@ -198,7 +200,9 @@ def test_offline_states_groups_search_and_export(offline):
     page.get_by_role("button", name="Summary").click()
     expect(page.locator(".mw-inspector")).to_contain_text(re.compile("became Relu1, 2 times.*Nodes360358"))
     find(page, "matmul layer5")
-    expect(page.locator(".mw-inspector")).to_contain_text(re.compile("/layer5/n155.*mean7.5"))
+    expect(page.locator(".mw-inspector")).to_contain_text(
+        re.compile("/layer5/n155.*minmaxmeanstdzeros0157.5")
+    )
     page.get_by_role("button", name="Side by side").click()
     expect(page.locator("g.box.selected")).to_have_count(2)
     page.get_by_label("Export this picture").click()
@@ -311,15 +315,16 @@ def test_a_packed_model_holds_no_path_and_no_bulk_weights():
 @pytest.mark.parametrize(
     ("values", "facts"),
     [
-        (np.float32([np.nan, np.inf, *range(14)]), {"NaN or infinite": "2", "max": "13"}),
-        (np.full(16, np.nan, np.float16), {"NaN or infinite": "16"}),
+        (np.float32([np.nan, np.inf, *range(14)]), {"NaN": "1", "infinite": "1", "max": "13"}),
+        (np.full(16, np.nan, np.float16), {"NaN": "16"}),
         (np.float64([-1e308, 1e308] * 8), {"min": "-1e+308"}),
         (np.ones(16, bool), {"mean": "1", "zeros": "0%"}),
-        (np.zeros(0, np.int64), {"values": "none"}),
+        (np.zeros(0, np.int64), {}),
     ],
 )
 def test_weight_statistics_are_true_for_odd_values(values, facts):
     model = parse("g (int64[1] x) => (int64[1] y) { y = Shape(W) }", W=values)
-    [record] = Answers(mowork.Workbench(model).diff(), None).records(["values:tensor:W"])
-    assert facts.items() <= dict(record["facts"]).items()
+    [record] = Answers(mowork.Workbench(model).diff(), None).records(["values:tensor:W"], "after")
+    assert facts.items() <= record["figures"]["both"].items()
+    assert bool(facts) == bool(record["figures"]["both"])
     assert "NaN" not in json.dumps(record.get("bars"))

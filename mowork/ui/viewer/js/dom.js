@@ -26,6 +26,15 @@ export function fill(parent, ...children) {
   parent.replaceChildren(...children.flat(3).filter(Boolean));
 }
 
+/**
+ * Both sides, in order of preference.
+ * @param {string} side "before" or "after".
+ * @returns {string[]} That side, then the other.
+ */
+export function sidesFrom(side) {
+  return side === "before" ? ["before", "after"] : ["after", "before"];
+}
+
 /** @param {() => void} action Called when the next frame is on screen. */
 export function afterPaint(action) {
   requestAnimationFrame(() => setTimeout(action));
@@ -53,15 +62,6 @@ export function iconButton(icon, label, onclick) {
   const button = element("button.mw-icon", { title: label, "aria-label": label, onclick });
   button.innerHTML = `<svg viewBox="0 0 16 16"><path d="${ICONS[icon]}"/></svg>`;
   return button;
-}
-
-/**
- * The name within an id.
- * @param {string} id Such as "node:conv1".
- * @returns {string} Such as "conv1".
- */
-export function nameOf(id) {
-  return id.slice(id.indexOf(":") + 1);
 }
 
 /**

@@ -1,9 +1,11 @@
-import { element, fill, iconButton, nameOf } from "./dom.js";
+import { element, fill, iconButton, sidesFrom } from "./dom.js";
 import { nodePanel, summaryPanel, tensorPanel } from "./panels.js";
 
 /** The panel on the right: a node, a tensor, or the summary of the models. */
 export class Inspector {
   element = element("aside.mw-inspector", { hidden: "", "aria-label": "Inspector" });
+  /** True from the request on, so that a new picture does not close a panel that is still loading. */
+  isOpen = false;
   #subject = null;
 
   /**
@@ -18,11 +20,8 @@ export class Inspector {
     };
   }
 
-  get isOpen() {
-    return !this.element.hidden;
-  }
-
   close() {
+    this.isOpen = false;
     this.viewer.status.run(this, () => {
       this.element.hidden = true;
       fill(this.element);
@@ -31,6 +30,7 @@ export class Inspector {
   }
 
   showSummary() {
+    this.isOpen = true;
     this.viewer.status.run(this, async (ask) =>
       this.#show("summary", "Summary", summaryPanel(await ask("summary"))),
     );
@@ -38,23 +38,38 @@ export class Inspector {
 
   /**
    * @param {string} id Of a node or a tensor.
+   * @param {string} wanted The model to describe it in, unless only the other has it.
    * @returns {Promise<void>} Done when the panel is filled.
    */
-  inspect(id) {
+  inspect(id, wanted) {
+    this.isOpen = true;
     return this.viewer.status.run(this, async (ask) => {
-      const [record] = await ask("records", [id]);
-      if (!record) return this.viewer.select([]);
-      if (record.names) {
-        this.#show(id, record.title, tensorPanel(this.viewer, record));
-        return this.announce({ node: null, ...record.names });
+      for (const side of sidesFrom(wanted)) {
+        const [record] = await ask("records", [id], side);
+        if (record) return this.#describe(ask, record, side);
       }
-      const { title, mark, inputs = [], outputs = [], manual = [] } = record;
-      const ids = [...outputs, ...inputs].map(([, tensor]) => tensor).concat(manual);
-      const related = await ask("records", ids);
-      const panel = nodePanel(this.viewer, record, new Map(ids.map((each, index) => [each, related[index]])));
-      this.#show(id, [title, mark && element(`span.mw-tag.${mark}`, {}, mark)], panel);
-      this.announce({ node: nameOf(id), before: null, after: null, ...(outputs.length && related[0].names) });
+      return this.viewer.select([]);
     });
+  }
+
+  async #describe(ask, record, side) {
+    const { viewer } = this;
+    const { id, title, mark, inputs = [], outputs = [], manual = [] } = record;
+    const heading = [
+      title,
+      mark && element(`span.mw-tag.${mark}`, {}, mark),
+      (mark || side === "before") && element("small.mw-side", {}, side),
+    ];
+    if (record.names) {
+      this.#show(id, heading, tensorPanel({ viewer, side }, record));
+      return this.announce({ node: null, ...record.names });
+    }
+    const ids = [...outputs, ...inputs].map(([, tensor]) => tensor).concat(manual);
+    const related = await ask("records", ids, side);
+    const byId = new Map(ids.map((each, index) => [each, related[index]]));
+    this.#show(id, heading, nodePanel({ viewer, side }, record, byId));
+    const names = outputs.length && related[0].names;
+    this.announce({ node: record.name ?? null, before: null, after: null, ...names });
   }
 
   #show(subject, title, content) {

@@ -9,22 +9,24 @@ import { GraphViewer } from "./viewer.js";
  * @returns {Record<string, (...about: unknown[]) => unknown>} An answer for each question.
  */
 function packedAnswers(store, state, themed) {
-  const records = new Map(state.records.map((at) => [store[at].id, store[at]]));
+  const byId = (numbers) => new Map(numbers.map((at) => [store[at].id, store[at]]));
+  const records = {
+    before: byId(state.records.before ?? state.records.after),
+    after: byId(state.records.after),
+  };
   const held = (view) => (view in state.pictures ? view : "side-by-side");
   const picture = (view, key) => {
     const packed = store[state.pictures[held(view)][key]];
     if (!packed) return null;
     const svgs = packed.panes.map((lines) => lines.map((at) => store[at]).join("\n"));
     const panes = { before: [svgs[0]], "side-by-side": [svgs[0], svgs.at(-1)] }[view] ?? [svgs.at(-1)];
-    const plan = store[packed.plan];
-    const boxes = plan.boxes.map((box) => ({ ...box, rows: box[`rows-${view}`] ?? box.rows }));
-    return { trail: packed.trail, panes, plan: { ...plan, boxes } };
+    return { trail: packed.trail, panes, plan: store[packed.plan] };
   };
   return {
     picture,
     changes: (view) => store[state.changes[held(view)]],
-    records: (ids) => ids.map((id) => records.get(id)),
-    index: () => state.index.map((at) => store[at]),
+    records: (ids, side) => ids.map((id) => records[side].get(id)),
+    index: (side) => (state.index[side] ?? state.index.after).map((at) => store[at]),
     summary: () => store[state.summary],
     locate(view, ids) {
       const wanted = new Set(ids);

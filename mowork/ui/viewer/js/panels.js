@@ -1,18 +1,18 @@
-import { element, fill, nameOf } from "./dom.js";
+import { element, fill } from "./dom.js";
 
-/** @typedef {import("./viewer.js").GraphViewer} GraphViewer */
+/** @typedef {{viewer: import("./viewer.js").GraphViewer, side: string}} Context Where links lead, and in which model. */
 
 const MOST_SLOTS = 60;
 
 /**
- * @param {GraphViewer} viewer Told where to jump.
+ * @param {Context} context Of the record.
  * @param {object} node A node's record (see records.py).
  * @param {Map<string, object>} related The records of its tensors and of its manual.
  * @returns {unknown[]} The panel's children.
  */
-export function nodePanel(viewer, node, related) {
+export function nodePanel(context, node, related) {
   const slots = (all = [], isInput) => [
-    ...all.slice(0, MOST_SLOTS).map(([slot, id]) => slotRow(viewer, slot, related.get(id), isInput)),
+    ...all.slice(0, MOST_SLOTS).map(([slot, id]) => slotRow(context, slot, related.get(id), isInput)),
     andMore(all.length - MOST_SLOTS),
   ];
   const attributes = node.attributes?.map(([name, now, was]) => [
@@ -20,8 +20,8 @@ export function nodePanel(viewer, node, related) {
     [was && element("del", {}, was), now],
   ]);
   return [
-    element("p.mw-name", {}, nameOf(node.id)),
-    node.details?.map((text) => element("p.mw-detail", {}, text)),
+    element("p.mw-name", {}, node.name),
+    changeList(node.details),
     factList(node.facts),
     section("Attributes", [attributes && factList(attributes)]),
     section("Inputs", slots(node.inputs, true)),
@@ -31,15 +31,16 @@ export function nodePanel(viewer, node, related) {
 }
 
 /**
- * @param {GraphViewer} viewer Told where to jump.
+ * @param {Context} context Of the record.
  * @param {object} tensor A tensor's record (see records.py).
  * @returns {unknown[]} The panel's children.
  */
-export function tensorPanel(viewer, tensor) {
-  const row = (end) => element("p", {}, jumpLink(viewer, end), element("span.mw-faint", {}, nameOf(end[0])));
+export function tensorPanel(context, tensor) {
+  const row = (end) => element("p", {}, jumpLink(context, end), element("span.mw-faint", {}, end[2]));
   return [
-    element("p.mw-name", {}, nameOf(tensor.id)),
-    tensorContents(viewer, tensor),
+    element("p.mw-name", {}, tensor.name),
+    changeList(tensor.details),
+    tensorContents(context, tensor),
     section("Comes from", [tensor.source && row(tensor.source)]),
     section("Read by", [...(tensor.readers ?? []).map(row), andMore(tensor.more)]),
   ];
@@ -65,18 +66,22 @@ export function summaryPanel({ causes, tables }) {
   const columns = tables.Size[0].length > 2 ? ["before", "after"] : [""];
   const heading = (title) => element("tr.mw-heading", {}, cells("th", [title, ...columns]));
   const rows = Object.entries(tables).map(([title, entries]) => [heading(title), entries.map(row)]);
-  return [section("What changed", cells("p.mw-detail", causes)), element("table", {}, rows)];
+  return [section("What changed", changeList(causes)), element("table", {}, rows)];
 }
 
 function section(title, rows) {
   return rows.some(Boolean) && element("section", {}, element("h4", {}, title), rows);
 }
 
+function changeList(changes = []) {
+  return changes.map((text) => element("p.mw-detail", {}, text));
+}
+
 function andMore(count) {
   return count > 0 && element("p.mw-faint", {}, `and ${count} more`);
 }
 
-function factList(facts) {
+function factList(facts = []) {
   const cells = facts.map(([label, value]) => [
     element("span.mw-faint", {}, label),
     element("span", {}, value),
@@ -84,46 +89,74 @@ function factList(facts) {
   return element("div.mw-facts", {}, cells);
 }
 
-function jumpLink(viewer, [id, label]) {
-  return element("button.mw-link", { onclick: () => viewer.jump([id]), title: nameOf(id) }, label);
+function jumpLink({ viewer, side }, [id, label, name]) {
+  return element("button.mw-link", { onclick: () => viewer.jump([id], true, side), title: name }, label);
 }
 
-function slotRow(viewer, slot, tensor, isInput) {
+function slotRow(context, slot, tensor, isInput) {
   const ends = isInput ? [tensor.source].filter(Boolean) : (tensor.readers ?? []).slice(0, 8);
-  const links = ends.map((end) => jumpLink(viewer, end));
-  const name = nameOf(tensor.id);
-  const onclick = () => (links.length === 1 ? links[0].click() : viewer.select([tensor.id]));
+  const links = ends.map((end) => jumpLink(context, end));
+  const { id, name } = tensor;
+  const onclick = () =>
+    links.length === 1 ? links[0].click() : context.viewer.select([id], true, context.side);
   return element(
     "div.mw-slot",
     {},
     element("b", {}, slot),
     element("button.mw-link", { onclick, title: name }, element("bdi", {}, name)),
-    tensorContents(viewer, tensor),
+    tensorContents(context, tensor),
     links.length && element("p.mw-faint", {}, isInput ? "from " : "to ", links),
   );
 }
 
-function tensorContents(viewer, tensor) {
+function tensorContents({ viewer, side }, tensor) {
   const type = element("p", {}, tensor.was && element("del", {}, tensor.was), tensor.type ?? "type unknown");
-  const values = element("div", {}, tensor.few && element("code", {}, tensor.few));
+  const few = sideRows(tensor.few ?? {}, side, (text) => element("td", {}, element("code", {}, text)));
+  const values = element("div", {}, tensor.few && element("table.mw-few", {}, few));
   if (tensor.values) {
     fill(values, element("p.mw-faint", {}, "Reading…"));
-    viewer.source.ask("records", [tensor.values]).then(
-      ([record]) => fill(values, record && weightStatistics(record)),
+    viewer.source.ask("records", [tensor.values], side).then(
+      ([record]) => fill(values, record && weightStatistics(record, side)),
       (error) => fill(values, error.message),
     );
   }
   return [type, values];
 }
 
-function weightStatistics({ facts, bars, note }) {
-  const bar = (height) => element("i", { style: `height:${5 * height}%` });
-  const figure = ([label, value]) => element("span", {}, element("small", {}, label), value);
-  return [
-    bars && element("div.mw-bars", { title: "From min to max, on a square-root scale" }, bars.map(bar)),
-    element("p.mw-figures", {}, facts.map(figure)),
-    note && element("p.mw-faint", {}, note),
+// One row for a weight that is the same in both models; else one for each, with the inspected side stressed.
+function sideRows(bySide, side, cells) {
+  const rows = Object.entries(bySide);
+  return rows.map(([each, values]) =>
+    rows.length > 1
+      ? element(each === side ? "tr" : "tr.mw-faint", {}, element(`th.mw-${each}`, {}, each), cells(values))
+      : element("tr", {}, cells(values)),
+  );
+}
+
+function weightStatistics({ figures = {}, bars, sampled }, side) {
+  const labels = [...new Set(Object.values(figures).flatMap(Object.keys))];
+  const heading = [
+    Object.keys(figures).length > 1 && element("th"),
+    labels.map((label) => element("th", {}, label)),
   ];
+  const rows = sideRows(figures, side, (own) => labels.map((label) => element("td", {}, own[label] ?? "–")));
+  return [
+    bars && histogram(bars),
+    element("table.mw-figures", {}, element("tr.mw-faint", {}, heading), rows),
+    sampled && element("p.mw-faint", {}, "From an even sample of its values."),
+  ];
+}
+
+function histogram(bars) {
+  const sides = Object.entries(bars);
+  const path = ([side, heights]) => {
+    const outline = heights.map((height) => `V${100 - height}h1`).join("");
+    return `<path class="${sides.length > 1 ? side : "both"}" d="M0 100${outline}V100"/>`;
+  };
+  const figure = element("div.mw-bars", { title: "From min to max, on a square-root scale" });
+  const box = `viewBox="0 0 ${sides[0][1].length} 100" preserveAspectRatio="none"`;
+  figure.innerHTML = `<svg ${box} role="img" aria-label="Histogram">${sides.map(path).join("")}</svg>`;
+  return figure;
 }
 
 function operatorManual({ title, text = "", terms = [] }) {

@@ -1,26 +1,31 @@
-import { clamp, element, fill, nameOf } from "./dom.js";
+import { clamp, element, fill } from "./dom.js";
 
 const MOST_RESULTS = 60;
 
 /**
  * The rows in which every word of a query occurs: whole matches first, and operators before names.
- * @param {string[][]} index Each row holds an id, a title, an operator and further names.
+ * @param {string[][]} index Each row holds a side, an id, a title, an operator, a name and further names.
  * @param {string} query What the user typed.
- * @returns {{id: string, title: string, text: string}[]} With the name that matched as `text`.
+ * @returns {{side: string, id: string, title: string, text: string}[]} One for each id; `text` is the name that matched.
  */
 function searchIndex(index, query) {
   const whole = query.toLowerCase();
   const words = whole.split(/\s+/);
   const ranks = [[], [], [], [], [], []];
-  for (const [id, title, operator = title, ...others] of index) {
-    const names = [title, operator, nameOf(id), ...others];
+  for (const [side, id, ...names] of index) {
     const lower = names.map((name) => name.toLowerCase());
     if (!words.every((word) => lower.some((name) => name.includes(word)))) continue;
     const exact = lower.indexOf(whole);
     const at = exact < 0 ? lower.findIndex((name) => name.includes(words[0])) : exact;
-    ranks[(exact < 0 ? 3 : 0) + clamp(at - 1, 0, 2)].push({ id, title, text: names[Math.max(at, 2)] });
+    ranks[(exact < 0 ? 3 : 0) + clamp(at - 1, 0, 2)].push({
+      side,
+      id,
+      title: names[0],
+      text: names[Math.max(at, 2)],
+    });
   }
-  return ranks.flat();
+  const listed = new Set();
+  return ranks.flat().filter(({ id }) => !listed.has(id) && listed.add(id));
 }
 
 /** The search box, which looks into every group and body. */
@@ -50,13 +55,15 @@ export class Search {
 
   #update() {
     this.#results = this.viewer.status.run(this, async (ask) => {
-      const index = await ask("index");
+      const sides = this.viewer.view === "diff" ? ["after", "before"] : this.viewer.sides;
+      const rowsOn = async (side) => (await ask("index", side)).map((row) => [side, ...row]);
+      const index = (await Promise.all(sides.map(rowsOn))).flat();
       const query = this.input.value.trim();
       const found = query ? searchIndex(index, query) : [];
-      const option = ({ id, title, text }, rank) =>
+      const option = ({ side, id, title, text }, rank) =>
         element(
           "div",
-          { role: "option", "aria-selected": rank === 0, title: text, onclick: () => this.#choose(id) },
+          { role: "option", "aria-selected": rank === 0, title: text, onclick: () => this.#choose(id, side) },
           element(id.startsWith("old-") ? "del" : "b", {}, title),
           element("span", {}, element("bdi", {}, text)),
         );
@@ -71,9 +78,9 @@ export class Search {
     });
   }
 
-  #choose(id) {
+  #choose(id, side) {
     this.viewer.focus();
-    this.viewer.jump([id]);
+    this.viewer.jump([id], true, side);
   }
 
   #press(event) {

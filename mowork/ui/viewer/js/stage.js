@@ -5,8 +5,8 @@ import { Minimap } from "./minimap.js";
 import { paint } from "./pane.js";
 
 /** @typedef {{id?: string, page?: string}} Target Something to select, or a page to open. */
-/** @typedef {import("./camera.js").Area & Target & {kind: string, mark?: string, rows?: Target[]}} Box */
-/** @typedef {{width: number, height: number, boxes: Box[], edges: {id: string, tail: number, head: number}[]}} Plan */
+/** @typedef {import("./camera.js").Area & Target & {kind: string, mark?: string, rows?: Record<string, Target[]>}} Box */
+/** @typedef {{width: number, height: number, boxes: Box[], edges: {ids: Record<string, string>, tail: number, head: number}[]}} Plan */
 /** @typedef {{trail: {key: string, title: string}[], panes: string[], plan: Plan}} Picture */
 
 const LEGEND = {
@@ -28,7 +28,7 @@ export class Stage {
 
   /**
    * @param {HTMLElement} inspector The panel that may cover the right of the picture.
-   * @param {(target: Target | null) => void} clicked Called with what was clicked.
+   * @param {(figure: SVGElement | null, part: SVGElement) => void} clicked Called with the box or edge that was clicked.
    */
   constructor(inspector, clicked) {
     const pane = () => ({
@@ -48,7 +48,9 @@ export class Stage {
     const label = "Model graph. Arrow keys follow the edges, and Enter opens a group.";
     const attributes = { tabindex: 0, role: "application", "aria-label": label };
     this.element = element("div.mw-stage", attributes, this.#panes, this.minimap.element, zoom, this.#legend);
-    listenForGestures(this.#panes, this.camera, (event) => clicked(this.#targetOf(event)));
+    listenForGestures(this.#panes, this.camera, ({ target }) =>
+      clicked(target.closest("g[data-index]"), target),
+    );
     // A notebook builds its outputs before it gives them a size.
     const resized = new ResizeObserver(() => {
       if (this.#start && !this.camera.touched) this.camera.open(this.#start);
@@ -121,8 +123,9 @@ export class Stage {
     const { boxes, edges } = this.plan;
     const chosen = new Set(this.boxes(ids));
     const roles = { box: new Map(), edge: new Map() };
-    edges.forEach(({ id, tail, head }, index) => {
-      const [into, outOf, itself] = [chosen.has(boxes[head]), chosen.has(boxes[tail]), ids.includes(id)];
+    edges.forEach(({ ids: tensors, tail, head }, index) => {
+      const [into, outOf] = [chosen.has(boxes[head]), chosen.has(boxes[tail])];
+      const itself = Object.values(tensors).some((id) => ids.includes(id));
       if (into || outOf || itself) roles.edge.set(index, itself ? "selected" : "near");
       if (into || itself) roles.box.set(tail, "producer");
       if (outOf || itself) roles.box.set(head, "consumer");
@@ -151,13 +154,18 @@ export class Stage {
     return candidates.sort((a, b) => cost(a) - cost(b))[0];
   }
 
-  #targetOf({ target }) {
-    const figure = target.closest("g[data-index]");
-    if (!figure) return null;
-    if (figure.classList.contains("edge")) return this.plan.edges[figure.dataset.index];
+  /**
+   * @param {SVGElement} figure A box or an edge.
+   * @param {SVGElement} part The shape in it that was clicked.
+   * @param {string} side The model that the figure shows.
+   * @returns {Target} The edge's tensor, the row's weight or body, or else the box.
+   */
+  targetOf(figure, part, side) {
+    // A page that is alike in both models may list one side only.
+    const own = (bySide = {}) => bySide[side] ?? Object.values(bySide)[0];
+    if (figure.classList.contains("edge")) return { id: own(this.plan.edges[figure.dataset.index].ids) };
     const box = this.plan.boxes[figure.dataset.index];
-    const rows = box[`rows-${target.closest(".mw-pane").dataset.side}`] ?? box.rows;
-    return rows?.[target.dataset.row] ?? box;
+    return own(box.rows)?.[part.dataset.row] ?? box;
   }
 
   #follow(glide) {

@@ -1,6 +1,6 @@
 import { findAnchor } from "./anchor.js";
 import { boundsOf } from "./camera.js";
-import { element } from "./dom.js";
+import { element, sidesFrom } from "./dom.js";
 import { Inspector } from "./inspector.js";
 import { pressKey } from "./keys.js";
 import { Stage } from "./stage.js";
@@ -14,12 +14,16 @@ import { Toolbar } from "./toolbar.js";
  * @property {string} [absent] What to say of a page or a box that it does not have.
  */
 
+const rowsOf = (box) => Object.values(box?.rows ?? {}).flat();
+
 /** What is on show and what is selected, and every way to change them. */
 export class GraphViewer {
   element = element("div.mw-viewer", { "aria-busy": true, onkeydown: (event) => pressKey(this, event) });
   view = "diff";
   trail = [];
   selection = [];
+  /** The model in which the selection was last picked. */
+  #picked = "after";
   #changes = [];
   #change = -1;
   #openedOn = null;
@@ -36,12 +40,17 @@ export class GraphViewer {
     Object.assign(this, { source, onView });
     this.status = new Status(this.element, source);
     this.inspector = new Inspector(this, onSelect);
-    this.stage = new Stage(this.inspector.element, (target) => this.#click(target));
+    this.stage = new Stage(this.inspector.element, (figure, part) => this.#click(figure, part));
     this.toolbar = new Toolbar(this);
     const body = element("div.mw-body", {}, this.stage.element, this.inspector.element, this.status.elements);
     body.addEventListener("click", (event) => this.#secondClick(event), { capture: true });
     this.element.append(this.toolbar.element, body);
     host.append(this.element);
+  }
+
+  /** @returns {string[]} The models that the view shows. The inspector and the search prefer the first. */
+  get sides() {
+    return ["before", "after"].includes(this.view) ? [this.view] : sidesFrom(this.#picked);
   }
 
   /**
@@ -77,6 +86,7 @@ export class GraphViewer {
   /** @param {string} view One of the four. */
   setView(view) {
     if (view === this.view) return;
+    this.#picked = view === "side-by-side" ? this.sides[0] : "after";
     this.onView((this.view = view));
     this.refresh();
   }
@@ -87,11 +97,13 @@ export class GraphViewer {
    */
   reveal(names) {
     return this.#travel(async (ask) => {
+      this.#picked = "after";
       const ids = names.flatMap((name) => [`node:${name}`, `old-node:${name}`]);
       if (await this.#goTo(ask, ids, names.length === 1)) return;
       // A Constant has no box of its own, but the index knows which boxes show it.
       const wanted = new Set(names);
-      const rows = (await ask("index")).filter((row) => row.slice(3).some((name) => wanted.has(name)));
+      const index = [...(await ask("index", "after")), ...(await ask("index", "before"))];
+      const rows = index.filter((row) => row.slice(3).some((name) => wanted.has(name)));
       await this.#goTo(
         ask,
         rows.map(([id]) => id),
@@ -104,8 +116,10 @@ export class GraphViewer {
    * Go to the page that holds some boxes, and select them.
    * @param {string[]} ids The first that exists decides the page.
    * @param {boolean} [inspect] Whether to open the inspector on it.
+   * @param {string} [side] The model to inspect it in.
    */
-  jump(ids, inspect = true) {
+  jump(ids, inspect = true, side = this.#picked) {
+    this.#picked = side;
     this.#travel(async (ask) => {
       if (!(await this.#goTo(ask, ids, inspect))) this.status.showError(this.source.absent ?? "");
     }, true);
@@ -114,12 +128,15 @@ export class GraphViewer {
   /**
    * @param {string[]} ids Of boxes or tensors.
    * @param {boolean} [inspect] Whether to open the inspector on the first.
+   * @param {string} [side] The model to inspect it in.
    */
-  async select(ids, inspect = true) {
+  async select(ids, inspect = true, side = this.#picked) {
+    this.#picked = side;
     this.selection = ids;
     this.stage.camera.touched ||= ids.length > 0;
     this.stage.highlight(ids);
-    if (inspect && ids.length && !ids[0].startsWith("group:")) await this.inspector.inspect(ids[0]);
+    if (inspect && ids.length && !ids[0].startsWith("group:"))
+      await this.inspector.inspect(ids[0], this.sides[0]);
     else this.inspector.close();
   }
 
@@ -138,7 +155,7 @@ export class GraphViewer {
     const count = this.#changes.length;
     if (!count) return;
     this.#change = (Math.max(this.#change + direction, -1) + count) % count;
-    this.jump(this.#changes[this.#change], this.inspector.isOpen);
+    this.jump(this.#changes[this.#change], this.inspector.isOpen, this.#paneSide);
   }
 
   /**
@@ -149,12 +166,13 @@ export class GraphViewer {
   walk(right, down) {
     const [from] = this.stage.boxes(this.selection);
     const box = from ? this.stage.neighbour(from, right, down) : this.stage.inSight()[0];
+    this.#picked = this.#paneSide;
     if (box) this.#choose(box);
   }
 
   openSelection() {
     const [box] = this.stage.boxes(this.selection);
-    const page = box?.page ?? box?.rows?.find((row) => row?.page)?.page;
+    const page = box?.page ?? rowsOf(box).find((row) => row?.page)?.page;
     if (page) this.#openPage(page, this.trail);
   }
 
@@ -173,6 +191,11 @@ export class GraphViewer {
 
   focus() {
     this.stage.element.focus({ preventScroll: true });
+  }
+
+  // The diff draws what both models have as it is after. Side by side stays in the pane last clicked.
+  get #paneSide() {
+    return this.view === "diff" ? "after" : this.sides[0];
   }
 
   async #travel(work, isJump = false) {
@@ -226,7 +249,7 @@ export class GraphViewer {
       if (!picture) return this.status.showError(this.source.absent ?? "");
       // A function has one page for all its callers, so the way back is the way that the user came.
       this.#draw(picture, [...above, picture.trail.at(-1)]);
-      const leadsThere = (box) => [box, ...(box.rows ?? [])].some((part) => part?.page === cameFrom);
+      const leadsThere = (box) => [box, ...rowsOf(box)].some((part) => part?.page === cameFrom);
       const door = cameFrom && this.stage.plan.boxes.find(leadsThere);
       this.select(door ? [door.id] : [], false);
       this.stage.open(door ? [door] : []);
@@ -258,8 +281,11 @@ export class GraphViewer {
     if (first.kind === "node") this.openSelection();
   }
 
-  #click(target) {
+  #click(figure, part) {
     this.focus();
+    const isRemoved = figure?.classList.contains("removed");
+    this.#picked = part.closest(".mw-pane")?.dataset.side ?? (isRemoved ? "before" : this.#paneSide);
+    const target = figure && this.stage.targetOf(figure, part, this.#picked);
     this.#clicked = target;
     if (target?.page) this.#openPage(target.page, this.trail);
     else if (target?.kind) this.#choose(target);
