@@ -166,9 +166,7 @@ class Snapshot:
 
     def function_of(self, node: ir.Node) -> ir.Function | None:
         """The function that `node` lies in."""
-        if not self.model.functions:
-            return None
-        return self._functions.get(self.outermost(node).graph)
+        return self._functions.get(self.outermost(node).graph) if self.model.functions else None
 
     def nested(self, node: ir.Node) -> list[ir.Node]:
         """`node` and all that runs when it runs: its bodies, and the functions that they call."""

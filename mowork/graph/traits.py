@@ -12,6 +12,7 @@ from mowork.graph.weights import PLAIN_TYPES
 
 Fact = TypeVar("Fact")
 
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 RANDOM_OPS = (
     "RandomNormal",
     "RandomNormalLike",
@@ -23,7 +24,7 @@ RANDOM_OPS = (
 
 
 def _cached_per_snapshot(function: Callable[[Snapshot], Fact]) -> Callable[[Snapshot], Fact]:
-    """A snapshot never changes, so a fact about it is worked out once. The fact must not refer to the snapshot."""
+    """Like `functools.cache`, but lets the snapshot be freed. So the result must not refer to it."""
     facts: WeakKeyDictionary[Snapshot, Fact] = WeakKeyDictionary()
 
     @wraps(function)
@@ -54,11 +55,7 @@ def unusual_types(model: Snapshot) -> frozenset[ir.DataType]:
     found = {value.dtype for graph in model.graphs for value in (*graph.inputs, *graph.initializers.values())}
     for node in model.by_name.values():
         for key, attribute in node.attributes.items():
-            if (
-                key in ("to", "dtype", "output_dtype")
-                and isinstance(attribute.value, int)
-                and node.domain == ""
-            ):
+            if key in _TYPE_ATTRIBUTES and isinstance(attribute.value, int) and node.domain == "":
                 found.update(dtype for dtype in ir.DataType if dtype == attribute.value != 0)
             elif key == "value" and attribute.type is ir.AttributeType.TENSOR and not attribute.is_ref():
                 found.add(attribute.value.dtype)

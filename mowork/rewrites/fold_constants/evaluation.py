@@ -36,6 +36,8 @@ def predict(
     model: Snapshot, node: ir.Node, kinds: Mapping[ir.Value, Kind], known: Tensors
 ) -> dict[ir.Value, Kind] | None:
     """The kinds of the node's results; None if the node is invalid, or a result is no plain tensor."""
+    if (schema := model.schema(node)) is None:
+        return None
     inputs = [value for value in node.inputs if value is not None]
     data = {
         name(value): onnx.numpy_helper.from_array(known[value].numpy())
@@ -44,7 +46,7 @@ def predict(
     }
     try:
         types = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op_type, model.opset(node)),
+            schema,
             ir.serde.serialize_node(node),
             {name(value): kinds[value].proto() for value in inputs},
             data,

@@ -50,16 +50,15 @@ def _selected(model: Snapshot, node: ir.Node, sizes: np.ndarray) -> np.ndarray |
         return None
     if node.op_type == "Cast":
         return sizes.astype(_INDEX_TYPES[to]) if (to := setting(node, "to")) in _INDEX_TYPES else None
-    given = [model.constant(value) for value in node.inputs[1:] if value is not None]
-    known = [array for array in given if array is not None]
-    if len(known) < len(given):
-        return None
     if node.op_type == "Gather":
-        valid = known and ((-len(sizes) <= known[0]) & (known[0] < len(sizes))).all()
-        return np.asarray(sizes[known[0]]) if valid else None
-    starts, ends = known[:2] or (setting(node, "starts"), setting(node, "ends"))
-    in_steps = len(node.inputs) > 4 and node.inputs[4] is not None and known[-1].tolist() != [1]
-    return None if in_steps or np.size(starts) != 1 else sizes[np.ravel(starts)[0] : np.ravel(ends)[0]]
+        at = model.operand(node, "indices", 1)
+        return (
+            None if at is None or ((at < -len(sizes)) | (at >= len(sizes))).any() else np.asarray(sizes[at])
+        )
+    starts, ends = model.operand(node, "starts", 1), model.operand(node, "ends", 2)
+    if starts is None or ends is None or starts.size != 1 or np.any(model.operand(node, "steps", 4, 1) != 1):
+        return None
+    return sizes[starts.flat[0] : ends.flat[0]]
 
 
 def _unreliable_shapes(model: Snapshot) -> set[ir.Value]:

@@ -9,17 +9,10 @@ from mowork.rewrites.mean_std.sites import find_sites, own_normalization
 from mowork.rewrites.mean_std.stages import FloatStages
 from mowork.rewrites.mean_std.vpu import VpuStages
 from mowork.rewrites.reasons import Refused, no_picture
+from mowork.samples import settings
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import PRESETS, Normalization
 from mowork.samples.preprocessing import Preprocessing
-from mowork.samples.settings import (
-    PARSERS,
-    declare_layout,
-    fit_to_input,
-    is_bgr,
-    read_normalization,
-    settings_by_input,
-)
 
 EXAMPLE = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -29,7 +22,7 @@ mean_std (float[1, 3, 8, 8] x) => (float[1, 1, 8, 8] y) <float[1, 3, 1, 1] w = {
 
 
 def _option(key: str, help: str, example: str = "", choices: tuple[str, ...] = ()) -> Option:
-    return Option(help, PARSERS[key], choices, example)
+    return Option(help, settings.PARSERS[key], choices, example)
 
 
 @rewrite(example=EXAMPLE, example_parameters={"preset": "imagenet"})
@@ -62,14 +55,14 @@ def mean_std(
     the model does not apply them already. With no values, it takes those that the caller uses.
     """
     given = {"preset": preset, "mean": mean, "std": std, "multiplier": multiplier, "divisor": divisor}
-    by_input = settings_by_input(caller, input, layout=layout, **given)
+    by_input = settings.settings_by_input(caller, input, layout=layout, **given)
     if input is None and all(value is None for value in given.values()):
         by_input = {name: by_input.get(name, {}) for name in caller if caller[name].normalization} or by_input
     if not by_input:
         yield no_picture(caller)
-    for name, settings in by_input.items():
+    for name, values in by_input.items():
         try:
-            yield _normalize(model, name, caller[name], target, **settings)
+            yield _normalize(model, name, caller[name], target, **values)
         except Refused as refusal:
             yield Refusal([], str(refusal), site=name)
 
@@ -77,11 +70,13 @@ def mean_std(
 def _normalize(
     model: Snapshot, name: str, declared: Preprocessing, target: str, layout: Any = None, **terms: Any
 ) -> Edit:
-    prep = declared if declared.resize else declare_layout(name, declared, layout)
+    prep = declared if declared.resize else settings.declare_layout(name, declared, layout)
     assumed = bool(terms) and prep.could_normalize
-    if assumed and is_bgr(terms.get("preset")):
+    if assumed and settings.is_bgr(terms.get("preset")):
         prep = replace(prep, reverse_channels=True)
-    normalization = fit_to_input(read_normalization(**terms), name, prep) if terms else prep.normalization
+    normalization = prep.normalization
+    if terms:
+        normalization = settings.fit_to_input(settings.read_normalization(**terms), name, prep)
     if not normalization:
         raise Refused(
             "these values change nothing"
@@ -93,6 +88,7 @@ def _normalize(
 
     sites = find_sites(model, name, prep.layout)
     stages = (VpuStages if target == "vpu" else FloatStages)(normalization)
+    # The work only moves if the caller did, or is assumed to have done, exactly this.
     moves = (assumed or normalization == prep.normalization) and not prep.is_integer
     if (assumed or not moves) and all(stages.already_follow(model, site) for site in sites):
         raise Refused(f"the model already starts with {normalization.formula()}")
@@ -111,16 +107,16 @@ def _normalize(
     def expect(feeds: Any) -> dict[str, Any]:
         return {site.name: stages.expected(site, feeds[name], prep) for site in sites}
 
-    reasons = [*([] if moves else [_why_it_changes(name, prep)]), *stages.deviations()]
+    reason = "; ".join(filter(None, ["" if moves else _why_it_changes(name, prep), stages.deviation]))
     raw = replace(prep, normalization=Normalization(), could_normalize=False)
     return Edit(
         [],
-        {site.value: stages.build(site) for site in sites},
+        {site.value: stages.build(site.value, site) for site in sites},
         site=name,
         note=" ".join(notes),
         caller={name: prep if prep.dtype == "int8" else raw},
         assumes={} if prep == declared else {name: prep},
-        change=Change("; ".join(reasons), stages.slack(), expect=expect) if reasons else None,
+        change=Change(reason, stages.slack(), expect=expect) if reason else None,
     )
 
 

@@ -18,7 +18,9 @@ from mowork.samples.normalization import Normalization
 from mowork.samples.preprocessing import Preprocessing
 
 
-class Stage(NamedTuple):
+class NamedArithmetic(NamedTuple):
+    """A node to make, with the names of its constant and its output."""
+
     arithmetic: Arithmetic
     constant_name: str
     output_name: str
@@ -29,30 +31,25 @@ class FloatStages:
     """Div, Sub, and Div or Mul, in the model's own type. Merged, they would round unlike the caller."""
 
     normalization: Normalization
+    deviation = ""
+    """How the stages differ from the normalisation on purpose."""
 
-    def stages(self, site: Site) -> Iterator[Stage]:
+    def stages(self, site: Site) -> Iterator[NamedArithmetic]:
         for term, value in self.normalization.terms().items():
             with np.errstate(over="ignore"):
                 constant = site.broadcastable(value).astype(site.dtype.numpy())
             if not np.isfinite(constant).all() or (term != "mean" and not constant.all()):
                 raise Refused(f"the {term} is out of the range of {constant.dtype}, the model's type")
             arithmetic = Arithmetic(OPERATOR_OF_TERM[term], constant)
-            yield Stage(arithmetic, f"{site.name}/{term}", f"{site.name}/after_{term}")
+            yield NamedArithmetic(arithmetic, f"{site.name}/{term}", f"{site.name}/after_{term}")
 
     def describe(self) -> str:
         return f"y = {self.normalization.formula()}."
 
-    def deviations(self) -> list[str]:
-        """How the stages differ from the normalisation on purpose."""
-        return []
-
     def slack(self) -> float:
         return 0.0
 
-    def build(self, site: Site) -> Expression:
-        return self._chain(site.value, site)
-
-    def _chain(self, x: Expression, site: Site) -> Expression:
+    def build(self, x: Expression, site: Site) -> Expression:
         for stage in self.stages(site):
             x = stage.arithmetic.build(x, stage.constant_name, stage.output_name)
         return x

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from mowork.engine import Expression, op
 from mowork.rewrites.arithmetic import Arithmetic
 from mowork.rewrites.mean_std.sites import Site
-from mowork.rewrites.mean_std.stages import FloatStages, Stage
+from mowork.rewrites.mean_std.stages import FloatStages, NamedArithmetic
 from mowork.rewrites.reasons import Refused
 from mowork.samples.values import show_numbers
 
@@ -28,6 +28,8 @@ def to_float16(values: np.ndarray) -> np.ndarray:
 
 
 class VpuStages(FloatStages):
+    deviation = "its constants are rounded to float16"
+
     @property
     def mean(self) -> np.ndarray:
         return np.asarray(self.normalization.terms().get("mean", 0), np.float64) * self.normalization.divisor
@@ -44,21 +46,21 @@ class VpuStages(FloatStages):
             raise Refused(f"the scale {scales[0]:g} is out of the range of a VPU's float16")
         return np.asarray(scales[0])
 
-    def stages(self, site: Site) -> Iterator[Stage]:
+    def stages(self, site: Site) -> Iterator[NamedArithmetic]:
         current = site.name
         if self.mean.any():
             kind = "mean-image" if self.mean.ndim > 1 else "mean-values"
             add = Arithmetic("Add", to_float16(0 - site.broadcastable(self.mean)))
-            yield Stage(add, f"{current}@{kind}", current := f"{current}@after-{kind}")
+            yield NamedArithmetic(add, f"{current}@{kind}", current := f"{current}@after-{kind}")
         if self.scale != 1:
             multiply = Arithmetic("Mul", to_float16(site.broadcastable(self.scale)))
-            yield Stage(multiply, f"{current}@std-scale", f"{current}@after-std-scale")
+            yield NamedArithmetic(multiply, f"{current}@std-scale", f"{current}@after-std-scale")
 
-    def build(self, site: Site) -> Expression:
+    def build(self, x: Expression, site: Site) -> Expression:
         if site.dtype == ir.DataType.FLOAT16:
-            return self._chain(site.value, site)
-        narrow = op("Cast", site.value, to=ir.DataType.FLOAT16, name=f"{site.name}@FP16")
-        return op("Cast", self._chain(narrow, site), to=site.dtype, name=f"{site.name}@restored")
+            return super().build(x, site)
+        narrow = op("Cast", x, to=ir.DataType.FLOAT16, name=f"{site.name}@FP16")
+        return op("Cast", super().build(narrow, site), to=site.dtype, name=f"{site.name}@restored")
 
     def describe(self) -> str:
         bias, scale = to_float16(0 - self.mean), float(to_float16(self.scale))
@@ -73,9 +75,6 @@ class VpuStages(FloatStages):
             f"rounding of the values on their way, which could add {self.slack():.2g}. The device's own "
             "rounding is not known."
         )
-
-    def deviations(self) -> list[str]:
-        return ["its constants are rounded to float16"]
 
     def slack(self) -> float:
         """Rounding a pixel, its sum and its product to float16."""

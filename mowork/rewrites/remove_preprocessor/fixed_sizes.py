@@ -13,11 +13,10 @@ from mowork.rewrites.remove_preprocessor.proof import SQUARE, Probe, Proof
 
 
 def hard_coded_size(probe: Probe, proof: Proof, removed: set[ir.Node]) -> str:
-    """A node that has the old height and width as a constant: it would run on, with the wrong numbers."""
+    """A node that has the old height and width as a constant: it would still run, but give wrong results."""
     model, constant = probe.model, proof.constant_sizes
     for node in model.nodes() if constant else ():
-        for value in node.inputs if model.outermost(node) not in removed else ():
-            tensor = model.tensor(value)
+        for tensor in map(model.tensor, node.inputs if model.outermost(node) not in removed else ()):
             if tensor is not None and tensor.size <= 4 * probe.batch:
                 for height, width in constant.intersection(pairwise(tensor.numpy().ravel().tolist())):
                     return f"the {title(node)} has {height:g} × {width:g} as a constant"
@@ -25,7 +24,7 @@ def hard_coded_size(probe: Probe, proof: Proof, removed: set[ir.Node]) -> str:
 
 
 def failure_at(probe: Probe, given: dict[str, np.ndarray]) -> str:
-    """Why the rest fails when the block hands it `given`, though it runs on what the block hands it now."""
+    """Why the rest fails when the block gives it `given`, though it runs on what the block gives it now."""
     model = probe.model
     if len(model.inputs) > 1 or not (failure := _failure(model, given)):
         return ""

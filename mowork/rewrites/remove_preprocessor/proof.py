@@ -45,6 +45,7 @@ class Probe:
         self._sessions: Cache = Cache(8)
 
     def fitted(self, size: Size) -> Size:
+        """`size`, but for the sides that the input fixes."""
         return self.preprocessing.size("H") or size[0], self.preprocessing.size("W") or size[1]
 
     def picture(self, size: Size) -> np.ndarray:
@@ -54,9 +55,8 @@ class Probe:
     def run(self, values: Sequence[ir.Value], size: Size) -> list[np.ndarray]:
         size = self.fitted(size)
         if missing := [value for value in values if (value, size) not in self._results]:
-            fed = pixels.arrange(self.picture(size), "NHWC", str(self.preprocessing.layout)).astype(
-                self.preprocessing.dtype
-            )
+            prep = self.preprocessing
+            fed = pixels.arrange(self.picture(size), "NHWC", str(prep.layout)).astype(prep.dtype)
             piece = runtime.Subgraph(self.model, [name(value) for value in missing], [self._input])
             try:
                 found = piece.run({self._input: fed}, sessions=self._sessions)
@@ -126,7 +126,7 @@ def prove(probe: Probe, block: Block, also: Sequence[ir.Value]) -> Proof:
 
 
 def check_no_thresholds(probe: Probe, block: Block, nodes: Iterable[ir.Node], resizer: Resizer) -> None:
-    """Probes cannot try every size, so no number may be left that could single some sizes out."""
+    """Trial runs cannot cover every size, so refuse any constant that could be a threshold on the size."""
     known = {probe.batch, *probe.fitted((1, 1)), *_limits(resizer)}
     if not probe.is_static and (unexplained := _size_constants(probe.model, block, nodes) - known):
         raise Refused(
@@ -134,7 +134,7 @@ def check_no_thresholds(probe: Probe, block: Block, nodes: Iterable[ir.Node], re
         )
 
 
-def interpolation_error(size: Iterable[int]) -> float:
+def resize_error(size: Iterable[int]) -> float:
     """How far two right resizes of a picture this size can differ, as a share of its contrast.
 
     ONNX Runtime finds a position as i / (N / n) and the caller as i * (n / N): four float32 roundings an axis.
@@ -167,7 +167,7 @@ def _compare(found: np.ndarray, expected: np.ndarray, size: Size, error_gain: fl
     trial = f"on a trial picture of {size[0]} × {size[1]}, the preprocessor"
     if found.shape != expected.shape:
         raise Refused(f"{trial} gives {list(found.shape)}, unlike a fixed or a keep-aspect resizer")
-    allowed = error_gain * 255 * interpolation_error(size) + 1e-5 * np.abs(expected).max()
+    allowed = error_gain * 255 * resize_error(size) + 1e-5 * np.abs(expected).max()
     if not np.abs(found - expected).max() <= allowed:
         raise Refused(f"{trial} does more than resize, pad and normalise: it may flip, crop or swap channels")
 

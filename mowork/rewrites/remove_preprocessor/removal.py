@@ -14,22 +14,16 @@ from mowork.graph.snapshot import is_op
 from mowork.graph.topology import name, upstream
 from mowork.rewrites.arithmetic import Arithmetic, as_chain, as_normalization, gain, zero_pixel
 from mowork.rewrites.reasons import Refused
-from mowork.rewrites.remove_preprocessor import sizes
 from mowork.rewrites.remove_preprocessor.block import Block
 from mowork.rewrites.remove_preprocessor.fixed_sizes import failure_at, hard_coded_size
-from mowork.rewrites.remove_preprocessor.proof import (
-    Probe,
-    Proof,
-    Size,
-    check_no_thresholds,
-    interpolation_error,
-)
+from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size, check_no_thresholds, resize_error
+from mowork.rewrites.remove_preprocessor.sizes import SizeTensor, identify_sizes
 from mowork.rewrites.remove_preprocessor.stages import CAST, arithmetic
 from mowork.samples import pixels
 from mowork.samples.normalization import MeanImage
 from mowork.samples.preprocessing import KeepAspect, Preprocessing, Resize
 
-SizeTensors = Mapping[ir.Value, sizes.SizeTensor]
+Sizes = Mapping[ir.Value, SizeTensor]
 
 
 @dataclass(frozen=True)
@@ -44,18 +38,18 @@ class Removal:
 
     def edit(self, site: str, note: str) -> Edit:
         model, block = self.probe.model, self.block
-        size_tensors, unused = sizes.identify_sizes(self.probe, block, self.proof, self._changes_size)
-        check_no_thresholds(self.probe, block, upstream([block.end, *size_tensors]), self.proof.resizer)
-        removed = upstream([block.end, *size_tensors, *unused])
+        sizes, unused = identify_sizes(self.probe, block, self.proof, self._changes_size)
+        check_no_thresholds(self.probe, block, upstream([block.end, *sizes]), self.proof.resizer)
+        removed = upstream([block.end, *sizes, *unused])
         if self._changes_size:
-            self._check_rest_runs(size_tensors, removed)
+            self._check_rest_runs(sizes, removed)
         picture = Input(name(block.picture), self.dtype, self._new_prep.shape)
         inputs = [picture]
         if self._new_prep.true_shape:
             inputs.append(Input(self._new_prep.true_shape, "int32", (self.probe.batch, 3)))
         kept = self._kept_nodes()
         replacements = {block.end: self._pixels(picture, kept)}
-        replacements |= {value: self._size(tensor, inputs[-1]) for value, tensor in size_tensors.items()}
+        replacements |= {value: self._size(tensor, inputs[-1]) for value, tensor in sizes.items()}
         return Edit(
             [node for node in model.graph if node in removed and node not in kept],
             replacements,
@@ -63,7 +57,7 @@ class Removal:
             note=note,
             inputs=inputs,
             caller={picture.name: self._new_prep},
-            change=self._change(size_tensors),
+            change=self._change(sizes),
             rounding=self._rounding if self.proof.resizer else None,
         )
 
@@ -76,7 +70,6 @@ class Removal:
 
     @property
     def _kept_arithmetic(self) -> tuple[Arithmetic, ...]:
-        """The arithmetic that stays in the model."""
         return self.block.arithmetic if self.keep_normalization else ()
 
     @cached_property
@@ -100,9 +93,8 @@ class Removal:
         new = replace(old, dtype=self.dtype, shape=shape, resize=resizer, layout_is_guess=False)
         if self.keep_normalization or not self.block.arithmetic:
             return new
-        return replace(
-            new, normalization=as_normalization(callers_chain + self.block.arithmetic), could_normalize=False
-        )
+        both = as_normalization(callers_chain + self.block.arithmetic)
+        return replace(new, normalization=both, could_normalize=False)
 
     def _kept_nodes(self) -> list[ir.Node]:
         """The Cast and the arithmetic that open the block, if the new input can still go through them."""
@@ -130,7 +122,7 @@ class Removal:
             return x
         return op("Transpose", x, perm=[layout.index(axis) for axis in self.proof.layout])
 
-    def _size(self, tensor: sizes.SizeTensor, source: Input) -> Expression:
+    def _size(self, tensor: SizeTensor, source: Input) -> Expression:
         """`source` is the true_shape input if there is one, or else the picture."""
         if not tensor.letters:
             return tensor.example
@@ -145,36 +137,32 @@ class Removal:
         positions = tensor.fill({axis: position for position, axis in enumerate(axes)}, np.int64)
         return _as_type(op("Gather", lengths, positions), dtype, tensor.example.dtype)
 
-    def _change(self, size_tensors: SizeTensors) -> Change | None:
+    def _change(self, sizes: Sizes) -> Change | None:
         if self._changes_size:
-            return Change(
-                "the network now gets its picture at another size",
-                expect=partial(self._expected, size_tensors),
-            )
+            expect = partial(self._expected, sizes)
+            return Change("the network now gets its picture at another size", expect=expect)
         if self.dtype == "uint8" and self.proof.resizer:
             return Change("the resized picture is rounded to uint8", slack=gain(self.block.arithmetic) / 2)
         return None
 
     def _rounding(self, feeds: Mapping[str, np.ndarray]) -> float:
         x = self.probe.preprocessing.to_raw_layout(feeds[name(self.block.picture)])
-        return gain(self.block.arithmetic) * float(np.ptp(x)) * interpolation_error(x.shape[1:3])
+        return gain(self.block.arithmetic) * float(np.ptp(x)) * resize_error(x.shape[1:3])
 
-    def _expected(self, size_tensors: SizeTensors, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _expected(self, sizes: Sizes, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         x = self._new_prep.to_raw_layout(feeds[name(self.block.picture)])
         true_size = feeds[self._new_prep.true_shape][0, :2] if self._new_prep.true_shape else x.shape[1:3]
-        return self._tensors(
-            size_tensors, as_normalization(self._kept_arithmetic).apply(x), (true_size[0], true_size[1])
-        )
+        return self._tensors(sizes, as_normalization(self._kept_arithmetic).apply(x), tuple(true_size))
 
-    def _tensors(self, size_tensors: SizeTensors, x: np.ndarray, true_size: Size) -> dict[str, np.ndarray]:
+    def _tensors(self, sizes: Sizes, x: np.ndarray, true_size: Size) -> dict[str, np.ndarray]:
         """All that the block gives the rest of the model, for the NHWC batch `x`."""
-        tensors = {name(value): m.at(self.probe, true_size) for value, m in size_tensors.items()}
+        tensors = {name(value): tensor.at(self.probe, true_size) for value, tensor in sizes.items()}
         return tensors | {name(self.block.end): pixels.arrange(x, "NHWC", self.proof.layout)}
 
-    def _check_rest_runs(self, size_tensors: SizeTensors, removed: set[ir.Node]) -> None:
+    def _check_rest_runs(self, sizes: Sizes, removed: set[ir.Node]) -> None:
         height, width = (self._new_prep.size(axis) or getattr(self.resizer, "shortest", 0) for axis in "HW")
         blank = np.zeros((self.probe.batch, height, width, self.probe.channels), np.float32)
-        given = self._tensors(size_tensors, blank, (height, width))
+        given = self._tensors(sizes, blank, (height, width))
         if obstacle := hard_coded_size(self.probe, self.proof, removed) or failure_at(self.probe, given):
             raise Refused(
                 f"the rest of the model is built for its own size, not for {height} × {width} ({obstacle}). "

@@ -15,8 +15,7 @@ from mowork.rewrites.reasons import Refused, title
 # These only move values. The trial runs show whether each ends up in the right place.
 _MOVING = ("Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 _JOINING = ("Concat", "ConcatFromSequence", "SequenceInsert")
-_MOST_STAGES = 16
-
+_MAX_STAGES = 16
 
 Route = tuple[Arithmetic | str, ...]
 """What has been done to a tensor's pixels, in order."""
@@ -73,10 +72,8 @@ class PixelFlow:
             raise Refused(f"the {title(node)} joins pictures that were treated differently")
         if route.count(RESIZE) > 1:
             raise Refused(f"the {title(node)} resizes the picture a second time")
-        if len(route) > _MOST_STAGES:
-            raise Refused(
-                f"the picture goes through more than {_MOST_STAGES} stages before the {title(node)}"
-            )
+        if len(route) > _MAX_STAGES:
+            raise Refused(f"the picture goes through more than {_MAX_STAGES} stages before the {title(node)}")
 
     def _stage(self, node: ir.Node) -> Route:
         if is_op(node, *_MOVING, *_JOINING):

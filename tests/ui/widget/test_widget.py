@@ -310,13 +310,14 @@ def test_enter_on_new_text_does_not_reopen_the_old_file():
     assert "relu1" in user.bench.recipe
 
 
-def test_a_refused_value_stays_marked_until_it_changes():
+@pytest.mark.parametrize("which", ["labels", "tolerance"])
+def test_a_refused_value_stays_marked_until_it_changes(which):
     user = User()
-    for field in (user.drawer("open").labels, user.widget.verdict.tolerance):
-        user.set(field, "nonsense").flip("relu1").flip("relu1", False)
-        assert "mw-rejected" in field._dom_classes or not field.value
-        user.set(field, "")
-        assert "mw-rejected" not in field._dom_classes
+    field = user.drawer("open").labels if which == "labels" else user.widget.verdict.tolerance
+    user.set(field, "nonsense").flip("relu1").flip("relu1", False)
+    assert "mw-rejected" in field._dom_classes or not field.value
+    user.set(field, "")
+    assert "mw-rejected" not in field._dom_classes
 
 
 def test_a_model_that_cannot_run_says_why():
