@@ -17,14 +17,14 @@ _WORTH_SHARING = 2**18
 _ALIGNMENT = 64
 
 
-class Block(mmap.mmap):
+class SharedBlock(mmap.mmap):
     """POSIX passes it on by its descriptor, and Windows by its tag. Both outlast the file's name."""
 
     descriptor = -1
     tag = ""
 
 
-_blocks: WeakSet[Block] = WeakSet()
+_blocks: WeakSet[SharedBlock] = WeakSet()
 
 
 def _can_share(size: int) -> bool:
@@ -38,10 +38,10 @@ def mapped(file: IO[bytes], size: int) -> mmap.mmap:
     if not _can_share(size):
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     if sys.platform == "win32":
-        block = Block(file.fileno(), 0, tag := f"mowork-{os.urandom(16).hex()}", mmap.ACCESS_READ)
+        block = SharedBlock(file.fileno(), 0, tag := f"mowork-{os.urandom(16).hex()}", mmap.ACCESS_READ)
         block.tag = tag
     else:
-        block = Block(file.fileno(), 0, access=mmap.ACCESS_READ)
+        block = SharedBlock(file.fileno(), 0, access=mmap.ACCESS_READ)
         block.descriptor = os.dup(file.fileno())
         finalize(block, os.close, block.descriptor)
     _blocks.add(block)
@@ -74,11 +74,11 @@ def pack(sizes: list[int], pieces: Callable[[int], Iterable[Any]]) -> list[np.nd
     return [np.frombuffer(data, np.uint8, size, start) for size, start in zip(sizes, starts, strict=False)]
 
 
-def locate(array: Any) -> tuple[Block, int] | None:
+def locate(array: Any) -> tuple[SharedBlock, int] | None:
     """The block that holds this array, and its offset there."""
     base = array
     while isinstance(base, np.ndarray | memoryview):
         base = base.base if isinstance(base, np.ndarray) else base.obj
-    if not (isinstance(base, Block) and array.flags.c_contiguous):
+    if not (isinstance(base, SharedBlock) and array.flags.c_contiguous):
         return None
     return base, array.ctypes.data - np.frombuffer(base, np.uint8).ctypes.data
