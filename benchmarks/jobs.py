@@ -1,5 +1,6 @@
 """Timed jobs. Each runs in a process of its own, `python -m benchmarks.jobs JOB MODEL`, after its imports."""
 
+import gc
 import json
 import sys
 import tempfile
@@ -16,6 +17,7 @@ FOLDING = ("cleanup", "fold-constants", "fold-batchnorm")
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    gc.collect()  # Or the collection that the imports left due falls on whichever tool is unlucky.
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result

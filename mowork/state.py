@@ -85,11 +85,11 @@ class State:
     ) -> State:
         if not isinstance(runtime := DEFAULT if runtime is None else runtime, Runtime):
             raise MoworkError(f"runtime is a mowork.Runtime(providers=..., optimize=...), not {runtime!r}.")
-        ONNX_RUNTIME.warm_up()
         runtime.check_installed()
         original, example = _load(
             f"{EXAMPLE_PREFIX}{next(iter(EXAMPLES))}" if model is None else model, progress
         )
+        ONNX_RUNTIME.warm_up()  # Not sooner: reading the weights keeps two cores busy.
         if example:
             sample = example.picture() if sample is None else sample
             preprocessing = example.preprocessing if preprocessing is None else preprocessing

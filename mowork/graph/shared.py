@@ -4,7 +4,7 @@ import mmap
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
 from itertools import accumulate
@@ -48,15 +48,15 @@ def mapped(file: IO[bytes], size: int) -> mmap.mmap:
     return block
 
 
-def pack(sizes: list[int], pieces: Callable[[int], Iterable[Any]]) -> list[np.ndarray]:
-    """Byte arrays of these sizes in one block, each written from the `pieces` for its index."""
+def pack(sizes: list[int], fill: Callable[[int, IO[bytes]], object]) -> list[np.ndarray]:
+    """Byte arrays of these sizes in one block, each written by `fill(index, file)`."""
     starts = [0, *accumulate(size + -size % _ALIGNMENT for size in sizes)]
 
     def write(file: IO[bytes]) -> None:
         for index, start in enumerate(starts[:-1]):
             file.seek(start)
-            file.writelines(pieces(index))
-        file.flush()
+            fill(index, file)
+            file.flush()
 
     data: mmap.mmap | bytes | None = None
     if _can_share(starts[-1]):

@@ -74,7 +74,9 @@ class WeightReader:
                 for key, attribute in list(node.attributes.items()):
                     if attribute.type is ir.AttributeType.TENSOR and not attribute.is_ref():
                         node.attributes[key] = ir.AttrTensor(key, self._own(attribute.value, None))
-        blocks = shared.pack([tensor.nbytes for _, tensor in private], lambda i: [raw_bytes(private[i][1])])
+        blocks = shared.pack(
+            [tensor.nbytes for _, tensor in private], lambda i, file: file.write(raw_bytes(private[i][1]))
+        )
         for (value, tensor), block in zip(private, blocks, strict=True):
             value.const_value = self._own(
                 tensor, block.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())

@@ -4,10 +4,16 @@ Protobuf would copy every weight three times on the way. Here it handles everyth
 """
 
 import mmap
-from collections.abc import Callable, Iterator, Mapping
+import os
+import sys
+from bisect import bisect
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+from itertools import chain
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import onnx
@@ -84,20 +90,33 @@ def _varint(data: mmap.mmap, position: int, end: int) -> tuple[int, int]:
 
 
 def _read_weights(path: Path, spans: list[tuple[onnx.TensorProto, int, int]]) -> dict[str, np.ndarray]:
-    # Copied, not mapped: people export over the file that they have open.
-    def pieces(first: int, last: int) -> Iterator[bytes]:
-        file.seek(first)
-        for start in range(first, last, _CHUNK_BYTES):
-            yield file.read(min(_CHUNK_BYTES, last - start))
-        if file.tell() != last:
-            raise DecodeError("the file shrank while it was being read")
+    """Copied, not mapped: people export over the file that they have open."""
 
-    with path.open("rb") as file:
-        blocks = shared.pack([last - first for _, first, last in spans], lambda i: pieces(*spans[i][1:]))
+    def read(share: list[tuple[onnx.TensorProto, int, int]]) -> list[np.ndarray]:
+        with path.open("rb") as file:
+            sizes = [last - first for _, first, last in share]
+            return shared.pack(sizes, lambda index, target: _copy(file, *share[index][1:], target))
+
+    # Two readers halve the time to get fresh pages. Each needs its own block, since a write locks it.
+    middle = bisect(spans, path.stat().st_size // 2, key=lambda span: span[1])
+    with ThreadPoolExecutor(2) as pool:
+        blocks = chain(*pool.map(read, [spans[:middle], spans[middle:]]))
     return {
         tensor.name: block.view(ir.DataType(tensor.data_type).numpy()).reshape(tensor.dims)
         for (tensor, _, _), block in zip(spans, blocks, strict=True)
     }
+
+
+def _copy(source: IO[bytes], first: int, last: int, target: IO[bytes]) -> None:
+    while first < last:
+        if sys.platform == "linux" and not isinstance(target, BytesIO):  # One copy in place of two.
+            count = os.sendfile(target.fileno(), source.fileno(), first, last - first)
+        else:
+            source.seek(first)
+            count = target.write(source.read(min(_CHUNK_BYTES, last - first)))
+        if not count:
+            raise DecodeError("the file shrank while it was being read")
+        first += count
 
 
 def write(
