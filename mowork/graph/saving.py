@@ -74,6 +74,9 @@ def _weight_bytes(snapshot: Snapshot) -> int:
 @quiet_serde()
 def _serialise(snapshot: Snapshot, model: ir.Model) -> onnx.ModelProto:
     snapshot.source.check_unchanged()
+    for tensor in map(snapshot.weight, snapshot.values.values()):
+        if isinstance(tensor, ir.LazyTensor):
+            tensor.numpy()  # If it cannot be computed, onnx-ir would bury the reason.
     proto = ir.serde.serialize_model(model)
     proto.training_info.extend(snapshot.source.training_info)
     for info in proto.training_info:

@@ -146,6 +146,31 @@ def test_a_crash_is_a_verdict(overflowing, tmp_path):
     assert main(["diff", path, path]) == 3
 
 
+def test_a_crash_says_which_side_it_was(overflowing):
+    def overflow(_):
+        return overflowing
+
+    result = Workbench(parse("g (int32[4] x) => (int32[4] y) {y = Neg(x)}")).enable(overflow).compare()
+    assert result.verdict == "not run" and "once rewritten: ONNX Runtime crashed" in result.reason
+
+
+def test_a_crash_while_folding_on_first_use_is_a_verdict(overflowing, monkeypatch):
+    monkeypatch.setattr(plan, "_divides_safely", lambda *_: True)
+    sound, unsound = (
+        parse(
+            "g (int32[1] x) => (int32[32769] y) {q = Div(a, b) y = Add(x, q)}",
+            a=np.full(32769, -(2**31), np.int32),
+            b=np.full(32769, divisor, np.int32),
+        )
+        for divisor in (1, -1)
+    )
+    bench = Workbench(unsound).enable("fold-constants")
+    assert bench.compare().verdict == "not run" and "fold-constants" in bench.recipe
+    with pytest.raises(MoworkError, match=r"cannot be folded.*crashed"):
+        bench.proto()
+    assert Workbench(sound).enable("fold-constants").compare().verdict == "identical"
+
+
 def test_a_crash_while_folding_is_a_refusal(overflowing, monkeypatch):
     monkeypatch.setattr(plan, "_divides_safely", lambda *_: True)
     (match,) = Workbench(overflowing).matches("fold-constants")

@@ -135,9 +135,10 @@ class Checker:
                     return evidence, False
             _conclude(evidence)
         except RunError as error:
-            second_fails = history.against and start.runs()
-            model = history.current if second_fails else history.original
-            evidence.failure = f"{model.source.title} cannot run: {error}."
+            later_fails = history.commits and start.runs()
+            title = (history.current if later_fails else history.original).source.title
+            rewritten = " once rewritten" if later_fails and not history.against else ""
+            evidence.failure = f"{title} cannot run{rewritten}: {error}."
             self.aborted |= isinstance(error, Aborted)
             return evidence, not isinstance(error, Aborted)
         return evidence, False
