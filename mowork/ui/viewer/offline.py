@@ -52,10 +52,6 @@ def _pages_to_pack(tree: PageTree, room: int | None) -> list[Page]:
     return list(held)
 
 
-def _items_with_a_box(page: Page) -> list[Item]:
-    return [part for part in page.parts if isinstance(part, Item)]
-
-
 class _JsonStore:
     """Distinct JSON values, each known by its number."""
 
@@ -83,9 +79,8 @@ class _StatePacker:
         self.views = VIEWS if is_first or size <= MOST_NODES_LAID_OUT_THRICE else ("diff", "side-by-side")
         self.room = None if size <= MOST_NODES_WHOLE else BOXES_OF_FIRST if is_first else BOXES_OF_LATER
         self.pages = {view: _pages_to_pack(page_tree(answers.diff, view), self.room) for view in self.views}
-        shown = {
-            part.id for pages in self.pages.values() for page in pages for part in _items_with_a_box(page)
-        }
+        parts = (part for pages in self.pages.values() for page in pages for part in page.parts)
+        shown = {part.id for part in parts if isinstance(part, Item)}
         self.items = [i for i in with_bodies(self.records.tree.main.items) if not self.room or i.id in shown]
         self.contents = {item.id: self._content(item) for item in self.items}
 
@@ -133,9 +128,7 @@ class _StatePacker:
         keep, known = self.store.keep, self.store.known
 
         def identity(page: Page) -> Hashable:
-            if self.room and len(_items_with_a_box(page)) < len(
-                page.parts
-            ):  # Not all in its groups has a record.
+            if self.room and any(isinstance(part, Page) for part in page.parts):  # Its groups lack records.
                 return page, view
             contents = tuple(self.contents.get(item.id, (False, item)) for item in with_bodies(page.items))
             seen_as = None if all(alike for alike, _ in contents) else (view, self.answers.diff.before)

@@ -3,8 +3,6 @@
 from collections import Counter
 from typing import Any
 
-import onnx_ir as ir
-
 from mowork.analysis.diff.diff import Diff
 from mowork.draw import operators
 from mowork.draw.wording import rounded
@@ -16,11 +14,7 @@ MOST_ROWS = 200
 
 def summarise(diff: Diff) -> dict[str, Any]:
     """Tables whose rows hold a label and one value for each model."""
-    renamed = [(change.before, change.after) for change in diff.interface_changes if change.renamed]
-    shared = {
-        value: f"{old.name} → {new.name}" for old, new in renamed if old and new for value in (old, new)
-    }
-    models = [_tables(model, shared) for model in dict.fromkeys([diff.before, diff.after])]
+    models = [_tables(model, diff) for model in dict.fromkeys([diff.before, diff.after])]
     tables = {}
     for title in models[0]:
         labels = list(dict.fromkeys(label for model in models for label in model[title]))
@@ -32,9 +26,12 @@ def summarise(diff: Diff) -> dict[str, Any]:
     return {"causes": [*map(str, diff.causes), *diff.interface[:MOST_ROWS]], "tables": tables}
 
 
-def _tables(model: Snapshot, labels: dict[ir.Value, str]) -> dict[str, dict[str, str]]:
+def _tables(model: Snapshot, diff: Diff) -> dict[str, dict[str, str]]:
     stored = [tensor for value in model.values.values() if (tensor := model.weight(value)) is not None]
     size = sum(tensor.nbytes for tensor in stored if tensor.dtype.name != "STRING")
+    renamed = [(change.before, change.after) for change in diff.interface_changes if change.renamed]
+    labels = {v: f"{old.name} → {new.name}" for old, new in renamed if old and new for v in (old, new)}
+    counts = Counter(node.op_type for node in model.nodes())
     return {
         "Size": {
             "Nodes": f"{len(model.by_name):,}",
@@ -44,7 +41,5 @@ def _tables(model: Snapshot, labels: dict[ir.Value, str]) -> dict[str, dict[str,
         },
         "Inputs": {labels.get(v, name(v)): operators.type_text(model, v) for v in model.inputs},
         "Outputs": {labels.get(v, name(v)): operators.type_text(model, v) for v in model.graph.outputs},
-        "Operators": {
-            op: f"{n:,}" for op, n in Counter(node.op_type for node in model.nodes()).most_common()
-        },
+        "Operators": {op: f"{count:,}" for op, count in counts.most_common()},
     }

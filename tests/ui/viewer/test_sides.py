@@ -90,6 +90,7 @@ def test_a_folded_conv_is_described_as_it_is_on_the_side_clicked(show, page):
     for side in ("after", "before"):
         click(viewer.locator(f"[data-side={side}]"), "Conv")
         expect_conv(inspector, side)
+    expect(viewer.locator("g.consumer title")).to_have_text(["norm", "relu"])
     inspector.get_by_role("button", name="BatchNormalization").click()
     expect(inspector.locator(".mw-name")).to_have_text("norm")
 

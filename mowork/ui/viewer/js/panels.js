@@ -64,7 +64,7 @@ export function summaryPanel({ causes, tables }) {
     );
   };
   const columns = tables.Size[0].length > 2 ? ["before", "after"] : [""];
-  const heading = (title) => element("tr.mw-heading", {}, cells("th", [title, ...columns]));
+  const heading = (title) => element("tr.mw-titles", {}, cells("th", [title, ...columns]));
   const rows = Object.entries(tables).map(([title, entries]) => [heading(title), entries.map(row)]);
   return [section("What changed", changeList(causes)), element("table", {}, rows)];
 }

@@ -120,18 +120,25 @@ export class Stage {
 
   /** @param {string[]} ids The boxes or tensors to mark, with their producers and consumers. */
   highlight(ids) {
+    for (const pane of this.#panes.children) this.#highlightIn(pane, ids);
+  }
+
+  // Only by the pane's own edges: a node has other neighbours in the other model.
+  #highlightIn(pane, ids) {
     const { boxes, edges } = this.plan;
     const chosen = new Set(this.boxes(ids));
     const roles = { box: new Map(), edge: new Map() };
-    edges.forEach(({ ids: tensors, tail, head }, index) => {
+    for (const figure of pane.querySelectorAll("g.edge")) {
+      const index = Number(figure.dataset.index);
+      const { ids: tensors, tail, head } = edges[index];
       const [into, outOf] = [chosen.has(boxes[head]), chosen.has(boxes[tail])];
       const itself = Object.values(tensors).some((id) => ids.includes(id));
       if (into || outOf || itself) roles.edge.set(index, itself ? "selected" : "near");
       if (into || itself) roles.box.set(tail, "producer");
       if (outOf || itself) roles.box.set(head, "consumer");
-    });
+    }
     boxes.forEach((box, index) => chosen.has(box) && roles.box.set(index, "selected"));
-    for (const figure of this.#panes.querySelectorAll("g[data-index]")) {
+    for (const figure of pane.querySelectorAll("g[data-index]")) {
       const role = roles[figure.classList[0]].get(Number(figure.dataset.index));
       for (const each of ["selected", "near", "producer", "consumer"])
         figure.classList.toggle(each, each === role);
