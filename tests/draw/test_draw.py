@@ -152,6 +152,14 @@ def test_reordered_outputs_are_a_change():
     }
 
 
+def test_reordered_outputs_of_a_branch_are_a_change_of_its_owner():
+    text = """g (bool c, float[2] x) => (float[2] y, float[2] z) { y, z = If(c) <
+        then_branch = t () => (float[2] %s, float[2] %s) { p = Relu(x) q = Tanh(x) },
+        else_branch = e () => (float[2] r, float[2] s) { r = Neg(x) s = Abs(x) }> }"""
+    drawn = changes_drawn(parse(text % ("p", "q")), parse(text % ("q", "p")))
+    assert drawn["If"][:2] == ["then_branch output 0: p → q", "then_branch output 1: q → p"]
+
+
 def test_a_new_opset_is_a_change():
     a, b = network([[0]]), network([[0]])
     b.opset_import[0].version = 18

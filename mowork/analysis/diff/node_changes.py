@@ -41,6 +41,11 @@ def node_changes(pairs: Correspondence, new: ir.Node) -> list[NodeChange]:
         if text := _operand_change(pairs, *operands):
             formal = schema.inputs if (schema := after.schema(new)) else []
             changes.append(NodeChange(f"input {formal[slot].name if slot < len(formal) else slot}", text))
+    for key, body in new.attributes.items():
+        if isinstance(body.value, ir.Graph) and (earlier := old.attributes.get(key)):
+            outputs = zip_longest(earlier.value.outputs, body.value.outputs)
+            texts = (_operand_change(pairs, *pair) for pair in outputs)
+            changes += [NodeChange(f"{key} output {slot}", text) for slot, text in enumerate(texts) if text]
     return changes
 
 
