@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
-from typing import Any
+from typing import IO, Any
 from weakref import ref
 
 _MOST_IDLE = 3
@@ -21,12 +21,26 @@ class Died(Exception):
     """The worker ended during a call. The argument is its exit code."""
 
 
+def _channel() -> tuple[IO[bytes], IO[bytes]]:
+    """An end to read and one to write. Large arrays cross a socket faster than a pipe."""
+    if sys.platform == "win32":
+        source, sink = os.pipe()
+    else:
+        first, second = socket.socketpair()
+        second.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)
+        for end in (first, second):
+            end.setblocking(True)  # Whatever the program's default timeout is.
+        source, sink = first.detach(), second.detach()
+    return os.fdopen(source, "rb"), os.fdopen(sink, "wb")
+
+
 class Worker:
     def __init__(self, script: str) -> None:
         self.held: dict[int, ref[Any]] = {}
         """The objects of which the worker has a counterpart, by id."""
         self.process: subprocess.Popen[bytes] | None = None
         self.alive = True
+        self._streams: tuple[IO[bytes], ...] = ()
         self._calls: SimpleQueue[Any] = SimpleQueue()
         self._replies: SimpleQueue[Any] = SimpleQueue()
         ends = socket.socketpair() if os.name == "posix" else (None, None)
@@ -74,7 +88,7 @@ class Worker:
         if self.alive and self.process:
             self.alive, self.process.returncode = False, 0
             with Path(os.devnull).open() as nothing:
-                for pipe in filter(None, (self.process.stdin, self.process.stdout)):
+                for pipe in self._streams:
                     with suppress(ValueError):
                         os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)
 
@@ -85,17 +99,19 @@ class Worker:
         command = [sys.executable, "-P", str(here / "serve.py"), str(here.parent / script), *map(str, passed)]
         failure: Exception | None = None
         try:
+            (stdin, requests), (replies, stdout) = _channel(), _channel()
+            self._streams = stdin, requests, replies, stdout
             self.process = subprocess.Popen(
                 command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdin=stdin,
+                stdout=stdout,
                 stderr=subprocess.DEVNULL,
                 pass_fds=passed,
                 start_new_session=True,  # Jupyter interrupts the kernel's whole process group.
             )
+            stdin.close()
+            stdout.close()
             self._started.set()
-            requests, replies = self.process.stdin, self.process.stdout
-            assert requests and replies
             pickle.dump(sys.path, requests)
             requests.flush()
             while call := self._calls.get():
@@ -111,11 +127,11 @@ class Worker:
         self.kill()
         self._started.set()
         self._replies.put((None, failure or Died(None)))
-        for end in filter(None, (self.files, theirs)):
-            end.close()
+        for end in filter(None, (self.files, theirs, *self._streams)):
+            with suppress(OSError):
+                end.close()
         if self.process:
-            with suppress(OSError), self.process:
-                self.process.wait()
+            self.process.wait()
 
 
 class Pool:

@@ -6,7 +6,6 @@ import pickle
 import runpy
 import signal
 import sys
-from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any
@@ -32,13 +31,8 @@ def answer(functions: dict[str, Any], function: str, arguments: tuple[Any, ...])
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if sys.platform == "linux":
-        import fcntl
-
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG works while a library holds the GIL.
-        with suppress(OSError):  # Large arrays cross in fewer steps.
-            for pipe in (0, 1):
-                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
+    if sys.platform == "linux":  # PR_SET_PDEATHSIG, which works even while a library holds the GIL.
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL)
     with os.fdopen(os.dup(1), "wb") as replies:
         os.dup2(2, 1)  # What a library prints is no reply.
         sys.path += pickle.load(sys.stdin.buffer)
