@@ -6,6 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
 from mowork.commands import tensor
@@ -14,6 +15,7 @@ from mowork.messages import listener
 from mowork.version import __version__
 
 _MODEL = "an ONNX, TensorFlow or TFLite model, or example:NAME"
+_LAB_OPTIONS = "Give JupyterLab's own options as --port=8890."
 _EXIT_CODES = "Exit code: 0 if all is well, 1 if the verdict is diverged, 2 for bad input"
 
 
@@ -52,35 +54,27 @@ def _complain(message: object) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "mowork", description="See what a graph rewrite does to a neural network."
-    )
+    purpose = "See what a graph rewrite does to a neural network."
+    parser = argparse.ArgumentParser("mowork", description=purpose)
     parser.add_argument("--version", action="version", version=f"mowork {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, about: str, epilog: str = "") -> argparse.ArgumentParser:
-        return commands.add_parser(
-            name, help=about, description=about.capitalize() + ".", epilog=epilog, allow_abbrev=False
-        )
+        sentence = about.capitalize() + "."
+        return commands.add_parser(name, help=about, description=sentence, epilog=epilog, allow_abbrev=False)
 
-    lab = command(
-        "lab",
-        "open the workbench and the course in JupyterLab",
-        "Give JupyterLab's own options as --port=8890.",
-    )
-    lab.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL)
-    lab.add_argument(
-        "--dir", default="mowork-notebooks", help="the folder for the notebooks (default: %(default)s)"
-    )
+    lab = command("lab", "open the workbench and the course in JupyterLab", _LAB_OPTIONS)
+    add = lab.add_argument
+    add("model", nargs="?", metavar="MODEL", help=_MODEL)
+    add("--dir", default="mowork-notebooks", help="the folder for the notebooks (default: %(default)s)")
 
     rewrite = command("rewrite", "apply rewrites, check the result and save it", f"{_EXIT_CODES}.")
-    rewrite.add_argument("model", metavar="MODEL", help=_MODEL)
-    rewrite.add_argument(
-        "-o", "--output", metavar="OUT", help="where to save the model; without it, only check"
-    )
-    rewrite.add_argument("--force", action="store_true", help="save even if the verdict is diverged")
-    rewrite.add_argument("--strict", action="store_true", help="also fail if a rewrite changes nothing")
-    rewrite.add_argument("--save-recipe", metavar="FILE", help="write the recipe as JSON")
+    add = rewrite.add_argument
+    add("model", metavar="MODEL", help=_MODEL)
+    add("-o", "--output", metavar="OUT", help="where to save the model; without it, only check")
+    add("--force", action="store_true", help="save even if the verdict is diverged")
+    add("--strict", action="store_true", help="also fail if a rewrite changes nothing")
+    add("--save-recipe", metavar="FILE", help="write the recipe as JSON")
     _add_recipe(rewrite)
     _add_check(rewrite)
 
@@ -90,22 +84,18 @@ def _parser() -> argparse.ArgumentParser:
     _add_check(diff)
 
     draw = command("draw", "draw a model, or what changes in it")
-    draw.add_argument("model", metavar="MODEL", help=_MODEL)
-    draw.add_argument(
-        "-o", "--output", metavar="FILE", required=True, help="an .svg, .png, .pdf or .dot file"
-    )
-    draw.add_argument("--against", metavar="B", help="a second model to draw the diff with")
-    draw.add_argument("--view", default="diff", help="diff (the default), before, after or side-by-side")
-    draw.add_argument("--at", metavar="NAME", help="the group, Loop, If or node to open")
-    draw.add_argument("--theme", default="light", help="light (the default) or dark")
+    add = draw.add_argument
+    add("model", metavar="MODEL", help=_MODEL)
+    add("-o", "--output", metavar="FILE", required=True, help="an .svg, .png, .pdf or .dot file")
+    add("--against", metavar="B", help="a second model to draw the diff with")
+    add("--view", default="diff", help="diff (the default), before, after or side-by-side")
+    add("--at", metavar="NAME", help="the group, Loop, If or node to open")
+    add("--theme", default="light", help="light (the default) or dark")
     _add_recipe(draw)
 
+    about = "what the caller does for the original model: a preset, or KEY=VALUE ... as for mean-std"
     for subcommand in (rewrite, diff, draw):
-        subcommand.add_argument(
-            "--preprocessing",
-            metavar="PRESET",
-            help="what the caller does for the original model: a preset, or KEY=VALUE ... as for mean-std",
-        )
+        subcommand.add_argument("--preprocessing", metavar="PRESET", help=about)
     tensor.add_arguments(command("tensor", "turn pictures into a tensor file"))
 
     course = command("course", "run the lessons and export them as offline web pages")
@@ -114,40 +104,24 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_recipe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--apply",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="a rewrite, then its parameters as KEY=VALUE ...; repeat it for more",
-    )
+    add_repeatable = partial(parser.add_argument, action="append", default=[])
+    about = "a rewrite, then its parameters as KEY=VALUE ...; repeat it for more"
+    add_repeatable("--apply", metavar="NAME", help=about)
     parser.add_argument("--recipe", metavar="FILE", help="a saved recipe")
-    parser.add_argument(
-        "--define",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a Python file that defines your own rewrites",
-    )
+    add_repeatable("--define", metavar="FILE", help="a Python file that defines your own rewrites")
 
 
 def _add_check(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--sample", action="append", help="a picture, an .npz file or a folder (default: random inputs)"
-    )
-    parser.add_argument("--shapes", help="sizes for free dimensions: 1,3,224,224 or ids[1,64],mask[1,64]")
-    parser.add_argument("--labels", metavar="FILE", help="class names for the report")
-    parser.add_argument("--tolerance", type=float, help="in place of each float type's default")
-    parser.add_argument("--provider", action="append", help="an execution provider (default: the CPU's)")
-    parser.add_argument("--optimize", action="store_true", help="run with ONNX Runtime's graph optimisation")
-    parser.add_argument("--report", metavar="FILE", help="write an HTML report")
-    parser.add_argument(
-        "--json",
-        nargs="?",
-        const="-",
-        metavar="FILE",
-        help="give the result as JSON, on standard output or in FILE.json",
-    )
+    add = parser.add_argument
+    add("--sample", action="append", help="a picture, an .npz file or a folder (default: random inputs)")
+    add("--shapes", help="sizes for free dimensions: 1,3,224,224 or ids[1,64],mask[1,64]")
+    add("--labels", metavar="FILE", help="class names for the report")
+    add("--tolerance", type=float, help="in place of each float type's default")
+    add("--provider", action="append", help="an execution provider (default: the CPU's)")
+    add("--optimize", action="store_true", help="run with ONNX Runtime's graph optimisation")
+    add("--report", metavar="FILE", help="write an HTML report")
+    about = "give the result as JSON, on standard output or in FILE.json"
+    add("--json", nargs="?", const="-", metavar="FILE", help=about)
 
 
 def _join_parameters(argv: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mowork.errors import MoworkError
 from mowork.files import atomic_write
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 _VALUES = ("preset", "mean", "std", "multiplier", "divisor")
+_OPTIONS = ("new_width", "new_height", "layout", "reverse_channels")
 _CHUNK = 2**20
 
 
@@ -20,9 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-i", "--infile", required=True, nargs="+", action="extend", help="a picture; several make a batch")
     add("-o", "--outfile", required=True, help="a new file: an array if it ends in .npy, and text otherwise")
     add("-f", "--model-format", help=f"chooses the normalisation: {', '.join(MODEL_FORMATS)}")
-    add(
-        "-z", "--output-type", default="float", help="float (the default), int, qasymm8, qasymmu8 or qasymms8"
-    )
+    types = "float (the default), int, qasymm8, qasymmu8 or qasymms8"
+    add("-z", "--output-type", default="float", help=types)
     add("--new-width", type=int, default=0, help="0, the default, keeps the width")
     add("--new-height", type=int, default=0, help="0, the default, keeps the height")
     add("-l", "--layout", default="NHWC", help="NHWC (the default) or NCHW")
@@ -49,16 +49,8 @@ def run(args: argparse.Namespace) -> int:
     outfile = Path(args.outfile).expanduser()
     if outfile.exists():
         raise MoworkError(f"{outfile} exists, and is never overwritten. Remove it, or choose another name.")
-    tensor = image_tensor(
-        args.infile,
-        args.model_format,
-        args.output_type,
-        new_width=args.new_width,
-        new_height=args.new_height,
-        layout=args.layout,
-        reverse_channels=args.reverse_channels,
-        **values,
-    )
+    options: dict[str, Any] = {name: getattr(args, name) for name in _OPTIONS} | values
+    tensor = image_tensor(args.infile, args.model_format, args.output_type, **options)
     with atomic_write(outfile) as file:
         if outfile.suffix.lower() == ".npy":
             np.save(file, tensor)
