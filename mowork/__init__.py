@@ -7,28 +7,17 @@ from mowork.ui.formatters import register_formatters
 from mowork.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from mowork.analysis.numeric.comparison import Verdict
-    from mowork.api import Workbench
-    from mowork.catalogue import rewrite, transform
-    from mowork.engine import Edit, Refusal, op
-    from mowork.engine.recipe import Recipe
-    from mowork.errors import MoworkError
-    from mowork.runtime import Runtime
-    from mowork.samples.tensor import image_tensor
-
-__all__ = [
-    "Edit",
-    "MoworkError",
-    "Recipe",
-    "Refusal",
-    "Runtime",
-    "Verdict",
-    "Workbench",
-    "image_tensor",
-    "op",
-    "rewrite",
-    "transform",
-]
+    from mowork.analysis.numeric.comparison import Verdict as Verdict
+    from mowork.api import Workbench as Workbench
+    from mowork.catalogue import rewrite as rewrite
+    from mowork.catalogue import transform as transform
+    from mowork.engine import Edit as Edit
+    from mowork.engine import Refusal as Refusal
+    from mowork.engine import op as op
+    from mowork.engine.recipe import Recipe as Recipe
+    from mowork.errors import MoworkError as MoworkError
+    from mowork.runtime import Runtime as Runtime
+    from mowork.samples.tensor import image_tensor as image_tensor
 
 # Imported on first use, so that `mowork tensor` and `--help` start without the graph libraries.
 _HOMES = {
@@ -44,6 +33,7 @@ _HOMES = {
     "rewrite": "catalogue",
     "transform": "catalogue",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -96,18 +96,12 @@ class BaseWorkbench:
         with self._lock:
             state = self.state
             if callable(rewrite):
-                is_finder = inspect.isgeneratorfunction(rewrite)
-                made = (
-                    rewrite
-                    if isinstance(rewrite, Rewrite)
-                    else catalogue.declare(rewrite, whole_model=not is_finder)
-                )
+                made = _as_rewrite(rewrite)
                 state, rewrite = replace(state, rewrites={**state.rewrites, made.name: made}), made.name
             chosen = state.rewrite(rewrite)
-            entry = replace(
-                state.recipe.get(chosen.name) or Entry(chosen.name), parameters=chosen.read(parameters)
-            )
-            self._adopt(_checked(_with(state, entry), {chosen.name}))
+            entry = state.recipe.get(chosen.name) or Entry(chosen.name)
+            state = _with(state, replace(entry, parameters=chosen.read(parameters)))
+            self._adopt(_checked(state, {chosen.name}))
         return self
 
     def disable(self, rewrite: str | Callable[..., Any]) -> Self:
@@ -171,10 +165,8 @@ class BaseWorkbench:
             state = _checked(state.with_entries(entries), {entry.name for entry in recipe})
             for step in state.history.steps:
                 if lost := step.entry.off - {match.site for match in step.matches}:
-                    warn(
-                        f"The recipe switches {step.rewrite.name} off at {min(lost)}, which is no match here.",
-                        stacklevel=2,
-                    )
+                    switch = f"{step.rewrite.name} off at {min(lost)}"
+                    warn(f"The recipe switches {switch}, which is no match here.", stacklevel=2)
             self._adopt(state)
 
     @property
@@ -303,16 +295,12 @@ class BaseWorkbench:
                 raise MoworkError(f"{name} is not switched on. Enable it first.")
             sites = [found.site for found in self.matches(name)]
             site = match.site if isinstance(match, Match) else match
-            site = (
-                sites[site]
-                if isinstance(site, int | np.integer) and -len(sites) <= site < len(sites)
-                else site
-            )
+            if isinstance(site, int | np.integer) and -len(sites) <= site < len(sites):
+                site = sites[site]
             if not isinstance(site, str) or not site or site not in {*sites, *entry.off}:
                 raise unknown(f"match of {name}", site, filter(None, sites))
-            self._adopt(
-                _with(self.state, replace(entry, off=entry.off - {site} if on else entry.off | {site}))
-            )
+            off = entry.off - {site} if on else entry.off | {site}
+            self._adopt(_with(self.state, replace(entry, off=off)))
         return self
 
     def _adopt(self, state: State) -> None:
@@ -333,6 +321,12 @@ def _checked(state: State, names: set[str]) -> State:
                 raise MoworkError(step.error)
             warn(step.error, stacklevel=3)
     return state
+
+
+def _as_rewrite(function: Callable[..., Any]) -> Rewrite:
+    if isinstance(function, Rewrite):
+        return function
+    return catalogue.declare(function, whole_model=not inspect.isgeneratorfunction(function))
 
 
 def _name_of(rewrite: Any) -> str:
