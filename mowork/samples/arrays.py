@@ -46,9 +46,8 @@ def checked_feed(arrays: np.ndarray | Mapping[str, Any], caller: Caller) -> dict
         if name not in inputs:
             raise unknown("input", name, inputs)
     if missing := [name for name in caller if name not in arrays]:
-        raise MoworkError(
-            f"The sample has no array for {listed(map(repr, missing))}. Give one for each input."
-        )
+        names = listed(map(repr, missing))
+        raise MoworkError(f"The sample has no array for {names}. Give one for each input.")
     return {name: _checked(name, array, inputs[name]) for name, array in arrays.items()}
 
 

@@ -47,10 +47,7 @@ class Caller(Mapping[str, Preprocessing]):
         for name, prep in self.items():
             if prep.is_picture:
                 actions = [*prep.resizing(), *prep.converting(), *_batching(prep)]
-                described[name] = [
-                    "Take an RGB picture, 0 to 255",
-                    *(action.description for action in actions),
-                ]
+                described[name] = ["Take an RGB picture, 0 to 255", *(a.description for a in actions)]
             else:
                 normalizing = [a.description for a in prep.converting() if a.function is pixels.normalize]
                 described[name] = [*normalizing, f"Feed {prep.dtype} {show_shape(prep.shape)}"]

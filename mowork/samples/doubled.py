@@ -30,11 +30,8 @@ class Doubled(Sample):
         # A flipped second item also exposes mixing across the batch, but a flip needs equal preprocessing.
         flip = all(len({caller.get(name) for caller in callers}) == 1 for name in batched)
 
-        def doubled(array: np.ndarray) -> np.ndarray:
-            return np.concatenate([array, np.flip(array, -1) if flip else array])
+        def doubled(name: str, x: np.ndarray) -> np.ndarray:
+            return np.concatenate([x, np.flip(x, -1) if flip else x]) if name in batched else x
 
         feeds = self._once.feeds(callers, unrelated)
-        return [
-            {name: doubled(array) if name in batched else array for name, array in feed.items()}
-            for feed in feeds
-        ]
+        return [{name: doubled(name, array) for name, array in feed.items()} for feed in feeds]

@@ -62,16 +62,13 @@ def _from_table(lines: list[str]) -> dict[int, str] | None:
     """A spreadsheet whose headings name a column of numbers and one of names. Lines above them are a title."""
     for start, separator in product(range(min(len(lines), 10)), ",;\t|"):
         headings = [_tidy(cell).lower().replace(" ", "_") for cell in lines[start].split(separator)]
-        number, name = (
-            next((key for key in keys if key in headings), None) for keys in (_INDEX_KEYS, _NAME_KEYS)
-        )
+        number = next((key for key in _INDEX_KEYS if key in headings), None)
+        name = next((key for key in _NAME_KEYS if key in headings), None)
         if number and name:
-            rows = csv.DictReader(
-                lines[start + 1 :], headings, restval="", delimiter=separator, skipinitialspace=True
-            )
-            return _indexed(
-                (row[number], _tidy(row[name])) for row in rows if re.search(r"\w", row[number] + row[name])
-            )
+            body = lines[start + 1 :]
+            rows = csv.DictReader(body, headings, restval="", delimiter=separator, skipinitialspace=True)
+            filled = (row for row in rows if re.search(r"\w", row[number] + row[name]))
+            return _indexed((row[number], _tidy(row[name])) for row in filled)
     return None
 
 

@@ -80,13 +80,8 @@ class Normalization:
 
     def reversed(self) -> "Normalization":
         """The same, for channels in the opposite order."""
-        mean = self.mean
-        return replace(
-            self,
-            mean=mean[::-1] if isinstance(mean, tuple) else mean.reversed(),
-            std=self.std[::-1],
-            multiplier=self.multiplier[::-1],
-        )
+        mean = self.mean[::-1] if isinstance(self.mean, tuple) else self.mean.reversed()
+        return replace(self, mean=mean, std=self.std[::-1], multiplier=self.multiplier[::-1])
 
     def formula(self) -> str:
         """With its numbers, such as "(x / 255 - 0.5) / 0.25"."""

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -170,22 +171,19 @@ def fit_to_input(normalization: Normalization, name: str, prep: Preprocessing) -
     return replace(normalization, mean=image.reversed() if image.is_rgb and prep.reverse_channels else image)
 
 
-def _for_each_input(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def parse(value: Any) -> Any:
-        if (split := split_by_input(value)) is None:
-            return read(value)
-        return {str(name): read(own) for name, own in split.items()}
-
-    return parse
+def _for_each_input(read: Callable[[Any], Any], value: Any) -> Any:
+    if (split := split_by_input(value)) is None:
+        return read(value)
+    return {str(name): read(own) for name, own in split.items()}
 
 
 PARSERS: dict[str, Callable[[Any], Any]] = {
-    "preset": _for_each_input(read_preset),
-    "mean": _for_each_input(read_mean),
-    "std": _for_each_input(lambda value: read_factors(value, "std")),
-    "multiplier": _for_each_input(lambda value: read_factors(value, "multiplier")),
-    "divisor": _for_each_input(read_divisor),
-    "layout": _for_each_input(read_layout),
+    "preset": partial(_for_each_input, read_preset),
+    "mean": partial(_for_each_input, read_mean),
+    "std": partial(_for_each_input, lambda value: read_factors(value, "std")),
+    "multiplier": partial(_for_each_input, lambda value: read_factors(value, "multiplier")),
+    "divisor": partial(_for_each_input, read_divisor),
+    "layout": partial(_for_each_input, read_layout),
     "input": read_names,
 }
 """For each parameter, from what was typed or passed to plain values."""

@@ -61,9 +61,8 @@ class _Samples(Sequence[Sample]):
         number = f" {index + 1}" if len(self) > 1 else ""
         if isinstance(source, Path) and source.suffix.lower() in arrays.SUFFIXES:
             source = arrays.load_arrays(source, "sample")
-        if isinstance(source, Mapping) or (
-            isinstance(source, np.ndarray) and not (caller.pictures and pictures.is_picture(source))
-        ):
+        as_picture = caller.pictures and pictures.is_picture(source)
+        if isinstance(source, Mapping | np.ndarray) and not as_picture:
             return Sample(path.name or f"arrays{number}", arrays=arrays.checked_feed(source, caller))
         picture = pictures.read_picture(source)
         if not caller.pictures:

@@ -11,8 +11,11 @@ from mowork.samples.pictures import read_picture
 from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.random_inputs import check_size
 from mowork.samples.settings import fit_to_input, is_bgr, read_normalization
-from mowork.samples.tensor_formats import LAYOUTS, MODEL_FORMATS, OUTPUT_TYPES
+from mowork.samples.tensor_formats import MODEL_FORMATS
 
+_QUANTIZED = {"qasymm8": "uint8", "qasymmu8": "uint8", "qasymms8": "int8"}
+_OUTPUT_TYPES = {"float": "float32", "int": "int32", **_QUANTIZED}
+_OUTPUT_TYPES |= {name: name for name in _OUTPUT_TYPES.values()}
 _TENSORFLOW = {
     "float32": Normalization(127.5, (1,)),
     "int32": Normalization(mean=(128,)),
@@ -43,8 +46,8 @@ def image_tensor(
     or any value is given. `output_type` is "float", "int", "qasymm8", "qasymmu8", "qasymms8" or NumPy's name
     for one. Channels are RGB unless `reverse_channels` is true or the preset is a BGR model's.
     """
-    dtype = OUTPUT_TYPES[_choice("output type", output_type, tuple(OUTPUT_TYPES))]
-    layout = _choice("layout", layout, LAYOUTS)
+    dtype = _OUTPUT_TYPES[_choice("output type", output_type, tuple(_OUTPUT_TYPES))]
+    layout = _choice("layout", layout, ("NHWC", "NCHW"))
     model_format = "caffe" if model_format is None else _choice("model format", model_format, MODEL_FORMATS)
     if all(value is None for value in (preset, mean, std, multiplier, divisor)):
         normalization = Normalization() if model_format == "caffe" else _TENSORFLOW[dtype]
