@@ -53,14 +53,11 @@ def reading(fork: str, shape: Any) -> str:
         raise MoworkError(f"{fork} feeds {count}. Start at block2/add and follow its inputs up.")
     right = bench.tensor("block2/relu").after.shape
     given = _numbers(shape, 4, "the shape")
-    if tuple(given[:2]) != right[:2]:
-        raise MoworkError(
-            "The fork is right. The batch is 1, and the channels do not depend on the picture's size."
-        )
     if tuple(given) != right:
-        raise MoworkError(
-            "The fork is right. Each Conv with strides of 2 halves the sides: how many are there?"
-        )
+        hint = "Each Conv with strides of 2 halves the sides: how many are there?"
+        if tuple(given[:2]) != right[:2]:
+            hint = "The batch is 1, and the channels do not depend on the picture's size."
+        raise MoworkError(f"The fork is right. {hint}")
     return f"The model gives {list(right)}. The global average then hides the size from the head."
 
 
@@ -116,16 +113,15 @@ def border(count: Any) -> str:
     (given,) = _numbers(count, 1, "the count")
     pair = classifier(32).enable("mean-std").enable(naive_fold).tensor("stem/conv")
     wrong = np.abs(pair.after - pair.before).max(axis=(0, 1)) > 1e-3
-    if given == wrong.sum() + 1:
+    right = wrong.sum()
+    if given == right + 1:
         raise MoworkError("Nearly: you have counted a corner twice.")
-    if given != wrong.sum():
+    if given != right:
         raise MoworkError(
             "Output row i reads the input rows 2i − 1, 2i and 2i + 1, and the picture has rows 0 to 31. "
             "Which of the output rows 0 to 15 reach outside it? The same goes for columns."
         )
-    return (
-        f"{wrong.sum()} of {wrong.size}: the top row and the left column. The other two pads are never read."
-    )
+    return f"{right} of {wrong.size}: the top row and the left column. The other two pads are never read."
 
 
 @_exercise

@@ -1,7 +1,6 @@
 """Two small displays that the lessons need and the workbench lacks."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,8 @@ from mowork.samples.pictures import data_uri, read_picture
 
 LIMIT = 3
 """What the look-alike f gets for its upper bound."""
+_LOADER = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+_TEMPLATES = jinja2.Environment(loader=_LOADER, autoescape=True, undefined=jinja2.StrictUndefined)
 
 
 def predictions(model: str, pictures: Mapping[str, Any]) -> HTML:
@@ -40,10 +41,4 @@ def lookalike_outputs(x: Sequence[float]) -> dict[str, tuple[np.ndarray, np.ndar
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(f"{template}.html").render(**values)
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    return _TEMPLATES.get_template(f"{template}.html").render(**values)

@@ -9,6 +9,7 @@ import numpy as np
 from mowork.analysis.error import Output
 
 TOP = 5
+_ADVICE = "Check for a background class."
 
 
 @dataclass(frozen=True)
@@ -43,23 +44,16 @@ def rank_classes(outputs: Sequence[Output], labels: Mapping[int, str] | None) ->
         olds, news = (np.argsort(-side, kind="stable")[:TOP].tolist() for side in (before, after))
         names = {i: (labels if labels and fit else {}).get(i, f"class {i}") for i in [*news, *olds]}
         guesses = [Guess(name, float(before[i]), float(after[i])) for i, name in names.items()]
-        note = (
-            f"There are {len(labels)} labels for {after.size} classes, so they are not used. "
-            "Check for a background class."
-            if labels and not fit
-            else ""
-        )
+        note = ""
+        if labels and not fit:
+            note = f"There are {len(labels)} labels for {after.size} classes, so they are not used. {_ADVICE}"
         rankings.append(Ranking(output.name, guesses, names[olds[0]], names[news[0]], probable, note))
     return rankings
 
 
 def _scores(values: Any) -> np.ndarray | None:
-    if (
-        not isinstance(values, np.ndarray)
-        or values.dtype.kind not in "fiu"
-        or not values.ndim
-        or not values.size
-    ):
+    is_numbers = isinstance(values, np.ndarray) and values.dtype.kind in "fiu"
+    if not (is_numbers and values.ndim and values.size):
         return None
     first = np.squeeze(values[0] if values.ndim > 1 else values)
     return first.astype(np.float64) if first.ndim == 1 else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ CONFIDENT = 0.5
 _MOST, _FEWEST = 12, 3
 _SAME_OBJECT = 0.5
 _MOST_CANDIDATES = 300
+Pair = tuple["Detection | None", "Detection | None"]
 
 
 @dataclass(frozen=True)
@@ -72,16 +74,12 @@ def read_boxes(outputs: Mapping[str, Any], size: tuple[int, int]) -> list[Detect
     return _without_overlaps(boxes) if is_raw else boxes
 
 
-def pair_boxes(
-    before: list[Detection], after: list[Detection]
-) -> list[tuple[Detection | None, Detection | None]]:
+def pair_boxes(before: list[Detection], after: list[Detection]) -> list[Pair]:
     """The confident boxes of either side, each with the other side's box on the same object, if there is one."""
     olds, news = _worth_showing(before), _worth_showing(after)
-    candidates = [(old, new) for old in olds for new in after] + [
-        (old, new) for new in news for old in before
-    ]
+    candidates = [*product(olds, after), *((old, new) for new in news for old in before)]
     candidates = [(a, b) for a, b in candidates if a.category == b.category and a.overlap(b) >= _SAME_OBJECT]
-    pairs: list[tuple[Detection | None, Detection | None]] = []
+    pairs: list[Pair] = []
     taken_before, taken_after = set(), set()
     for old, new in sorted(candidates, key=lambda pair: -pair[0].overlap(pair[1])):
         if old not in taken_before and new not in taken_after:
