@@ -75,9 +75,8 @@ def substitution(commit: Commit, edit: AppliedEdit) -> Substitution:
 def guessed_substitutions(pairs: Correspondence, changed: Collection[str]) -> Iterator[Substitution]:
     """With no record of edits, nodes that changed together are taken to have one cause."""
     clusters: dict[object, tuple[list[ir.Node], list[ir.Node]]] = defaultdict(lambda: ([], []))
-    for side, (model, partners) in enumerate(
-        [(pairs.before, pairs.nodes.later), (pairs.after, pairs.nodes.earlier)]
-    ):
+    sides = [(pairs.before, pairs.nodes.later), (pairs.after, pairs.nodes.earlier)]
+    for side, (model, partners) in enumerate(sides):
         roots: dict[ir.Node | None, object] = {}
         for key, node in model.by_name.items():
             partner = partners.get(key)

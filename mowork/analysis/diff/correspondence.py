@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
 
-from mowork.analysis.diff.node_matching import match_interface, match_nodes
+from mowork.analysis.diff.node_matching import match_functions, match_interface, match_nodes
 from mowork.engine.commit import Commit
 from mowork.graph import Snapshot
 from mowork.graph.topology import bodies, name
@@ -134,10 +134,7 @@ def _by_wiring(
         if a and b and before.weight(a, COPYING) is None and after.weight(b, COPYING) is None
     ]
     graphs = [pair for new, old in nodes.items() for pair in zip(bodies(old), bodies(new), strict=False)]
-    functions = before.model.functions
-    graphs += [
-        (functions[key].graph, f.graph) for key, f in after.model.functions.items() if key in functions
-    ]
+    graphs += match_functions(before, after)
     parameters = [pair for old, new in graphs for pair in zip(old.inputs, new.inputs, strict=False)]
     agreed = set(made).intersection(read)
     return [
@@ -153,16 +150,13 @@ def _by_wiring(
 def _weights(before: Snapshot, after: Snapshot, nodes: Mapping[ir.Node, ir.Node]) -> Iterator[_Match]:
     """Those of partner nodes, in order; then namesakes."""
     for new, old in nodes.items():
-        olds, news = (
-            [v for v in n.inputs if v and m.weight(v, COPYING) is not None]
-            for m, n in ((before, old), (after, new))
-        )
+        olds = [v for v in old.inputs if v and before.weight(v, COPYING) is not None]
+        news = [v for v in new.inputs if v and after.weight(v, COPYING) is not None]
         if len(olds) == len(news):
             yield from zip(olds, news, strict=True)
         else:
-            yield from (
-                (a, b) for a, b in zip(old.inputs, new.inputs, strict=False) if a in olds and b in news
-            )
+            by_slot = zip(old.inputs, new.inputs, strict=False)
+            yield from ((a, b) for a, b in by_slot if a in olds and b in news)
     for key, value in after.graph.initializers.items():
         yield before.graph.initializers.get(key), value
 

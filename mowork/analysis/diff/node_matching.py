@@ -1,7 +1,5 @@
 """Pair the nodes of two unrelated models by their weights and their wiring. A name only ever breaks a tie."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -15,16 +13,8 @@ from mowork.analysis.diff.attributes import settings
 from mowork.graph import Snapshot
 from mowork.graph.topology import bodies
 
-_REARRANGING = (
-    "Identity",
-    "Transpose",
-    "Reshape",
-    "Squeeze",
-    "Unsqueeze",
-    "Flatten",
-    "Cast",
-    "DequantizeLinear",
-)
+_RESHAPING = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+_REARRANGING = ("Identity", *_RESHAPING, "Cast", "DequantizeLinear")
 _MOST_SKIPPED = 6
 _MOST_CANDIDATES = 48
 
@@ -42,6 +32,12 @@ def match_interface(olds: Sequence[ir.Value], news: Sequence[ir.Value]) -> list[
     pairs = [(old, by_name[old.name]) for old in olds if old.name in by_name]
     paired = {value for pair in pairs for value in pair}
     return pairs + list(zip(*([v for v in side if v not in paired] for side in (olds, news)), strict=False))
+
+
+def match_functions(before: Snapshot, after: Snapshot) -> list[tuple[ir.Graph, ir.Graph]]:
+    """The bodies of the functions that both models define."""
+    olds = before.model.functions
+    return [(olds[key].graph, new.graph) for key, new in after.model.functions.items() if key in olds]
 
 
 def weight_fingerprints(model: Snapshot, nodes: Sequence[ir.Node]) -> set[object]:
@@ -99,9 +95,8 @@ class _Matcher:
         before, after = self.old.model, self.new.model
         self.anchors |= {new: [old] for old, new in match_interface(before.inputs, after.inputs)}
         self._graphs(before.graph, after.graph, match_interface(before.graph.outputs, after.graph.outputs))
-        for key, function in after.model.functions.items():
-            if key in before.model.functions:
-                self._bodies(before.model.functions[key].graph, function.graph)
+        for pair in match_functions(before, after):
+            self._bodies(*pair)
 
     def _bodies(self, old: ir.Graph, new: ir.Graph) -> None:
         self.anchors |= {b: [a] for a, b in zip(old.inputs, new.inputs, strict=False)}
@@ -142,15 +137,10 @@ class _Matcher:
         for index, (side, graph) in enumerate([(self.old, old), (self.new, new)]):
             for node in graph:
                 if node not in self.taken and node not in self.partner and not side.data(node):
-                    groups[node.op_identifier(), repr(side.settings(node)), repr(side.weights(node))][
-                        index
-                    ].append(node)
-        pairs = [
-            pair
-            for olds, news in groups.values()
-            if len(olds) == len(news)
-            for pair in zip(olds, news, strict=True)
-        ]
+                    key = node.op_identifier(), repr(side.settings(node)), repr(side.weights(node))
+                    groups[key][index].append(node)
+        even = [(olds, news) for olds, news in groups.values() if len(olds) == len(news)]
+        pairs = [pair for olds, news in even for pair in zip(olds, news, strict=True)]
         for pair in pairs:
             self._pair(*pair)
         return bool(pairs)
@@ -160,9 +150,8 @@ class _Matcher:
             if node not in self.partner:
                 self._follow(node, old)
             if node in self.partner:
-                self.anchors |= {
-                    b: [a] for a, b in zip(self.partner[node].outputs, node.outputs, strict=False)
-                }
+                outputs = zip(self.partner[node].outputs, node.outputs, strict=False)
+                self.anchors |= {b: [a] for a, b in outputs}
             else:
                 nearest = [mark for _, value in self.new.data(node) for mark in self.anchors.get(value, ())]
                 self.anchors |= dict.fromkeys(node.outputs, list(dict.fromkeys(nearest))[:4])
@@ -173,9 +162,8 @@ class _Matcher:
         # If the model after has more of this operator, this one may be new: do not reach far for a partner.
         reach = _MOST_SKIPPED if self.surplus[node.op_type] >= 0 else 1
         for slot, value in self.new.data(node):
-            for candidate, its_slot, skipped in self._downstream(
-                self.anchors.get(value, []), node.op_type, reach
-            ):
+            anchors = self.anchors.get(value, [])
+            for candidate, its_slot, skipped in self._downstream(anchors, node.op_type, reach):
                 if candidate.graph is graph and candidate.domain == node.domain:
                     near = 1 / (1 + skipped) + 0.01 * (slot == its_slot)
                     closeness[candidate][slot] = max(near, closeness[candidate].get(slot, 0))
@@ -216,12 +204,9 @@ class _Matcher:
     def _likeness(self, old: ir.Node, new: ir.Node, contested: bool) -> tuple[float, ...]:
         if not contested:
             return ()
-        pairs = [
-            (self.old.weight(a), self.new.weight(b)) for a, b in zip(old.inputs, new.inputs, strict=False)
-        ]
-        alike = [
-            _sign_agreement(a, b) for a, b in pairs if a is not None and b is not None and a.size == b.size
-        ]
+        pairs = zip(map(self.old.weight, old.inputs), map(self.new.weight, new.inputs), strict=False)
+        weights = [(a, b) for a, b in pairs if a is not None and b is not None]
+        alike = [_sign_agreement(a, b) for a, b in weights if a.size == b.size]
         return (
             self.old.weights(old) == self.new.weights(new),
             bool(alike) + (self.old.settings(old) == self.new.settings(new)),
