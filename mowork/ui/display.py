@@ -1,7 +1,5 @@
 """How a workbench and each of its results shows in a notebook."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 
@@ -43,9 +41,8 @@ def show_workbench(bench: BaseWorkbench) -> None:
     widget = widget_of(bench, _is_watched())
     model = {"version_major": 2, "version_minor": 0, "model_id": widget.root.model_id}
     # A front end without widgets picks the empty HTML, and so shows only the static output.
-    display(
-        plain | {"application/vnd.jupyter.widget-view+json": model, "text/html": "<span></span>"}, raw=True
-    )
+    rich = {"application/vnd.jupyter.widget-view+json": model, "text/html": "<span></span>"}
+    display(plain | rich, raw=True)
     if _is_watched():
         shell.events.register("post_run_cell", _pass_interrupt_on)
         widget.static_output.display(repr(bench))

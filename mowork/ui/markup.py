@@ -97,11 +97,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters |= {
-        "figure": figure,
-        "signature": signature,
-        "sentence": sentence,
-        "operators": operators,
-    }
+    environment.filters |= {each.__name__: each for each in (figure, signature, sentence, operators)}
     environment.globals |= {"link": _link, "do": _do, "infinity": math.inf}
     return environment

@@ -1,7 +1,5 @@
 """The outputs: element by element first, then as people read them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary

@@ -1,7 +1,5 @@
 """The panels about a recipe: its verdict, changes, matches, explanations and callers."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Collection, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The report: one HTML file that needs no kernel and no network, and whose switches still work."""
 
-from __future__ import annotations
-
 import base64
 import gzip
 import hashlib
@@ -57,58 +55,45 @@ def render_report(
     }
     script = join_modules(viewer.script(), "{", asset("clicks.js"), asset("report.js"), "}")
     callers = state.history.callers
-    return str(
-        render(
-            "report",
-            title=str(title or _title(state)),
-            notes=str(notes or ""),
-            state=state,
-            comparison=comparison,
-            panels=shown[0],
-            summary={
-                "verdict": panels.verdict(comparison, _ACTIONS),
-                "changes": panels.changes(state.diff(), _ACTIONS),
-            },
-            new_caller=callers[0].describe() != callers[-1].describe()
-            and panels.caller(callers[-1], code=False),
-            in_order=len(state.recipe) > MOST_COMBINED,
-            graph=panels.graph(*graphs[0]),
-            rewrites=[
-                (
-                    step,
-                    panels.explanation(step.rewrite),
-                    panels.matches(step.matches, step, _ACTIONS, size=500),
-                )
-                for step in state.history.steps
-            ],
-            recipe=panels.recipe(state.recipe, _ACTIONS),
-            hashes=hashes(state),
-            versions=_versions(),
-            style=Markup(
-                "\n".join([viewer.stylesheet(), stylesheet(), asset("switches.css"), asset("report.css")])
-            ),
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            graphs=viewer.pack([*graphs, *((state.diff(step), None) for step in steps)]),
-            contents=base64.b64encode(gzip.compress(json.dumps(data).encode(), 6, mtime=0)).decode(),
-        )
+    has_new_caller = callers[0].describe() != callers[-1].describe()
+    styles = [viewer.stylesheet(), stylesheet(), asset("switches.css"), asset("report.css")]
+    page = render(
+        "report",
+        title=str(title or _title(state)),
+        notes=str(notes or ""),
+        state=state,
+        comparison=comparison,
+        panels=shown[0],
+        summary={key: shown[0][key] for key in ("verdict", "changes")},
+        new_caller=has_new_caller and panels.caller(callers[-1], code=False),
+        in_order=len(state.recipe) > MOST_COMBINED,
+        graph=panels.graph(*graphs[0]),
+        rewrites=[
+            (step, panels.explanation(step.rewrite), panels.matches(step.matches, step, _ACTIONS, size=500))
+            for step in state.history.steps
+        ],
+        recipe=panels.recipe(state.recipe, _ACTIONS),
+        hashes=hashes(state),
+        versions=_versions(),
+        style=Markup("\n".join(styles)),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        graphs=viewer.pack([*graphs, *((state.diff(step), None) for step in steps)]),
+        contents=base64.b64encode(gzip.compress(json.dumps(data).encode(), 6, mtime=0)).decode(),
     )
+    return str(page)
 
 
 def _combinations(state: State, comparison: Comparison) -> dict[str, State]:
     """By a digit for each switch, as in "101". The whole recipe is first; the others run on its worst sample."""
     entries = state.recipe.entries
     count = len(entries)
-    keys = (
-        ["".join(digits) for digits in product("10", repeat=count)]
-        if count <= MOST_COMBINED
-        else [("1" * on).ljust(count, "0") for on in range(count, -1, -1)]
-    )
-    base = (
-        replace(state, inputs=Inputs(None, None, [comparison.sample]))
-        if len(comparison.samples) > 1
-        else state
-    )
+    if count <= MOST_COMBINED:
+        keys = ["".join(digits) for digits in product("10", repeat=count)]
+    else:
+        keys = [("1" * on).ljust(count, "0") for on in range(count, -1, -1)]
+    has_several = len(comparison.samples) > 1
+    base = replace(state, inputs=Inputs(None, None, [comparison.sample])) if has_several else state
     return {keys[0]: state} | {
         key: base.with_entries([entry for entry, digit in zip(entries, key, strict=True) if digit == "1"])
         for key in keys[1:]
@@ -156,36 +141,26 @@ class _PanelStore:
             values = []
         read = [value for node in diff.changed for value in node.inputs if value is not None]
         values += [value for value in read if diff.after.weight(value) is not None][:_FEW_TENSORS]
-        ends = {
-            o.name: TensorPair(o.name, o.name, o.before, o.after) for o in comparison.outputs[:_FEW_TENSORS]
-        }
+        few_outputs = comparison.outputs[:_FEW_TENSORS]
+        ends = {o.name: TensorPair(o.name, o.name, o.before, o.after) for o in few_outputs}
         first = [divergence.tensor] if divergence else []
         fed, made = _input_dependent(diff.after), {}
         for key in dict.fromkeys([*first, *ends, *map(name, values)]):
             if self._characters_left > 0 or key in first:
                 with suppress(MoworkError):  # It lies inside a Loop, or the model does not run.
-                    made[key] = tensor(
-                        ends.get(key) or state.tensor(key), picture=self._picture and key in fed
-                    )
-                    self._characters_left -= sum(
-                        len(fragment)
-                        for fragment in _split_at_images(made[key])
-                        if fragment not in self.fragments
-                    )
-                    self._store({key: made[key]})
+                    pair = ends.get(key) or state.tensor(key)
+                    made[key] = tensor(pair, picture=self._picture and key in fed)
+                    unstored = [part for part in _split_at_images(made[key]) if part not in self.fragments]
+                    self._characters_left -= sum(map(len, unstored))
+                    self._fragment_numbers(made[key])
         return made
 
     def _store(self, made: dict[str, Markup]) -> list[tuple[str, list[int]]]:
-        return [
-            (
-                key,
-                [
-                    self.fragments.setdefault(fragment, len(self.fragments))
-                    for fragment in _split_at_images(html)
-                ],
-            )
-            for key, html in made.items()
-        ]
+        return [(key, self._fragment_numbers(html)) for key, html in made.items()]
+
+    def _fragment_numbers(self, html: Markup) -> list[int]:
+        """Fragments that are new are stored."""
+        return [self.fragments.setdefault(part, len(self.fragments)) for part in _split_at_images(html)]
 
 
 def _input_dependent(model: Snapshot) -> set[str]:
@@ -204,9 +179,5 @@ def _title(state: State) -> str:
 
 
 def _versions() -> dict[str, str]:
-    found = {
-        "mowork": __version__,
-        "Python": platform.python_version(),
-        "onnxruntime": session.version(),
-    }
+    found = {"mowork": __version__, "Python": platform.python_version(), "onnxruntime": session.version()}
     return found | {package: version(package) for package in ("onnx", "onnx-ir", "numpy")}

@@ -1,7 +1,5 @@
 """One tensor, before and after: figures, a histogram, feature maps, and a map of the difference."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Any
 
@@ -73,14 +71,7 @@ def _maps(
         low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
         for name, plane in planes.items():
             rows[name].append(_image(plane, low, high, _VALUES))
-    maps = {
-        "rows": rows,
-        "channels": channels,
-        "count": count,
-        "last": last,
-        "rank": len(shape),
-        "overall": None,
-    }
+    maps: dict[str, Any] = {"rows": rows, "channels": channels, "count": count, "overall": None}
     if len(stacks) == 2 and sides["before"].shape == shape:
         before, after = stacks.values()
         overall = stats.largest_difference(before, after)
@@ -89,7 +80,8 @@ def _maps(
         rows |= {"difference": [_image(gap, 0, largest, _DIFFERENCES) for gap in gaps]} if gaps else {}
         maps |= {"overall": _image(_pooled(overall, 192), 0, largest, _DIFFERENCES), "largest": largest}
     height, width = list(stacks.values())[-1].shape[1:]
-    return maps | {"aspect": min(max(width / height, 0.5), 4), "size": CHANNELS_A_PAGE}
+    aspect = min(max(width / height, 0.5), 4)
+    return maps | {"last": last, "rank": len(shape), "aspect": aspect, "size": CHANNELS_A_PAGE}
 
 
 def _thinned(plane: np.ndarray, most: int) -> np.ndarray:

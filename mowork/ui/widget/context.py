@@ -1,7 +1,5 @@
 """What the parts of the widget share: the workbench, the view's state, the scheduler and the message line."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Hashable, Set
 from dataclasses import dataclass, replace

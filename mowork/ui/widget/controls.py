@@ -1,7 +1,5 @@
 """Small helpers over ipywidgets, and the form that is built from declared parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -150,9 +148,8 @@ def _control(parameter: Parameter) -> w.Widget:
         return Checkbox(indent=False, **labelled)
     if parameter.kind == "choice":
         options = [(str(choice), choice) for choice in parameter.choices]
-        return w.Dropdown(
-            options=[("–", "")] * (parameter.default not in parameter.choices) + options, **labelled
-        )
+        blank = [] if parameter.default in parameter.choices else [("–", "")]
+        return w.Dropdown(options=blank + options, **labelled)
     hint = _as_text(parameter.default) or (parameter.example and f"e.g. {parameter.example}")
     return text(parameter.name, hint, tooltip=parameter.help)
 

@@ -1,10 +1,9 @@
 """The drawer in which the model, the sample and all that goes with them are chosen."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -54,25 +53,14 @@ class OpenDrawer:
         self._state: State | None = None
         self._fields: dict[str, tuple[w.Text, Callable[[str], None]]] = {}
         examples = [(f"{name}: {example.title}", name) for name, example in EXAMPLES.items()]
-        self.example = on_edit(
-            w.Dropdown(description="Example", options=[("–", ""), *examples]),
-            lambda name: context.perform(
-                "Model", "Opening…", lambda: name and bench.open(EXAMPLE_PREFIX + name)
-            ),
-        )
+        dropdown = w.Dropdown(description="Example", options=[("–", ""), *examples])
+        self.example = on_edit(dropdown, self._open_example)
         self.model = self._field("Model", ".onnx, .pb, .tflite or a SavedModel's folder", self._open)
-        self.against = self._field(
-            "Compare with", "a second model, such as another tool's output", self._compare
-        )
+        second_model = "a second model, such as another tool's output"
+        self.against = self._field("Compare with", second_model, self._compare)
         self.sample = self._field("Sample", "a picture, an .npz file, or a folder of them", self._set_sample)
-        self.labels = self._field(
-            "Labels", "a text or JSON file", lambda path: setattr(bench, "labels", path)
-        )
-        self.shapes = self._field(
-            "Shapes",
-            "for free dimensions: image[1, 3, 224, 224]",
-            lambda shapes: bench.set_sample(bench.state.inputs.source, shapes),
-        )
+        self.labels = self._field("Labels", "a text or JSON file", partial(setattr, bench, "labels"))
+        self.shapes = self._field("Shapes", "for free dimensions: image[1, 3, 224, 224]", self._set_shapes)
         self.preprocessing = Form(_PREPROCESSING, self._set_preprocessing)
         form = self.preprocessing.build()
         self.preprocessing.controls["preset"].description = "Preprocessing"
@@ -90,9 +78,8 @@ class OpenDrawer:
     def refresh(self, state: State) -> None:
         last, self._state = self._state, state
         if last is None or last.original is not state.original:
-            set_value(
-                self.example, next((name for name, one in EXAMPLES.items() if one is state.example), "")
-            )
+            example = next((name for name, one in EXAMPLES.items() if one is state.example), "")
+            set_value(self.example, example)
             set_value(self.model, _shown_path(state.original.source.path))
         if last is None or last.against is not state.against:
             set_value(self.against, _shown_path(state.against and state.against.source.path))
@@ -100,10 +87,8 @@ class OpenDrawer:
             set_value(self.sample, _shown_path(state.inputs.source))
             shapes = state.inputs.shapes
             by_input = shapes.items() if isinstance(shapes, dict) else ()
-            set_value(
-                self.shapes,
-                ", ".join(f"{name}{list(shape)}" for name, shape in by_input) or str(shapes or ""),
-            )
+            listed = ", ".join(f"{name}{list(shape)}" for name, shape in by_input)
+            set_value(self.shapes, listed or str(shapes or ""))
         if last is None or last.start is not state.start:
             self.preprocessing.adopt(state.recipe.preprocessing or {})
         if not state.labels:
@@ -126,6 +111,10 @@ class OpenDrawer:
         field, enter = self._fields[label]
         if typed.strip() and typed == field.value:
             enter(typed)
+
+    def _open_example(self, name: str) -> None:
+        bench = self._context.bench
+        self._context.perform("Model", "Opening…", lambda: name and bench.open(EXAMPLE_PREFIX + name))
 
     def _open(self, model: Any) -> None:
         bench, last = self._context.bench, self._context.bench.state
@@ -155,11 +144,12 @@ class OpenDrawer:
         sample = state.example.picture() if sample is None and state.example else sample
         self._context.bench.set_sample(sample, state.inputs.shapes)
 
+    def _set_shapes(self, shapes: str | None) -> None:
+        self._context.bench.set_sample(self._context.bench.state.inputs.source, shapes)
+
     def _set_preprocessing(self) -> None:
-        values = self.preprocessing.values
-        self._context.perform(
-            "Preprocessing", "Applying…", lambda: setattr(self._context.bench, "preprocessing", values)
-        )
+        apply = partial(setattr, self._context.bench, "preprocessing", self.preprocessing.values)
+        self._context.perform("Preprocessing", "Applying…", apply)
 
     def _upload(self, what: str, name: str, size: int, content: memoryview | None = None) -> None:
         def receive() -> None:
@@ -174,14 +164,12 @@ class OpenDrawer:
                 path.write_bytes(content or b"")
                 if what == "sample":
                     is_arrays = path.suffix.lower() in arrays.SUFFIXES
-                    return self._set_sample(
-                        arrays.load_arrays(path, what) if is_arrays else path.read_bytes()
-                    )
+                    sample = arrays.load_arrays(path, what) if is_arrays else path.read_bytes()
+                    return self._set_sample(sample)
                 # Through a proto, so that no weight is mapped from a file that is about to go.
                 loaded = graph.load(graph.saving.to_proto(graph.load(path, self._progress)))
-            return (self._open if what == "model" else self._compare)(
-                Snapshot(loaded.model, Source(path.name))
-            )
+            use = self._open if what == "model" else self._compare
+            return use(Snapshot(loaded.model, Source(path.name)))
 
         self._context.perform(what, f"Opening {name}…", receive)
 

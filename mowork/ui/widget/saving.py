@@ -1,7 +1,5 @@
 """The drawer that writes files. A click never replaces one, nor saves a broken model, without asking."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +22,7 @@ from mowork.ui.widget.controls import box, button, line, typed_path
 
 class SaveDrawer:
     def __init__(self, context: WidgetContext) -> None:
-        self._context, bench = context, context.bench
+        self._context = context
         self._model: object = None
         self.model, self.recipe, self.report = (
             w.Text(description=label) for label in ("Model file", "Recipe file", "Report file")
@@ -32,19 +30,12 @@ class SaveDrawer:
         self.title = w.Text(description="Report title", placeholder="optional")
         self.notes = w.Text(description="Notes", placeholder="optional")
         self.picture = w.Checkbox(True, description="With the sample picture", indent=False)
+        save = button("Save recipe", lambda: self._write(self.recipe, self._save_recipe))
+        load = button("Load recipe", lambda: context.perform("recipe", "Loading…", self._load_recipe))
         self.box = box(
             "drawer",
             line(self.model, button("Save model", lambda: self._write(self.model, self._save_model))),
-            line(
-                self.recipe,
-                button("Save recipe", lambda: self._write(self.recipe, self._save_recipe)),
-                button(
-                    "Load recipe",
-                    lambda: context.perform(
-                        "recipe", "Loading…", lambda: setattr(bench, "recipe", typed_path(self.recipe.value))
-                    ),
-                ),
-            ),
+            line(self.recipe, save, load),
             line(self.report, button("Export report", lambda: self._write(self.report, self._export))),
             line(self.title, self.notes, self.picture),
         )
@@ -52,9 +43,8 @@ class SaveDrawer:
     def refresh(self, state: State) -> None:
         if state.original is not self._model:
             self._model = state.original
-            stem = (
-                re.sub(r"[^\w.-]+", "-", Path(state.original.source.title).stem).strip(".-")[:80] or "model"
-            )
+            title = Path(state.original.source.title).stem
+            stem = re.sub(r"[^\w.-]+", "-", title).strip(".-")[:80] or "model"
             self.model.value, self.recipe.value = f"{stem}-rewritten.onnx", f"{stem}-recipe.json"
             self.report.value = f"{stem}-report.html"
 
@@ -67,9 +57,8 @@ class SaveDrawer:
             path = writable(context.bench.state, typed)
             written = [path, Path(f"{path}.data")] if field is self.model else [path]
             if taken := [file.name for file in written if file.is_file()]:
-                context.ask(
-                    f"{taken[0]} already exists.", "Replace it", lambda: self._run(lambda: write(path))
-                )
+                replace = partial(self._run, lambda: write(path))
+                context.ask(f"{taken[0]} already exists.", "Replace it", replace)
             else:
                 write(path)
 
@@ -92,10 +81,12 @@ class SaveDrawer:
             return self._context.ask(f"Nothing was saved: {obstacle.rstrip('.')}.", "Save it anyway", again)
         graph.save(state.history.current, writable(state, path))
         if verdict is Verdict.NOT_RUN:
-            return self._context.show_message(
-                f"Saved {path.absolute()}, unchecked: the model could not be run.", "warning"
-            )
+            unchecked = f"Saved {path.absolute()}, unchecked: the model could not be run."
+            return self._context.show_message(unchecked, "warning")
         return self._done(path)
+
+    def _load_recipe(self) -> None:
+        self._context.bench.recipe = typed_path(self.recipe.value)
 
     def _save_recipe(self, path: Path) -> None:
         self._context.bench.recipe.save(path)

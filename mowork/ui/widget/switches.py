@@ -1,7 +1,5 @@
 """One switch per rewrite, built from nothing but its declaration."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -74,40 +72,31 @@ class Switch:
         self._show()
 
     def _edited(self) -> None:
+        context = self._context
         if self.checkbox.value:
             self._apply()
         else:
-            self._context.scheduler.submit(
-                Stage.PREVIEW, lambda: self.preview(self._context.bench.state), self
-            )
+            context.scheduler.submit(Stage.PREVIEW, lambda: self.preview(context.bench.state), self)
 
     def _apply(self) -> None:
-        bench, name, on, values = (
-            self._context.bench,
-            self.rewrite.name,
-            self.checkbox.value,
-            self.form.values,
-        )
+        context, bench = self._context, self._context.bench
+        name, on, values = self.rewrite.name, self.checkbox.value, self.form.values
 
         def apply() -> None:
             try:
                 bench.enable(name, **values) if on else bench.disable(name)
             except BaseException:
-                self._context.scheduler.submit(
-                    Stage.CONTROLS, lambda: self.refresh(self._context.view.state), self
-                )
+                context.scheduler.submit(Stage.CONTROLS, lambda: self.refresh(context.view.state), self)
                 raise
             if on and self.rewrite.parameters and not self.details and not bench.matches(name).applied:
                 self.expand()  # Its parameters may be what it lacks.
 
-        self._context.perform(self, f"{'Applying' if on else 'Taking out'} {name}…", apply)
-        self._context.update(explained_rewrite=self.rewrite.name)
+        context.perform(self, f"{'Applying' if on else 'Taking out'} {name}…", apply)
+        context.update(explained_rewrite=name)
 
     def _show(self) -> None:
         name, found, step, details = self.rewrite.name, self._found, self._step, self.details
-        self.tally.show(
-            render("tally", name=name, found=found, on=step is not None, open=details is not None)
-        )
+        self.tally.show(render("tally", name=name, found=found, on=step is not None, open=bool(details)))
         if details:
             actions = {"reveal", "page", "explain"} | ({"match"} if step else set())
             listed = panels.matches(found or [], step, actions, self._start)
@@ -148,9 +137,5 @@ class Switches:
             switch.preview(state)
 
     def _switch_match(self, name: str, site: str, on: bool) -> None:
-        bench = self._context.bench
-        self._context.perform(
-            (name, site),
-            f"Applying {name}…",
-            lambda: (bench.enable_match if on else bench.disable_match)(name, site),
-        )
+        switch = self._context.bench.enable_match if on else self._context.bench.disable_match
+        self._context.perform((name, site), f"Applying {name}…", lambda: switch(name, site))

@@ -1,7 +1,5 @@
 """The tabs under the verdict. Only the one on show is worked out."""
 
-from __future__ import annotations
-
 from markupsafe import Markup
 
 from mowork.ui import panels
@@ -62,9 +60,8 @@ def _content(view: ViewState) -> Markup | None:
             return panels.explanation(rewrite)
         return render("remark", text="Flip a switch, or open it, to read here what it does.")
     if view.tab == "Tensor" and not any(view.tensor):
-        return render(
-            "remark", text="Click a node or an edge in the graph to see its values before and after."
-        )
+        hint = "Click a node or an edge in the graph to see its values before and after."
+        return render("remark", text=hint)
     if not view.comparison:
         why_not = "Running both sides…" if view.is_running else view.failure
         return render("remark", text=why_not) if why_not else None

@@ -1,7 +1,5 @@
 """The verdict under the graph, with the tolerance, the progress bar and Stop."""
 
-from __future__ import annotations
-
 import ipywidgets as w
 
 from mowork.engine.parameters import Parameter

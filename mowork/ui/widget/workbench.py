@@ -126,7 +126,7 @@ class WorkbenchWidget:
 
     def _on_update(self, fields: Set[str]) -> None:
         """Queue the work that follows from the fields of the view that were just set."""
-        view, submit = self.context.view, self.scheduler.submit
+        view, update, submit = self.context.view, self.context.update, self.scheduler.submit
         state, comparison = view.state, view.comparison
         if fields & {"state", "step", "errors"}:
             self.viewer.show(state.diff(view.step), None if view.step else view.errors)
@@ -137,10 +137,7 @@ class WorkbenchWidget:
         elif fields - {"errors", "explained_rewrite"} or view.tab == "Explanation":
             self.tabs.refresh()
         if "comparison" in fields and comparison:
-            submit(
-                Stage.ERROR_COLOURS,
-                lambda: self.context.update(state, errors=comparison.node_errors() or None),
-            )
+            submit(Stage.ERROR_COLOURS, lambda: update(state, errors=comparison.node_errors() or None))
         if fields & {"comparison", "is_running"}:
             self.verdict.show(view)
             set_class(self.root, "stale", "state" in fields)
@@ -174,9 +171,8 @@ class WorkbenchWidget:
 
     def _show_heading(self) -> None:
         state = self.context.bench.state
-        self.heading.show(
-            render("heading", state=state, sample=_sample(state), drawers=_DRAWERS, open=self._open)
-        )
+        heading = render("heading", state=state, sample=_sample(state), drawers=_DRAWERS, open=self._open)
+        self.heading.show(heading)
 
     def _close(self) -> None:
         self.scheduler.cancel(*Stage)
