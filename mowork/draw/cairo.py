@@ -26,9 +26,8 @@ def to_cairo(pane: Pane, colours: Mapping[str, str], format: str) -> bytes:
     def path(operation: str, points: Sequence[Point]) -> str:
         return f"{operation} {len(points)} " + " ".join(f"{x:.1f} {pane.height - y:.1f}" for x, y in points)
 
-    for index, shape in enumerate(
-        moved(shape, *figure.at) for figure in pane.figures for shape in figure.shapes
-    ):
+    shapes = (moved(shape, *figure.at) for figure in pane.figures for shape in figure.shapes)
+    for index, shape in enumerate(shapes):
         if isinstance(shape, Text):
             width = text_width(shape.text, shape.size, shape.bold)
             graph.node(
@@ -50,18 +49,16 @@ def to_cairo(pane: Pane, colours: Mapping[str, str], format: str) -> bytes:
             continue
         background.append(pen("S", f"setlinewidth({shape.thickness})"))
         background.append(pen("S", "dashed" if shape.dashed else "solid"))
-        background.append(
-            path("b" if fill else "B", _outline(shape) if isinstance(shape, Rect) else shape.points)
-        )
+        points = _outline(shape) if isinstance(shape, Rect) else shape.points
+        background.append(path("b" if fill else "B", points))
 
     for name, corner in (("low", "1,1"), ("high", f"{pane.width - 1:.0f},{pane.height - 1:.0f}")):
         graph.node(name, "", pos=corner, width="0.02")
     drawing = " \\\n".join(background) + " "  # DOT limits the length of a line.
     graph.attr(notranslate="true", pad="0", bgcolor=colours["canvas"], _background=drawing)
     if format == "png":
-        zoom = min(
-            2, (MOST_PIXELS / pane.width / pane.height) ** 0.5, LONGEST_SIDE / max(pane.width, pane.height)
-        )
+        within_area = (MOST_PIXELS / pane.width / pane.height) ** 0.5
+        zoom = min(2, within_area, LONGEST_SIDE / max(pane.width, pane.height))
         graph.attr(dpi=f"{zoom * POINTS_PER_INCH:.2f}")
     return process.run(graph.source, "nop2", format, SECONDS)
 

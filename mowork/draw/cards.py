@@ -60,10 +60,10 @@ def item_card(tree: PageTree, item: Item, side: str) -> Card:
     model, part = tree.ids.models[side], item.sides[side]
     changes = tree.ids.changes.get(item.id, []) if item.mark == "changed" and side == "after" else []
     if item.kind == "opset":
-        was = [CardRow("", f"was {tree.ids.opsets[item.id]['before'].version}", "changed")] * (
-            side == "after"
-        )
-        return Card(f"Opset {part.version}", part.name, [CardRow("", shorten(part.name), "faint"), *was])
+        rows = [CardRow("", shorten(part.name), "faint")]
+        if side == "after":
+            rows.append(CardRow("", f"was {tree.ids.opsets[item.id]['before'].version}", "changed"))
+        return Card(f"Opset {part.version}", part.name, rows)
     if item.kind != "node":
         rows = [CardRow("", text, "faint")] if (text := _type(model, part)) else []
         rows += [CardRow("", text, "changed") for change in changes for text in _what_it_was(tree, change)]
@@ -105,9 +105,8 @@ def _what_it_was(tree: PageTree, change: InterfaceChange) -> Iterator[str]:
 
 def group_card(tree: PageTree, group: Page, side: str) -> Card:
     model = tree.ids.models[side]
-    nodes = [
-        item.sides[side] for item in with_bodies(group.items) if item.kind == "node" and side in item.sides
-    ]
+    members = with_bodies(group.items)
+    nodes = [item.sides[side] for item in members if item.kind == "node" and side in item.sides]
     read = {value for node in nodes for value in node.inputs if value is not None}
     parameters = sum(tensor.size for value in read if (tensor := model.weight(value)) is not None)
     counts = Counter(operators.label(node) for node in nodes)

@@ -35,10 +35,8 @@ def _add(
     for index, box in enumerate(scene.boxes):
         if side := shown_side(box.cards, sides):
             card = box.cards[side]
-            lines = [
-                f"{SIGNS.get(box.mark, '')} {card.title}",
-                *(f"{row.label} {row.text}" for row in card.rows),
-            ]
+            lines = [f"{SIGNS.get(box.mark, '')} {card.title}"]
+            lines += [f"{row.label} {row.text}" for row in card.rows]
             fill = box.mark or (card.family if box.kind == "node" else None)
             graph.node(
                 f"{prefix}{index}",

@@ -59,9 +59,8 @@ def render(
         raise unknown("theme", theme, THEMES)
     tree = page_tree(diff, view)
     page = tree.main if at is None else tree.find(at)
+    palette = colours(theme)
     if format == "dot":
-        return to_dot(tree, page, view, colours(theme)).encode()
+        return to_dot(tree, page, view, palette).encode()
     pane = beside(panes(tree, page, view, errors))
-    return (
-        to_svg(pane, colours(theme)).encode() if format == "svg" else to_cairo(pane, colours(theme), format)
-    )
+    return to_svg(pane, palette).encode() if format == "svg" else to_cairo(pane, palette, format)

@@ -52,22 +52,18 @@ def _fits(parts: list[Part]) -> bool:
 
 def _edges_between(parts: list[Part]) -> set[tuple[int, int]]:
     owner = {item: index for index, part in enumerate(parts) for item in part}
-    pairs = {
-        (index, owner.get(edge.target, index)) for item, index in owner.items() for edge in item.outgoing
-    }
+    pairs = {(tail, owner.get(edge.target, tail)) for item, tail in owner.items() for edge in item.outgoing}
     return {(tail, head) for tail, head in pairs if tail != head}
 
 
 def _without_small_groups(parts: list[Part]) -> list[Part]:
     """A tiny group hides more than it saves. So does a small one at an input: it is the preprocessing."""
-
-    def smallest(part: Part) -> int:
+    kept = []
+    for part in parts:
         at_input = any(edge.source.kind == "input" for item in part[:16] for edge in item.incoming)
-        return 16 if at_input else SMALLEST_GROUP
-
-    return [
-        piece for part in parts for piece in ([part] if len(part) >= smallest(part) else [[i] for i in part])
-    ]
+        smallest = 16 if at_input else SMALLEST_GROUP
+        kept += [part] if len(part) >= smallest else [[item] for item in part]
+    return kept
 
 
 def _by_scope(items: Part, scopes: Scopes) -> list[Part]:

@@ -17,6 +17,7 @@ MARGIN = 24
 POINTS_PER_INCH = 72
 
 Point = tuple[float, float]
+Sizes = tuple[tuple[int, int], ...]
 
 
 class LayoutEdge(NamedTuple):
@@ -45,7 +46,7 @@ class Layout:
 
 
 @lru_cache(maxsize=512)
-def lay_out(sizes: tuple[tuple[int, int], ...], edges: tuple[LayoutEdge, ...]) -> Layout:
+def lay_out(sizes: Sizes, edges: tuple[LayoutEdge, ...]) -> Layout:
     """Boxes come in the order in which data flows."""
     spans = _spans(len(sizes), edges)
     shortest_first = sorted((i for i, edge in enumerate(edges) if edge.weight), key=spans.__getitem__)
@@ -54,9 +55,8 @@ def lay_out(sizes: tuple[tuple[int, int], ...], edges: tuple[LayoutEdge, ...]) -
         crossed += spans[index]
         if crossed <= MOST_ROWS_CROSSED:
             # With straight skip connections, a chain of residual blocks does not drift sideways.
-            affordable[index] = edges[index]._replace(
-                weight=edges[index].weight * (4 if spans[index] > 2 else 1)
-            )
+            weight = edges[index].weight * (4 if spans[index] > 2 else 1)
+            affordable[index] = edges[index]._replace(weight=weight)
     try:
         return _place(sizes, edges, affordable, SECONDS)
     except GraphvizStopped:
@@ -77,7 +77,7 @@ def _spans(count: int, edges: tuple[LayoutEdge, ...]) -> list[int]:
     return [abs(lowest.get(head, rows[head]) - lowest.get(tail, rows[tail])) for tail, head, *_ in edges]
 
 
-def _source(sizes: tuple[tuple[int, int], ...], edges: dict[int, LayoutEdge]) -> str:
+def _source(sizes: Sizes, edges: dict[int, LayoutEdge]) -> str:
     lines = [
         "ranksep=0.26 nodesep=0.3 nslimit=30 mclimit=0.6",
         'node [shape=box fixedsize=true label=""] edge [arrowsize=0.6]',
@@ -92,10 +92,7 @@ def _source(sizes: tuple[tuple[int, int], ...], edges: dict[int, LayoutEdge]) ->
 
 
 def _place(
-    sizes: tuple[tuple[int, int], ...],
-    edges: tuple[LayoutEdge, ...],
-    routed: dict[int, LayoutEdge],
-    seconds: float,
+    sizes: Sizes, edges: tuple[LayoutEdge, ...], routed: dict[int, LayoutEdge], seconds: float
 ) -> Layout:
     placed = json.loads(process.run(_source(sizes, routed), "dot", "json0", seconds))
     left, bottom, right, top = map(float, placed["bb"].split(","))

@@ -13,19 +13,8 @@ from mowork.shapes import drop_placeholders
 
 # The attributes that a box shows, each with the value for which it is left out.
 _MAIN_ATTRIBUTES = {
-    "kernel_shape": None,
-    "strides": 1,
-    "dilations": 1,
-    "group": 1,
-    "perm": None,
-    "axis": None,
-    "axes": None,
-    "to": None,
-    "mode": None,
-    "alpha": 1,
-    "min": None,
-    "max": None,
-    "equation": None,
+    **dict.fromkeys(["strides", "dilations", "group", "alpha"], 1),
+    **dict.fromkeys(["kernel_shape", "perm", "axis", "axes", "to", "mode", "min", "max", "equation"], None),
 }
 
 
@@ -36,11 +25,8 @@ def label(node: ir.Node) -> str:
 
 @lru_cache(maxsize=1024)
 def _slot_names(found: onnx.defs.OpSchema | None, outputs: bool) -> list[str]:
-    return (
-        [slot.name.removesuffix("_0") for slot in (found.outputs if outputs else found.inputs)]
-        if found
-        else []
-    )
+    slots = (found.outputs if outputs else found.inputs) if found else []
+    return [slot.name.removesuffix("_0") for slot in slots]
 
 
 def slot(model: Snapshot, node: ir.Node, index: int, outputs: bool = False) -> str:
@@ -75,13 +61,14 @@ def attribute_text(attribute: ir.Attr) -> str:
         return attribute.type.name.lower().replace("_", " ")
     values = value if isinstance(value, list | tuple) else [value]
     # Long lists and strings are weights in all but name: tree ensembles, vocabularies.
-    texts = [
-        f"{each:.7g}"
-        if isinstance(each, float)
-        else shorten(str(each[:300] if isinstance(each, bytes) else each), 200)
-        for each in values[:24]
-    ]
-    return ", ".join(texts) + (f", … ({len(values):,} values)" if len(values) > 24 else "")
+    more = f", … ({len(values):,} values)" if len(values) > 24 else ""
+    return ", ".join(map(_item_text, values[:24])) + more
+
+
+def _item_text(item: object) -> str:
+    if isinstance(item, float):
+        return f"{item:.7g}"
+    return shorten(str(item[:300] if isinstance(item, bytes) else item), 200)
 
 
 def main_attributes(node: ir.Node, without: Container[str]) -> str:
@@ -89,11 +76,8 @@ def main_attributes(node: ir.Node, without: Container[str]) -> str:
     texts = []
     for key, attribute in node.attributes.items():
         values = attribute.value if isinstance(attribute.value, list | tuple) else [attribute.value]
-        if (
-            key not in _MAIN_ATTRIBUTES
-            or key in without
-            or all(value == _MAIN_ATTRIBUTES[key] for value in values)
-        ):
+        is_wanted = key in _MAIN_ATTRIBUTES and key not in without
+        if not is_wanted or all(value == _MAIN_ATTRIBUTES[key] for value in values):
             continue
         if key == "kernel_shape" and "Conv" in node.op_type:  # The weight's shape says it.
             continue

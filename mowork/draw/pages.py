@@ -16,6 +16,7 @@ from mowork.draw.overlay import Item, Overlay, OverlayBuilder
 from mowork.draw.scopes import Scope, Scopes, common, find_scopes
 from mowork.draw.wording import shorten
 from mowork.errors import unknown
+from mowork.graph.topology import reachable
 
 VIEWS = ("diff", "before", "after", "side-by-side")
 MAIN = "main"
@@ -107,20 +108,20 @@ def _changes(overlay: Overlay, visited: set[Overlay]) -> Iterator[list[str]]:
     waiting = {item for item in overlay.items if item.mark}
     for item in overlay.items:
         if item in waiting:
-            waiting.remove(item)
-            place = [item]
-            for member in place:
-                near = [edge.source for edge in member.incoming] + [edge.target for edge in member.outgoing]
-                for edge in member.outgoing[:4]:
-                    near += [rival.source for rival in edge.target.incoming[:8] if len(rival.sides) == 1]
-                found = [other for other in dict.fromkeys(near) if other in waiting]
-                waiting.difference_update(found)
-                place += found
+            place = list(reachable([item], lambda member: filter(waiting.__contains__, _neighbours(member))))
+            waiting.difference_update(place)
             yield [member.id for member in place]
         if item.holds_changes and item.mark in ("", "changed"):
             for _, body in item.bodies:
                 if body not in visited:
                     yield from _changes(body, visited)
+
+
+def _neighbours(item: Item) -> list[Item]:
+    """What it reads, what reads it, and what may stand in its place in the other model."""
+    near = [edge.source for edge in item.incoming] + [edge.target for edge in item.outgoing]
+    rivals = (rival for edge in item.outgoing[:4] for rival in edge.target.incoming[:8])
+    return near + [rival.source for rival in rivals if len(rival.sides) == 1]
 
 
 _trees: WeakKeyDictionary[Diff, dict[tuple[str, ...], PageTree]] = WeakKeyDictionary()

@@ -52,11 +52,9 @@ def arrow_mark(tree: PageTree, arrow: Arrow) -> str:
 
 
 def _worst(box: SceneBox, errors: Errors | None) -> tuple[float, float]:
-    found = (
-        [errors[i.name] for i in box.members if i.id.startswith("node:") and i.name in errors]
-        if errors
-        else []
-    )
+    if not errors:
+        return 0, 0
+    found = [errors[item.name] for item in box.members if item.id.startswith("node:") and item.name in errors]
     return max((e.introduced for e in found), default=0), max((e.carried for e in found), default=0)
 
 
@@ -92,9 +90,8 @@ def _box(
         yield frame._replace(height=HEADER, fill=header, square_below=True)
     stroke = "error" if introduced > 1 else box.mark or "border"
     thickness = 3 if introduced > 1 else 1.6 if box.mark else 1
-    yield frame._replace(
-        fill=None, stroke=stroke, thickness=thickness, dashed=box.mark == "removed" or box.kind == "port"
-    )
+    dashed = box.mark == "removed" or box.kind == "port"
+    yield frame._replace(fill=None, stroke=stroke, thickness=thickness, dashed=dashed)
 
     if pill:
         title_y = top + HEADER / 2 + 2 * bool(card.rows)
@@ -122,12 +119,8 @@ def _header_colours(box: SceneBox, card: Card, muted: bool, carried: float) -> t
 
 def _contents(card: Card, frame: Rect, ink: str, muted: bool) -> Iterator[Shape]:
     left, right = frame.x + PADDING, frame.x + frame.width - PADDING
-    if card.rows:
-        yield Text(left, frame.y + HEADER / 2, card.title, ink, TITLE_SIZE, bold=True)
-    else:
-        yield Text(
-            (left + right) / 2, frame.y + HEADER / 2, card.title, ink, TITLE_SIZE, bold=True, centred=True
-        )
+    title_x = left if card.rows else (left + right) / 2
+    yield Text(title_x, frame.y + HEADER / 2, card.title, ink, TITLE_SIZE, bold=True, centred=not card.rows)
     for index, row in enumerate(card.rows):
         y = frame.y + HEADER + 3 + ROW * (index + 0.5)
         link = index if row.tensor or row.page else None
@@ -147,10 +140,8 @@ def _badges(box: SceneBox, frame: Rect, introduced: float, room: float) -> Itera
 
     def badge(left: float, middle: float, text: str, colour: str) -> tuple[Rect, Text]:
         width = max(15, text_width(text, 10, True) + 9)
-        return (
-            Rect(left, middle - 7.5, width, 15, colour, "canvas", 7.5, 1.5),
-            Text(left + width / 2, middle, text, "canvas", 10, bold=True, centred=True),
-        )
+        pill = Rect(left, middle - 7.5, width, 15, colour, "canvas", 7.5, 1.5)
+        return pill, Text(left + width / 2, middle, text, "canvas", 10, bold=True, centred=True)
 
     inside = box.changes_inside
     marks = [(SIGNS[box.mark], box.mark)] if box.mark else []
@@ -163,6 +154,5 @@ def _badges(box: SceneBox, frame: Rect, introduced: float, room: float) -> Itera
     if introduced > 1:
         # Left of the edge that leaves the box, as far as the picture has room.
         text = f"error starts {'inside' if len(box.members) > 1 else 'here'}"
-        yield from badge(
-            max(2 - room, -text_width(text, 10, True) - 14), frame.y + frame.height + 4, text, "error"
-        )
+        left = max(2 - room, -text_width(text, 10, True) - 14)
+        yield from badge(left, frame.y + frame.height + 4, text, "error")

@@ -74,10 +74,8 @@ def _mix(colour: str, ground: str, share: float) -> str:
 
 def theme_css(selector: str) -> str:
     """Gives `selector` the colours as --mw-ROLE, light or dark as JupyterLab, VS Code or else the page is."""
-    dark = colours("dark")
-    variables = "".join(
-        f"--mw-{role}:light-dark({light},{dark[role]});" for role, light in colours("light").items()
-    )
+    light, dark = map(colours, THEMES)
+    variables = "".join(f"--mw-{role}:light-dark({light[role]},{dark[role]});" for role in light)
     rules = [f"{selector}{{{variables}--mw-rule:color-mix(in srgb,var(--mw-border) 55%,var(--mw-card));}}"]
     for scheme, is_light in (("light", "true"), ("dark", "false")):
         hosts = f'body[data-jp-theme-light="{is_light}"] {selector},body.vscode-{scheme} {selector}'

@@ -11,9 +11,8 @@ Scopes = Mapping[Item, Scope]
 
 def find_scopes(items: list[Item]) -> Scopes:
     """Converters add helpers with bare names, such as Shape__129: those join the module that they serve."""
-    scopes = {
-        item: scope for item in items if item.kind == "node" and (scope := _scope_in_name(item)) is not None
-    }
+    nodes = (item for item in items if item.kind == "node")
+    scopes = {item: scope for item in nodes if (scope := _scope_in_name(item)) is not None}
     if scopes:
         for item in reversed(items):
             _inherit_scope(item, (edge.target for edge in item.outgoing), scopes)

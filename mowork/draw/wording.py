@@ -54,10 +54,7 @@ def shape_text(shape: Sequence[object] | None) -> str:
 
 def values_text(values: np.ndarray, digits: int = 4) -> str:
     flat = values.ravel().tolist()
-    texts = [
-        f"{value:.{digits}g}" if isinstance(value, float) else _LIMITS.get(value, str(value))
-        for value in flat
-    ]
+    texts = [f"{v:.{digits}g}" if isinstance(v, float) else _LIMITS.get(v, str(v)) for v in flat]
     return texts[0] if values.ndim == 0 else f"[{', '.join(texts)}]"
 
 

@@ -32,9 +32,7 @@ class Answers:
                 "width": round(scene.layout.width),
                 "height": round(scene.layout.height),
                 "boxes": [_box(box, *at) for box, at in zip(scene.boxes, scene.layout.centres, strict=True)],
-                "edges": [
-                    {"ids": edge.tensors, "tail": edge.tail, "head": edge.head} for edge in scene.arrows
-                ],
+                "edges": [{"ids": a.tensors, "tail": a.tail, "head": a.head} for a in scene.arrows],
             },
         }
 

@@ -18,9 +18,8 @@ def summarise(diff: Diff) -> dict[str, Any]:
     tables = {}
     for title in models[0]:
         labels = list(dict.fromkeys(label for model in models for label in model[title]))
-        tables[title] = [
-            [label, *(model[title].get(label, "–") for model in models)] for label in labels[:MOST_ROWS]
-        ]
+        shown = labels[:MOST_ROWS]
+        tables[title] = [[label, *(model[title].get(label, "–") for model in models)] for label in shown]
         if len(labels) > MOST_ROWS:
             tables[title].append([f"and {len(labels) - MOST_ROWS:,} more"])
     return {"causes": [*map(str, diff.causes), *diff.interface[:MOST_ROWS]], "tables": tables}

@@ -1,13 +1,13 @@
 """The viewer in a notebook."""
 
-from __future__ import annotations
-
+from collections.abc import Iterable
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anywidget
 import traitlets
 
+from mowork.analysis.diff.diff import Diff
 from mowork.draw import VIEWS, warm_up
 from mowork.draw.pages import MAIN
 from mowork.draw.paint import Errors
@@ -15,11 +15,6 @@ from mowork.ui.markup import error_text
 from mowork.ui.scheduler import Scheduler, Stage
 from mowork.ui.viewer.answers import QUESTIONS, Answers
 from mowork.ui.viewer.assets import script, stylesheet
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from mowork.analysis.diff.diff import Diff
 
 
 class Viewer(anywidget.AnyWidget):
