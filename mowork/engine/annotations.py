@@ -4,10 +4,9 @@ from collections.abc import Container, Iterable
 
 import onnx_ir as ir
 
-from mowork.graph import Snapshot
+from mowork.graph import Snapshot, bodies, is_op, reachable
 from mowork.graph.names import defined
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import bodies, reachable, walk
+from mowork.graph.topology import walk
 from mowork.shapes import Shape
 
 

@@ -9,11 +9,8 @@ import onnx_ir as ir
 from mowork.engine.edit import Constant, Expression, Input, Operation, OperationOutput
 from mowork.engine.opsets import LITERAL, adapt, numpy_type
 from mowork.errors import MoworkError
-from mowork.graph import Snapshot
-from mowork.graph.names import Names
+from mowork.graph import Names, Snapshot, frozen, name
 from mowork.graph.provenance import Origin, stamp
-from mowork.graph.topology import name
-from mowork.graph.weights import frozen
 
 
 class Builder:

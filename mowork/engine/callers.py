@@ -9,9 +9,8 @@ import onnx_ir as ir
 
 from mowork.engine.parameters import Parameter
 from mowork.errors import MoworkError, listed, unknown
-from mowork.graph import Snapshot
+from mowork.graph import Snapshot, name
 from mowork.graph.inputs import Axes, find_axes, valid_range
-from mowork.graph.topology import name
 from mowork.samples import pixels, settings
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import PRESETS, Normalization

@@ -9,11 +9,9 @@ from mowork.engine.annotations import refresh_shapes
 from mowork.engine.builder import Builder
 from mowork.engine.edit import Edit
 from mowork.errors import MoworkError
-from mowork.graph import Snapshot, topology
-from mowork.graph.names import Names
+from mowork.graph import Names, Snapshot, name, topology
 from mowork.graph.protos import declared_shape
 from mowork.graph.provenance import Origin
-from mowork.graph.topology import name
 from mowork.samples.caller import Caller
 
 

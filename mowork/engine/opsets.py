@@ -10,10 +10,8 @@ import onnx_ir as ir
 
 from mowork.engine.edit import Constant, Operation, OperationOutput
 from mowork.errors import MoworkError
-from mowork.graph import Snapshot
+from mowork.graph import Snapshot, frozen, name
 from mowork.graph.schemas import NEWEST_OPSET, find_schema
-from mowork.graph.topology import name
-from mowork.graph.weights import frozen
 
 LITERAL = (int, float, list, tuple)
 

@@ -14,10 +14,8 @@ from mowork.engine.matches import Match, Matches, Status
 from mowork.engine.recipe import Entry
 from mowork.engine.rewrite import Rewrite
 from mowork.errors import MoworkError
-from mowork.graph import Snapshot, load
-from mowork.graph.names import Names
+from mowork.graph import Names, Snapshot, load, name
 from mowork.graph.saving import to_proto
-from mowork.graph.topology import name
 from mowork.runtime.control import stoppable_python
 from mowork.samples.caller import Caller
 

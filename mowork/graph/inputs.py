@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from mowork.graph.snapshot import Snapshot, is_op
+from mowork.graph.snapshot import Snapshot, has_references, is_op
 from mowork.graph.topology import reachable
 from mowork.shapes import Shape
 
@@ -94,7 +94,7 @@ def _axes_from_use(model: Snapshot, start: ir.Value, rank: int) -> Iterator[Axes
 def _axes_after(
     model: Snapshot, node: ir.Node, slot: int, axes: tuple[int | None, ...]
 ) -> tuple[int | None, ...] | None:
-    if (slot and not is_op(node, *ARITHMETIC, "Concat")) or any(a.is_ref() for a in node.attributes.values()):
+    if (slot and not is_op(node, *ARITHMETIC, "Concat")) or has_references(node):
         return None
     if is_op(node, "Transpose"):
         perm = node.attributes.get_ints("perm", range(len(axes))[::-1])

@@ -193,6 +193,11 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.op_type in op_types and node.domain == ""
 
 
+def has_references(node: ir.Node) -> bool:
+    """Whether one of the node's attributes comes from the call of the function that it lies in."""
+    return any(attribute.is_ref() for attribute in node.attributes.values())
+
+
 def all_graphs(model: ir.Model) -> list[ir.Graph]:
     graphs = [model.graph, *(function.graph for function in model.functions.values())]
     for graph in graphs:

@@ -7,9 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Constant, Expression, Operation, op
-from mowork.graph import Snapshot
-from mowork.graph.inputs import ARITHMETIC
-from mowork.graph.snapshot import is_op
+from mowork.graph import ARITHMETIC, Snapshot, is_op
 from mowork.samples.normalization import Normalization
 
 OPERATOR_OF_TERM = {"divisor": "Div", "mean": "Sub", "std": "Div", "multiplier": "Mul"}

@@ -7,8 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Expression, Operation, Refusal, op
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
+from mowork.graph import Snapshot, is_op
 from mowork.rewrites.reasons import condensed, read_elsewhere, why_variable
 
 NO_PAIR = "no Min feeds a Max in this model, and no Max feeds a Min"

@@ -4,17 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Constant, Edit, Refusal, op, rewrite
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
-from mowork.graph.weights import frozen
-from mowork.rewrites.reasons import (
-    SET_BY_CALL,
-    condensed,
-    has_references,
-    read_elsewhere,
-    setting,
-    why_variable,
-)
+from mowork.graph import Snapshot, frozen, has_references, is_op
+from mowork.rewrites.reasons import SET_BY_CALL, condensed, read_elsewhere, setting, why_variable
 
 EXAMPLE = """
 <ir_version: 8, opset_import: ["": 17]>

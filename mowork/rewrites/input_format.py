@@ -6,10 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Change, Edit, Expression, Input, Option, Refusal, op, rewrite
-from mowork.graph import Snapshot
+from mowork.graph import Snapshot, is_op
 from mowork.graph.inputs import uses_downstream
 from mowork.graph.provenance import origin
-from mowork.graph.snapshot import is_op
 from mowork.rewrites.reasons import no_picture, why_not_convertible
 from mowork.samples import pixels
 from mowork.samples.caller import Caller

@@ -7,8 +7,7 @@ import onnx_ir as ir
 
 from mowork.engine import Refusal
 from mowork.errors import listed
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
+from mowork.graph import Snapshot, has_references, is_op
 from mowork.samples.caller import Caller
 
 SET_BY_CALL = "it depends on an attribute of the function, which each call can choose"
@@ -53,11 +52,6 @@ def why_variable(model: Snapshot, value: ir.Value) -> str:
     if node.inputs and all(model.tensor(source) is not None for source in node.inputs if source is not None):
         return f"computed from constants by {node.op_type}. Switch on fold-constants, or see why it refuses"
     return "computed while the model runs, not a constant"
-
-
-def has_references(node: ir.Node) -> bool:
-    """Whether one of the node's attributes comes from the call of the function that it lies in."""
-    return any(attribute.is_ref() for attribute in node.attributes.values())
 
 
 def setting(node: ir.Node, key: str, default: Any = None) -> Any:

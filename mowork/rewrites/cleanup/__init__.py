@@ -4,8 +4,7 @@ from typing import Annotated
 import onnx_ir as ir
 
 from mowork.engine import Change, Constant, Edit, Option, Refusal, rewrite
-from mowork.graph import Snapshot
-from mowork.graph.topology import name
+from mowork.graph import Snapshot, name
 from mowork.rewrites.cleanup.dead import dead_ends, live_nodes, uncalled_functions
 from mowork.rewrites.cleanup.no_ops import no_ops
 from mowork.rewrites.cleanup.repeats import repeated_sizes

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from mowork.engine import Edit
-from mowork.graph import Snapshot
-from mowork.graph.topology import bodies, producers, reachable, take_upstream
+from mowork.graph import Snapshot, bodies, reachable
+from mowork.graph.topology import producers, take_upstream
 
 
 def uncalled_functions(model: Snapshot) -> list[ir.Function]:

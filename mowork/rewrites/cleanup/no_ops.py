@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from mowork.engine import Edit, Refusal, op
-from mowork.graph import Snapshot
+from mowork.graph import Snapshot, has_references, is_op
 from mowork.graph.protos import declared_shape
-from mowork.graph.snapshot import is_op
 from mowork.graph.traits import draws_randomly
-from mowork.rewrites.reasons import has_references, read_elsewhere, setting
+from mowork.rewrites.reasons import read_elsewhere, setting
 
 
 def no_ops(model: Snapshot, live: set[ir.Node]) -> Iterator[Edit | Refusal]:

@@ -5,8 +5,7 @@ from collections.abc import Container, Iterator
 import onnx_ir as ir
 
 from mowork.engine import Edit
-from mowork.graph import Snapshot
-from mowork.rewrites.reasons import has_references
+from mowork.graph import Snapshot, has_references
 
 _SIZE_OPS = ("Gather", "Slice", "Unsqueeze", "Squeeze", "Concat", "Cast", "Add", "Sub", "Mul", "Div")
 _MOST_BYTES = 64

@@ -8,10 +8,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from mowork.graph import Snapshot, shared
+from mowork.graph import PLAIN_TYPES, Snapshot, name, shared
 from mowork.graph.protos import SMALL_BYTES
-from mowork.graph.topology import name
-from mowork.graph.weights import PLAIN_TYPES
 from mowork.runtime import Session
 
 Tensors = Mapping[ir.Value, ir.TensorProtocol]

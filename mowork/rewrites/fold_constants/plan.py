@@ -5,14 +5,12 @@ import onnx_ir as ir
 
 from mowork.engine import Refusal
 from mowork.errors import MoworkError
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import bodies, name, upstream, walk
+from mowork.graph import PLAIN_TYPES, Snapshot, bodies, frozen, has_references, is_op, name, upstream
+from mowork.graph.topology import walk
 from mowork.graph.traits import draws_randomly
-from mowork.graph.weights import PLAIN_TYPES, frozen
 from mowork.rewrites.fold_constants.evaluation import Kind, predict, program
 from mowork.rewrites.fold_constants.sizes import fixed_sizes, is_unsure
-from mowork.rewrites.reasons import OVERRIDABLE, SET_BY_CALL, has_references, setting
+from mowork.rewrites.reasons import OVERRIDABLE, SET_BY_CALL, setting
 from mowork.runtime import RunError
 
 _LIGHT_BYTES = 2**16

@@ -6,10 +6,8 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
-from mowork.graph.weights import PLAIN_TYPES
-from mowork.rewrites.reasons import has_references, setting
+from mowork.graph import PLAIN_TYPES, Snapshot, has_references, is_op
+from mowork.rewrites.reasons import setting
 
 _FREE = -1
 _INDEX_TYPES = {ir.DataType.INT64: np.int64, ir.DataType.INT32: np.int32}

@@ -4,10 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
-from mowork.graph import Snapshot
-from mowork.graph.inputs import ARITHMETIC, uses_downstream
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import name
+from mowork.graph import ARITHMETIC, Snapshot, is_op, name
+from mowork.graph.inputs import uses_downstream
 from mowork.rewrites.fold_preprocessing.convolution import input_channels, kernel_shape, not_constant
 from mowork.rewrites.fold_preprocessing.operations import ChainOp, can_fold, read_op
 from mowork.rewrites.reasons import title

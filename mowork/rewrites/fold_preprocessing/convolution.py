@@ -6,8 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Expression, Operation
-from mowork.graph import Snapshot
-from mowork.graph.topology import name
+from mowork.graph import Snapshot, name
 from mowork.rewrites.reasons import why_variable
 
 # The most error, in normalised units, that subtracting a mean inside the sum rather than before it may add.

@@ -7,8 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Expression, Operation
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import name
+from mowork.graph import is_op, name
 from mowork.rewrites.fold_preprocessing.convolution import Convolution
 from mowork.rewrites.fold_preprocessing.operations import ChainOp
 

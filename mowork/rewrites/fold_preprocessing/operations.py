@@ -6,9 +6,7 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from mowork.graph import Snapshot
-from mowork.graph.inputs import ARITHMETIC
-from mowork.graph.snapshot import is_op
+from mowork.graph import ARITHMETIC, Snapshot, is_op
 from mowork.rewrites.arithmetic import read_arithmetic
 
 

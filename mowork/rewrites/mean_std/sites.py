@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from mowork.graph import Snapshot
+from mowork.graph import Snapshot, is_op, name
 from mowork.graph.inputs import REARRANGING, uses_downstream
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import name
 from mowork.rewrites.arithmetic import stored_operand
 from mowork.rewrites.reasons import Refused, title, why_not_convertible
 from mowork.samples import pixels

@@ -8,8 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Expression
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
+from mowork.graph import Snapshot, is_op
 from mowork.rewrites.arithmetic import OPERATOR_OF_TERM, Arithmetic, read_arithmetic
 from mowork.rewrites.mean_std.sites import Site
 from mowork.rewrites.reasons import Refused

@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 from mowork.engine import Edit, Option, Refusal, rewrite
 from mowork.errors import MoworkError
-from mowork.graph import Snapshot
-from mowork.graph.topology import name
+from mowork.graph import Snapshot, name
 from mowork.rewrites.arithmetic import zero_pixel
 from mowork.rewrites.reasons import Refused
 from mowork.rewrites.remove_preprocessor.block import Block, find_blocks, find_resize_or_loop

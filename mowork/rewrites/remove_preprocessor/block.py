@@ -6,9 +6,7 @@ from itertools import islice
 
 import onnx_ir as ir
 
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import reachable, reads, upstream
+from mowork.graph import Snapshot, is_op, reachable, reads, upstream
 from mowork.rewrites.arithmetic import Arithmetic
 from mowork.rewrites.reasons import Refused, title
 from mowork.rewrites.remove_preprocessor.stages import RESIZE, PixelFlow, Route, arithmetic, depends_on

@@ -6,8 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork import runtime
-from mowork.graph import Snapshot
-from mowork.graph.topology import name
+from mowork.graph import Snapshot, name
 from mowork.rewrites.reasons import title
 from mowork.rewrites.remove_preprocessor.proof import SQUARE, Probe, Proof
 

@@ -8,10 +8,7 @@ import onnx_ir as ir
 
 from mowork import runtime
 from mowork.cache import Cache
-from mowork.graph import Snapshot
-from mowork.graph.inputs import ARITHMETIC
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import name
+from mowork.graph import ARITHMETIC, Snapshot, is_op, name
 from mowork.rewrites.arithmetic import as_normalization, gain, zero_pixel
 from mowork.rewrites.reasons import Refused
 from mowork.rewrites.remove_preprocessor.block import Block

@@ -8,10 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Change, Edit, Expression, Input, op
-from mowork.graph.inputs import ARITHMETIC
-from mowork.graph.names import Names
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import name, upstream
+from mowork.graph import ARITHMETIC, Names, is_op, name, upstream
 from mowork.rewrites.arithmetic import Arithmetic, as_chain, as_normalization, gain, zero_pixel
 from mowork.rewrites.reasons import Refused
 from mowork.rewrites.remove_preprocessor.block import Block

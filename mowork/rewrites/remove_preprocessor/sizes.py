@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import downstream, name, reads, upstream
+from mowork.graph import Snapshot, is_op, name, reads, upstream
+from mowork.graph.topology import downstream
 from mowork.rewrites.reasons import Refused, title
 from mowork.rewrites.remove_preprocessor.block import Block
 from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size

@@ -5,10 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from mowork.graph import Snapshot
-from mowork.graph.inputs import ARITHMETIC
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import bodies, reads
+from mowork.graph import ARITHMETIC, Snapshot, bodies, is_op, reads
 from mowork.rewrites.arithmetic import Arithmetic, read_arithmetic, stored_operand
 from mowork.rewrites.reasons import Refused, title
 
