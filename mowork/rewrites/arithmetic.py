@@ -19,6 +19,9 @@ class Arithmetic:
     op_type: str
     constant: np.ndarray
     constant_first: bool = False
+    constant_name: str = ""
+    name: str = ""
+    """For the node that `build` makes. Names do not count in a comparison."""
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Arithmetic):
@@ -41,9 +44,9 @@ class Arithmetic:
         operands = (x, self.constant.astype(x.dtype))
         return _FUNCTIONS[self.op_type](*(operands[::-1] if self.constant_first else operands))
 
-    def build(self, x: Expression, constant_name: str = "", name: str = "") -> Operation:
-        operands = (x, Constant(self.constant, constant_name))
-        return op(self.op_type, *(operands[::-1] if self.constant_first else operands), name=name)
+    def build(self, x: Expression) -> Operation:
+        operands = (x, Constant(self.constant, self.constant_name))
+        return op(self.op_type, *(operands[::-1] if self.constant_first else operands), name=self.name)
 
 
 def stored_operand(node: ir.Node) -> ir.Value | None:

@@ -13,6 +13,7 @@ from mowork.samples import settings
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import PRESETS, Normalization
 from mowork.samples.preprocessing import Preprocessing
+from mowork.samples.settings import PARSERS
 
 EXAMPLE = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -20,9 +21,16 @@ mean_std (float[1, 3, 8, 8] x) => (float[1, 1, 8, 8] y) <float[1, 3, 1, 1] w = {
     y = Conv(x, w)
 }"""
 
-
-def _option(key: str, help: str, example: str = "", choices: tuple[str, ...] = ()) -> Option:
-    return Option(help, settings.PARSERS[key], choices, example)
+_PRESET = Option("Usual values; any below replace its own", PARSERS["preset"], (*PRESETS,))
+_MEAN = Option(
+    "One number, one per channel, or a mean image's file", PARSERS["mean"], example="123.675, 116.28, 103.53"
+)
+_STD = Option("Divides: one number, or one per channel", PARSERS["std"], example="58.4, 57.1, 57.4")
+_MULTIPLIER = Option("Multiplies, in place of std", PARSERS["multiplier"], example="0.017")
+_DIVISOR = Option("Divides before the mean is taken off", PARSERS["divisor"], example="255")
+_INPUT = Option("The inputs to normalise; by default, the pictures", PARSERS["input"])
+_LAYOUT = Option("The input's axes, if the graph does not show them", PARSERS["layout"], ("NCHW", "NHWC"))
+_TARGET = Option("onnx is exact; vpu gives a float16 accelerator's stages")
 
 
 @rewrite(example=EXAMPLE, example_parameters={"preset": "imagenet"})
@@ -30,22 +38,14 @@ def mean_std(
     model: Snapshot,
     caller: Caller,
     *,
-    preset: Annotated[
-        Any, _option("preset", "Usual values; any below replace its own", "", (*PRESETS,))
-    ] = None,
-    mean: Annotated[
-        Any, _option("mean", "One number, one per channel, or a mean image's file", "123.675, 116.28, 103.53")
-    ] = None,
-    std: Annotated[Any, _option("std", "Divides: one number, or one per channel", "58.4, 57.1, 57.4")] = None,
-    multiplier: Annotated[Any, _option("multiplier", "Multiplies, in place of std", "0.017")] = None,
-    divisor: Annotated[Any, _option("divisor", "Divides before the mean is taken off", "255")] = None,
-    input: Annotated[Any, _option("input", "The inputs to normalise; by default, the pictures")] = None,
-    layout: Annotated[
-        Any, _option("layout", "The input's axes, if the graph does not show them", "", ("NCHW", "NHWC"))
-    ] = None,
-    target: Annotated[
-        Literal["onnx", "vpu"], Option("onnx is exact; vpu gives a float16 accelerator's stages")
-    ] = "onnx",
+    preset: Annotated[Any, _PRESET] = None,
+    mean: Annotated[Any, _MEAN] = None,
+    std: Annotated[Any, _STD] = None,
+    multiplier: Annotated[Any, _MULTIPLIER] = None,
+    divisor: Annotated[Any, _DIVISOR] = None,
+    input: Annotated[Any, _INPUT] = None,
+    layout: Annotated[Any, _LAYOUT] = None,
+    target: Annotated[Literal["onnx", "vpu"], _TARGET] = "onnx",
 ) -> Iterator[Edit | Refusal]:
     """y = (x / divisor − mean) / std, or y = (x / divisor − mean) × multiplier
 

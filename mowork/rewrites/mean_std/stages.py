@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -17,14 +16,6 @@ from mowork.samples.normalization import Normalization
 from mowork.samples.preprocessing import Preprocessing
 
 
-class NamedArithmetic(NamedTuple):
-    """A node to make, with the names of its constant and its output."""
-
-    arithmetic: Arithmetic
-    constant_name: str
-    output_name: str
-
-
 @dataclass(frozen=True)
 class FloatStages:
     """Div, Sub, and Div or Mul, in the model's own type. Merged, they would round unlike the caller."""
@@ -33,14 +24,14 @@ class FloatStages:
     deviation = ""
     """How the stages differ from the normalisation on purpose."""
 
-    def stages(self, site: Site) -> Iterator[NamedArithmetic]:
+    def stages(self, site: Site) -> Iterator[Arithmetic]:
         for term, value in self.normalization.terms().items():
             with np.errstate(over="ignore"):
                 constant = site.broadcastable(value).astype(site.dtype.numpy())
             if not np.isfinite(constant).all() or (term != "mean" and not constant.all()):
                 raise Refused(f"the {term} is out of the range of {constant.dtype}, the model's type")
-            arithmetic = Arithmetic(OPERATOR_OF_TERM[term], constant)
-            yield NamedArithmetic(arithmetic, f"{site.name}/{term}", f"{site.name}/after_{term}")
+            constant_name, name = f"{site.name}/{term}", f"{site.name}/after_{term}"
+            yield Arithmetic(OPERATOR_OF_TERM[term], constant, constant_name=constant_name, name=name)
 
     def describe(self) -> str:
         return f"y = {self.normalization.formula()}."
@@ -50,7 +41,7 @@ class FloatStages:
 
     def build(self, x: Expression, site: Site) -> Expression:
         for stage in self.stages(site):
-            x = stage.arithmetic.build(x, stage.constant_name, stage.output_name)
+            x = stage.build(x)
         return x
 
     def expected(self, site: Site, fed: np.ndarray, prep: Preprocessing) -> np.ndarray:
@@ -58,7 +49,7 @@ class FloatStages:
         x = pixels.arrange(fed, prep.layout, site.layout) if prep.layout and site.layout else fed
         x = x.astype(np.float64 if site.dtype == ir.DataType.DOUBLE else np.float32)
         for stage in self.stages(site):
-            x = stage.arithmetic.apply(x)
+            x = stage.apply(x)
         return x.astype(site.dtype.numpy())
 
     def already_follow(self, model: Snapshot, site: Site) -> bool:
@@ -68,7 +59,7 @@ class FloatStages:
             node = _only_reader(value)
             if node is not None and is_op(node, "Cast"):
                 node = _only_reader(node.outputs[0])
-            if node is None or read_arithmetic(model, node) != stage.arithmetic:
+            if node is None or read_arithmetic(model, node) != stage:
                 return False
             value = node.outputs[0]
         return True

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from mowork.engine import Expression, op
 from mowork.rewrites.arithmetic import Arithmetic
 from mowork.rewrites.mean_std.sites import Site
-from mowork.rewrites.mean_std.stages import FloatStages, NamedArithmetic
+from mowork.rewrites.mean_std.stages import FloatStages
 from mowork.rewrites.reasons import Refused
 from mowork.samples.values import show_numbers
 
@@ -46,15 +46,15 @@ class VpuStages(FloatStages):
             raise Refused(f"the scale {scales[0]:g} is out of the range of a VPU's float16")
         return np.asarray(scales[0])
 
-    def stages(self, site: Site) -> Iterator[NamedArithmetic]:
-        current = site.name
+    def stages(self, site: Site) -> Iterator[Arithmetic]:
+        x = site.name
         if self.mean.any():
             kind = "mean-image" if self.mean.ndim > 1 else "mean-values"
-            add = Arithmetic("Add", to_float16(0 - site.broadcastable(self.mean)))
-            yield NamedArithmetic(add, f"{current}@{kind}", current := f"{current}@after-{kind}")
+            bias = to_float16(0 - site.broadcastable(self.mean))
+            yield Arithmetic("Add", bias, constant_name=f"{x}@{kind}", name=(x := f"{x}@after-{kind}"))
         if self.scale != 1:
-            multiply = Arithmetic("Mul", to_float16(site.broadcastable(self.scale)))
-            yield NamedArithmetic(multiply, f"{current}@std-scale", f"{current}@after-std-scale")
+            scale = to_float16(site.broadcastable(self.scale))
+            yield Arithmetic("Mul", scale, constant_name=f"{x}@std-scale", name=f"{x}@after-std-scale")
 
     def build(self, x: Expression, site: Site) -> Expression:
         if site.dtype == ir.DataType.FLOAT16:
