@@ -19,15 +19,11 @@ class Builder:
     def __init__(self, before: Snapshot, draft: Snapshot, names: Names, origin: Origin) -> None:
         self._before, self._draft, self._names, self._origin = before, draft, names, origin
         self._operations: dict[tuple[Operation, ir.Graph], ir.Node] = {}
-        self._inputs: dict[Input, ir.Value] = {}
+        self.inputs: dict[Input, ir.Value] = {}
         self._pending: list[ir.Node] = []
         self.nodes: list[ir.Node] = []
         self.unnamed: set[ir.Value] = set()
         """New tensors whose names were not chosen, and that may therefore take over an old one."""
-
-    @property
-    def inputs(self) -> list[ir.Value]:
-        return list(self._inputs.values())
 
     def replacement(self, old: ir.Value, expression: Expression) -> ir.Value:
         """Build `expression` just after the node that computes `old`."""
@@ -44,7 +40,7 @@ class Builder:
         return node.outputs[0]
 
     def declare(self, declared: Input) -> ir.Value:
-        if declared not in self._inputs:
+        if declared not in self.inputs:
             dtype = declared.dtype
             dtype = dtype if isinstance(dtype, ir.DataType) else ir.DataType.from_numpy(np.dtype(dtype))
             shape = None if declared.shape is None else ir.Shape(declared.shape)
@@ -52,8 +48,8 @@ class Builder:
             if old is not None and not (old.is_graph_input() and old.graph is self._draft.graph):
                 raise MoworkError(f"the name {declared.name!r} of the new input is taken")
             self._names.taken.add(declared.name)
-            self._inputs[declared] = ir.Value(name=declared.name, type=ir.TensorType(dtype), shape=shape)
-        return self._inputs[declared]
+            self.inputs[declared] = ir.Value(name=declared.name, type=ir.TensorType(dtype), shape=shape)
+        return self.inputs[declared]
 
     def _in_draft(self, value: ir.Value) -> ir.Value:
         """The draft's counterpart of a tensor that the rewrite saw."""
@@ -105,13 +101,9 @@ class Builder:
         key = operation, self._graph
         if key not in self._operations:
             inputs, attributes = adapt(operation, self._opset, self._before, self._old)
-            values = [
-                None if item is None else self._build(item, role=f"{operation.op_type}_{role}")
-                for role, item in inputs
-            ]
-            node = ir.Node(
-                operation.domain, operation.op_type, values, attributes, num_outputs=operation.outputs
-            )
+            kind = operation.op_type
+            values = [None if x is None else self._build(x, role=f"{kind}_{role}") for role, x in inputs]
+            node = ir.Node(operation.domain, kind, values, attributes, num_outputs=operation.outputs)
             self._operations[key] = self._add(node, operation.name)
         return self._operations[key]
 

@@ -115,7 +115,7 @@ class _Draft:
 
     def declare_inputs(self, work: _Work) -> None:
         inputs = self.model.graph.inputs
-        for new in work.builder.inputs:
+        for new in work.builder.inputs.values():
             old = self.index.values.get(name(new))
             if old is None:
                 inputs.append(new)
@@ -206,7 +206,7 @@ class _Draft:
                 member.replace_input_with(slot, None)
 
     def hand_over_names(self, work: _Work) -> None:
-        new_inputs = {value.name for value in work.builder.inputs}
+        new_inputs = {value.name for value in work.builder.inputs.values()}
         for old, new in work.swaps.items():
             is_free = (old.graph is None or old in self.dropped) and old.name not in new_inputs
             was_output = name(old) in self.before.values and self.before.value(name(old)).is_graph_output()

@@ -50,17 +50,8 @@ class Input:
     shape: Sequence[int | str | None] | None
 
 
-Expression = (
-    ir.Value
-    | Operation
-    | OperationOutput
-    | Constant
-    | Input
-    | np.ndarray
-    | np.generic
-    | float
-    | Sequence[float]
-)
+_Numbers = np.ndarray | np.generic | float | Sequence[float]
+Expression = ir.Value | Operation | OperationOutput | Constant | Input | _Numbers
 
 
 def op(

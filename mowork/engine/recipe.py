@@ -125,17 +125,14 @@ class Recipe:
 
 
 def _check_fields(data: Any, kinds: dict[str, Any], required: str) -> None:
+    advice = "Compare it with a recipe that mowork saved."
     for key, value in data.items() if isinstance(data, dict) else ():
         if key not in kinds:
             raise unknown("recipe field", key, kinds)
         if not isinstance(value, kinds[key]):
-            raise MoworkError(
-                f"The recipe's {key!r} cannot be {value!r}. Compare it with a recipe that mowork saved."
-            )
+            raise MoworkError(f"The recipe's {key!r} cannot be {value!r}. {advice}")
     if not isinstance(data, dict) or required not in data:
-        raise MoworkError(
-            f"The recipe lacks {required!r} in {str(data)[:80]}. Compare it with a recipe that mowork saved."
-        )
+        raise MoworkError(f"The recipe lacks {required!r} in {str(data)[:80]}. {advice}")
 
 
 def _encode(value: Any) -> Any:

@@ -60,6 +60,5 @@ class Replayer:
     def step(self, history: History, rewrite: Rewrite, entry: Entry, preview: bool = False) -> Step:
         model, caller = history.current, history.callers[-1]
         cache = self._previews if preview else self._steps
-        return cache.get(
-            (model, caller, rewrite, entry), lambda: apply(rewrite, entry, model, caller, preview)
-        )
+        key = model, caller, rewrite, entry
+        return cache.get(key, lambda: apply(rewrite, entry, model, caller, preview))

@@ -20,6 +20,7 @@ from mowork.runtime.control import stoppable_python
 from mowork.samples.caller import Caller
 
 _MOST_ROUNDS = 50
+_Outcome = tuple[list[Match], list[Commit]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Step:
 def apply(rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Caller, preview: bool = False) -> Step:
     """With `preview`, only find the sites. A rewrite that throws or breaks the graph gives a Step with an error."""
     try:
-        run = _apply_whole_model if rewrite.whole_model else _apply_edits
+        run = _apply_whole if rewrite.whole_model else _apply_edits
         matches, commits = run(rewrite, entry, before, caller, preview)
     except Exception as error:  # Whatever a user's function raises, the workbench goes on.
         has_message = isinstance(error, MoworkError | _BadRewrite)
@@ -62,9 +63,7 @@ def apply(rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Caller, prev
     return Step(rewrite, entry, before, Matches(matches), tuple(commits))
 
 
-def _apply_edits(
-    rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller, preview: bool
-) -> tuple[list[Match], list[Commit]]:
+def _apply_edits(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller, preview: bool) -> _Outcome:
     applied: list[Match] = []
     order: dict[str, int] = {}
     commits: list[Commit] = []
@@ -154,9 +153,7 @@ def _select_edits(
     return matches, edits
 
 
-def _apply_whole_model(
-    rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Caller, preview: bool
-) -> tuple[list[Match], list[Commit]]:
+def _apply_whole(rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Caller, preview: bool) -> _Outcome:
     site = "whole model"
     if preview or site in entry.off:
         return [Match(rewrite.name, site, Status.OFF)], []

@@ -28,6 +28,9 @@ _CHANNELS_FIRST = (
 _POSITIVE = {("Div", 1), ("Mod", 1), ("Sqrt", 0), ("Log", 0), ("Reciprocal", 0)}
 _COUNTS = {("Loop", 0), ("Range", 1), ("ConstantOfShape", 0), ("Expand", 1), ("Tile", 1), ("TopK", 1)}
 
+_InputAxes = tuple[int | None, ...]
+"""Which of the input's axes each of a tensor's own is."""
+
 
 class Axes(NamedTuple):
     layout: str | None = None
@@ -71,8 +74,8 @@ def find_axes(model: Snapshot, value: ir.Value) -> Axes:
 
 
 def _axes_from_use(model: Snapshot, start: ir.Value, rank: int) -> Iterator[Axes]:
-    # With each tensor: which of the input's axes each of its own is, and whether it has all the channels.
-    waiting: list[tuple[ir.Value, tuple[int | None, ...], bool]] = [(start, tuple(range(rank)), True)]
+    # With each tensor: its axes, and whether it has all the channels.
+    waiting: list[tuple[ir.Value, _InputAxes, bool]] = [(start, tuple(range(rank)), True)]
     seen = {start}
     for value, axes, all_channels in waiting:
         for node, slot in value.uses():
@@ -83,17 +86,13 @@ def _axes_from_use(model: Snapshot, start: ir.Value, rank: int) -> Iterator[Axes
             inner = _function_input(model, node, slot)
             moved = axes if inner else _axes_after(model, node, slot, axes)
             if moved is not None:
-                intact = all_channels and (
-                    bool(inner) or is_op(node, *_KEEPS_CHANNELS, "Transpose", "Unsqueeze")
-                )
+                keeps_channels = bool(inner) or is_op(node, *_KEEPS_CHANNELS, "Transpose", "Unsqueeze")
                 following = [other for other in inner or node.outputs[:1] if other not in seen]
                 seen.update(following)
-                waiting += [(other, moved, intact) for other in following]
+                waiting += [(other, moved, all_channels and keeps_channels) for other in following]
 
 
-def _axes_after(
-    model: Snapshot, node: ir.Node, slot: int, axes: tuple[int | None, ...]
-) -> tuple[int | None, ...] | None:
+def _axes_after(model: Snapshot, node: ir.Node, slot: int, axes: _InputAxes) -> _InputAxes | None:
     if (slot and not is_op(node, *ARITHMETIC, "Concat")) or has_references(node):
         return None
     if is_op(node, "Transpose"):
@@ -113,7 +112,7 @@ def _axes_after(
 
 
 def _axes_for_layer(
-    model: Snapshot, node: ir.Node, axes: tuple[int | None, ...], rank: int, all_channels: bool
+    model: Snapshot, node: ir.Node, axes: _InputAxes, rank: int, all_channels: bool
 ) -> Iterator[Axes]:
     kernel = model.weight(node.inputs[1]) if is_op(node, "Conv") else None
     if kernel is not None and len(kernel.shape) != len(axes):

@@ -148,8 +148,7 @@ def _without_sparse_weights(proto: onnx.ModelProto) -> onnx.ModelProto:
 
     if not any(sparse_parts(proto)):
         return proto
-    dense = onnx.ModelProto()
-    dense.CopyFrom(proto)
+    dense = deepcopy(proto)
     graphs, values = sparse_parts(dense)
     for graph in graphs:
         graph.initializer.extend(map(densify, graph.sparse_initializer))

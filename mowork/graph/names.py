@@ -25,10 +25,8 @@ class Names:
 
 def make_unique(graphs: list[ir.Graph]) -> None:
     """Rename repeats. The first graph's interface, being first, keeps its names."""
-    nodes = [node for graph in graphs for node in graph]
-    _rename_repeats(nodes, Names(map(name, nodes)))
-    values = [value for graph in graphs for value in defined(graph)]
-    _rename_repeats(values, Names(map(name, values)))
+    _rename_repeats([node for graph in graphs for node in graph])
+    _rename_repeats([value for graph in graphs for value in defined(graph)])
 
 
 def defined(graph: ir.Graph) -> list[ir.Value]:
@@ -37,8 +35,8 @@ def defined(graph: ir.Graph) -> list[ir.Value]:
     return list(dict.fromkeys([*graph.inputs, *graph.initializers.values(), *outputs]))
 
 
-def _rename_repeats(items: Iterable[ir.Node | ir.Value], names: Names) -> None:
-    seen = {""}
+def _rename_repeats(items: list[ir.Node | ir.Value]) -> None:
+    names, seen = Names(map(name, items)), {""}
     for item in items:
         if name(item) in seen:
             item.name = names.fresh(name(item) or getattr(item, "op_type", "tensor"))

@@ -22,21 +22,19 @@ input_format (float[1, 3, 8, 8] x) => (float[1, 1, 8, 8] y) <float[1, 3, 1, 1] w
     y = Conv(x, w)
 }"""
 
+_DTYPE = Option("The type that the caller will feed")
+_LAYOUT = Option("The order of axes that the caller will feed", read_layout, ("NCHW", "NHWC"))
+_REVERSE = Option("The caller will feed the opposite channel order: BGR for an RGB model")
+
 
 @rewrite(example=EXAMPLE, example_parameters={"dtype": "uint8", "layout": "NHWC", "reverse_channels": True})
 def input_format(
     model: Snapshot,
     caller: Caller,
     *,
-    dtype: Annotated[
-        Literal["uint8", "float16", "float32", "float64"] | None, Option("The type that the caller will feed")
-    ] = None,
-    layout: Annotated[
-        str | None, Option("The order of axes that the caller will feed", read_layout, ("NCHW", "NHWC"))
-    ] = None,
-    reverse_channels: Annotated[
-        bool, Option("The caller will feed the opposite channel order: BGR for an RGB model")
-    ] = False,
+    dtype: Annotated[Literal["uint8", "float16", "float32", "float64"] | None, _DTYPE] = None,
+    layout: Annotated[str | None, _LAYOUT] = None,
+    reverse_channels: Annotated[bool, _REVERSE] = False,
     input: Annotated[Any, Option("The inputs to change; by default, the pictures", read_names)] = None,
 ) -> Iterator[Edit | Refusal]:
     """x = reverse(transpose(cast(frame)))
@@ -121,9 +119,8 @@ def _convert(
     change, note = None, ""
     if dtype == "uint8" and not old.is_integer:
         # If nobody has said that the input takes pixels, values out of range show that it does not.
-        change = Change(
-            f"{name!r} is rounded to uint8", slack=0.5, bounds=None if old.could_normalize else (0, 255)
-        )
+        bounds = None if old.could_normalize else (0, 255)
+        change = Change(f"{name!r} is rounded to uint8", slack=0.5, bounds=bounds)
         new = replace(new, could_normalize=False)
         note = "This assumes that the model takes raw pixels, from 0 to 255." if old.could_normalize else ""
     elif not old.is_integer and not np.can_cast(old.dtype, dtype):

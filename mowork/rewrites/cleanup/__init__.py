@@ -59,7 +59,7 @@ def _initializers(model: Snapshot, freeze: bool) -> Iterator[Edit | Refusal]:
 
 def _frozen(value: ir.Value, default: ir.TensorProtocol) -> Edit:
     key = name(value)
-    change = Change(
-        f"{key} is frozen, so the value fed for it is not used", expect=lambda _: {key: default.numpy()}
+    reason = f"{key} is frozen, so the value fed for it is not used"
+    return Edit(
+        [], {value: Constant(default)}, change=Change(reason, expect=lambda _: {key: default.numpy()})
     )
-    return Edit([], {value: Constant(default)}, change=change)

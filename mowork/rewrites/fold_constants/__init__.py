@@ -44,11 +44,7 @@ def fold_constants(model: Snapshot, max_growth: Annotated[int, _GROWTH] = 1024) 
 
 
 def _needed(node: ir.Node, plan: Plan) -> list[ir.Value]:
-    return [
-        value
-        for value in node.outputs
-        if value.is_graph_output() or any(use.node not in plan.folded for use in value.uses())
-    ]
+    return [v for v in node.outputs if v.is_graph_output() or any(n not in plan.folded for n, _ in v.uses())]
 
 
 def _casts_like(model: Snapshot, plan: Plan) -> Iterator[Edit]:

@@ -9,12 +9,13 @@ import onnx_ir as ir
 from mowork.graph import PLAIN_TYPES, Snapshot, has_references, is_op
 from mowork.rewrites.reasons import setting
 
+_NodeResult = tuple[ir.Node, np.ndarray | None]
 _FREE = -1
 _INDEX_TYPES = {ir.DataType.INT64: np.int64, ir.DataType.INT32: np.int32}
 _NARROW_TYPES = {dtype for dtype in PLAIN_TYPES if dtype.itemsize <= 2}
 
 
-def fixed_sizes(model: Snapshot) -> Iterator[tuple[ir.Node, np.ndarray | None]]:
+def fixed_sizes(model: Snapshot) -> Iterator[_NodeResult]:
     """Each Shape and Size, and each selection from a Shape, with its result; None if a free size is in it."""
     shape_nodes = [node for node in model.nodes("Shape", "Size") if model.function_of(node) is None]
     unreliable = _unreliable_shapes(model) if shape_nodes else set()
@@ -30,9 +31,7 @@ def fixed_sizes(model: Snapshot) -> Iterator[tuple[ir.Node, np.ndarray | None]]:
             yield from _fixed_parts(model, node, sizes[setting(node, "start") : setting(node, "end")])
 
 
-def _fixed_parts(
-    model: Snapshot, node: ir.Node, sizes: np.ndarray
-) -> Iterator[tuple[ir.Node, np.ndarray | None]]:
+def _fixed_parts(model: Snapshot, node: ir.Node, sizes: np.ndarray) -> Iterator[_NodeResult]:
     if _FREE not in sizes:
         yield node, sizes
         return
@@ -49,10 +48,8 @@ def _selected(model: Snapshot, node: ir.Node, sizes: np.ndarray) -> np.ndarray |
     if node.op_type == "Cast":
         return sizes.astype(_INDEX_TYPES[to]) if (to := setting(node, "to")) in _INDEX_TYPES else None
     if node.op_type == "Gather":
-        at = model.operand(node, "indices", 1)
-        return (
-            None if at is None or ((at < -len(sizes)) | (at >= len(sizes))).any() else np.asarray(sizes[at])
-        )
+        at, rank = model.operand(node, "indices", 1), len(sizes)
+        return None if at is None or ((at < -rank) | (at >= rank)).any() else np.asarray(sizes[at])
     starts, ends = model.operand(node, "starts", 1), model.operand(node, "ends", 2)
     if starts is None or ends is None or starts.size != 1 or np.any(model.operand(node, "steps", 4, 1) != 1):
         return None

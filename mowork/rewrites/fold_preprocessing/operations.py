@@ -52,16 +52,14 @@ def read_op(model: Snapshot, node: ir.Node, axis: int, rank: int, channels: int)
     if is_op(node, *ARITHMETIC):
         return _arithmetic(model, node, axis, rank, channels)
     if is_op(node, "Transpose"):
-        perm = list(node.attributes.get_ints("perm", range(rank)[::-1]))
-        return (
-            ChainOp("transpose", (node,), source, perm[axis], np.array(perm)) if len(perm) == rank else None
-        )
+        perm = np.array(node.attributes.get_ints("perm", range(rank)[::-1]))
+        return ChainOp("transpose", (node,), source, int(perm[axis]), perm) if len(perm) == rank else None
     if is_op(node, "Identity", "Cast"):
         return ChainOp("nonlinear" if node.op_type == "Cast" else "copy", (node,), source, axis, np.empty(0))
     if is_op(node, "Pad"):
         return _pad(model, node, source, axis, rank)
     if is_op(node, "Concat"):
-        return _split_and_concat(model, node, axis, rank, channels)
+        return _split_concat(model, node, axis, rank, channels)
     order = _channel_order(model, node, axis, rank, channels)
     is_permutation = order is not None and order.ndim == 1 and sorted(order) == list(range(channels))
     return ChainOp("reorder", (node,), source, axis, np.asarray(order)) if is_permutation else None
@@ -109,9 +107,7 @@ def _channel_order(model: Snapshot, node: ir.Node, axis: int, rank: int, channel
     return np.arange(channels)[numbers[0] : numbers[1] : numbers[3]]
 
 
-def _split_and_concat(
-    model: Snapshot, concat: ir.Node, axis: int, rank: int, channels: int
-) -> ChainOp | None:
+def _split_concat(model: Snapshot, concat: ir.Node, axis: int, rank: int, channels: int) -> ChainOp | None:
     parts = [part for part in concat.inputs if part is not None]
     split = parts[0].producer()
     if split is None or not is_op(split, "Split") or (source := split.inputs[0]) is None:

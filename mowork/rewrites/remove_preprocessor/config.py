@@ -15,10 +15,7 @@ MAX_BATCH = 256
 
 FIXED = {"height": 300, "width": 300}
 KEEP_ASPECT = {"min_dimension": 600, "max_dimension": 1024, "pad_to_max_dimension": False}
-_DEFAULTS: dict[str, Mapping[str, int]] = {
-    "fixed_shape_resizer": FIXED,
-    "keep_aspect_ratio_resizer": KEEP_ASPECT,
-}
+_DEFAULTS = {"fixed_shape_resizer": FIXED, "keep_aspect_ratio_resizer": KEEP_ASPECT}
 # Fields that the caller's steps cannot follow, unless they hold their default.
 _NEUTRAL = {
     "resize_method": r"bilinear|0",

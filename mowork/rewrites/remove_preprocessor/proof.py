@@ -104,9 +104,8 @@ def prove(probe: Probe, block: Block, also: Sequence[ir.Value]) -> Proof:
         wide, _ = measure((2, 2 * square[0]))
         if PAD in block.route:
             shortest = side if max(square) == side else min(square)
-            resizer = KeepAspect(
-                shortest, side, zero_pixel(arithmetic(block.route[: block.route.index(PAD)]))
-            )
+            before_pad = arithmetic(block.route[: block.route.index(PAD)])
+            resizer = KeepAspect(shortest, side, zero_pixel(before_pad))
         else:
             resizer = Resize(*square) if wide == square else KeepAspect(square[0], wide[1])
 

@@ -85,7 +85,10 @@ class PixelFlow:
             self._check_resize(node)
             return (RESIZE,)
         if is_op(node, "Pad"):
-            self._check_pad(node)
+            filling = self._model.operand(node, "value", 2, 0)
+            mode = node.attributes.get_string("mode", "constant")
+            if mode != "constant" or filling is None or np.any(filling):
+                raise Refused(f"the {title(node)} pads with something other than zero")
             return (PAD,)
         raise Refused(f"the {title(node)} does more to the picture than cast, normalise, resize or pad it")
 
@@ -109,11 +112,6 @@ class PixelFlow:
                 f"the {title(node)} is {mode} with {coordinates} coordinates{smoothing}, "
                 "and the caller's resize is linear with asymmetric coordinates"
             )
-
-    def _check_pad(self, node: ir.Node) -> None:
-        filling = self._model.operand(node, "value", 2, 0)
-        if node.attributes.get_string("mode", "constant") != "constant" or filling is None or np.any(filling):
-            raise Refused(f"the {title(node)} pads with something other than zero")
 
 
 def depends_on(model: Snapshot, value: ir.Value) -> str:
