@@ -1,7 +1,5 @@
 """The workbench: the one mutable object. Code and widgets both act on it. `api` adds what needs `ui`."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Callable, Mapping

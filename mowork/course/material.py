@@ -10,8 +10,7 @@ import onnx_ir as ir
 from mowork.api import Workbench
 from mowork.engine import Edit, op, rewrite
 from mowork.examples import EXAMPLES, picture
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
+from mowork.graph import Snapshot, is_op
 
 Perm = Sequence[int]
 

@@ -13,8 +13,7 @@ from mowork.draw.overlay import Item, Overlay
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.palette import family
 from mowork.draw.wording import counted, rounded, shape_text, shorten, text_width
-from mowork.graph import Snapshot
-from mowork.graph.topology import name
+from mowork.graph import Snapshot, name
 
 TITLE_SIZE, ROW_SIZE = 12, 10
 HEADER, ROW, PADDING = 24, 15, 9

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mowork.analysis.diff.correspondence import Pairs
 from mowork.analysis.diff.diff import Diff
-from mowork.graph.topology import name
+from mowork.graph import name
 
 SIDES = ("before", "after")
 

@@ -9,8 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from mowork.draw.ids import DiffIds
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import reads
+from mowork.graph import is_op, reads
 
 
 @dataclass(eq=False, slots=True)

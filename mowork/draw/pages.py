@@ -16,7 +16,7 @@ from mowork.draw.overlay import Item, Overlay, OverlayBuilder
 from mowork.draw.scopes import Scope, Scopes, common, find_scopes
 from mowork.draw.wording import shorten
 from mowork.errors import unknown
-from mowork.graph.topology import reachable
+from mowork.graph import reachable
 
 VIEWS = ("diff", "before", "after", "side-by-side")
 MAIN = "main"

@@ -10,7 +10,7 @@ from mowork.draw.layout import Layout, LayoutEdge, lay_out
 from mowork.draw.overlay import Edge, Item
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.wording import counted, shorten, text_width
-from mowork.graph.topology import name
+from mowork.graph import name
 
 LABEL_SIZE = 9
 MOST_PORTS = 9

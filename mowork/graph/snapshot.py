@@ -1,7 +1,5 @@
 """An immutable model, with look-ups for its nodes, constants, types and shapes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -1,7 +1,5 @@
 """ONNX Runtime sessions, which live in worker processes: they can crash, and be stopped at any point."""
 
-from __future__ import annotations
-
 import re
 import signal
 import socket

@@ -1,7 +1,5 @@
 """Run just the nodes that lie between tensors already known and tensors wanted."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
@@ -10,10 +8,8 @@ import onnx
 import onnx_ir as ir
 
 from mowork.cache import Cache
-from mowork.graph import Snapshot, protos
-from mowork.graph.topology import name, reads, upstream
+from mowork.graph import PLAIN_TYPES, Snapshot, name, protos, reads, upstream
 from mowork.graph.traits import RANDOM_OPS, is_random, unusual_types
-from mowork.graph.weights import PLAIN_TYPES
 from mowork.runtime.control import RunError
 from mowork.runtime.session import DEFAULT, Runtime, Session
 

@@ -18,8 +18,8 @@ from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.tensors import TensorPair
 from mowork.draw.paint import Errors
 from mowork.errors import MoworkError
-from mowork.graph import Snapshot
-from mowork.graph.topology import downstream, name
+from mowork.graph import Snapshot, name
+from mowork.graph.topology import downstream
 from mowork.runtime import session
 from mowork.state import Inputs, State
 from mowork.ui import panels, viewer

@@ -7,8 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
+from mowork.graph import Snapshot, is_op
 
 # Defaults that a schema gives only in prose.
 _NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}

@@ -10,8 +10,7 @@ import onnx_ir as ir
 from mowork.analysis.diff.correspondence import Correspondence
 from mowork.engine.commit import AppliedEdit, Commit
 from mowork.engine.matches import operators
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import name
+from mowork.graph import is_op, name
 
 
 @dataclass(frozen=True)

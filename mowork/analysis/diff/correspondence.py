@@ -11,8 +11,7 @@ import onnx_ir as ir
 
 from mowork.analysis.diff.node_matching import match_functions, match_interface, match_nodes
 from mowork.engine.commit import Commit
-from mowork.graph import Snapshot
-from mowork.graph.topology import bodies, name
+from mowork.graph import Snapshot, bodies, name
 
 COPYING = ("Identity",)
 """Exporters share a weight between nodes through these."""

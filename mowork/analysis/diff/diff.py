@@ -13,8 +13,7 @@ from mowork.analysis.diff.interface import InterfaceChange, interface_changes, o
 from mowork.analysis.diff.node_changes import NodeChange, node_changes
 from mowork.engine.commit import Commit
 from mowork.errors import listed
-from mowork.graph import Snapshot
-from mowork.graph.topology import name
+from mowork.graph import Snapshot, name
 from mowork.result import Result
 
 

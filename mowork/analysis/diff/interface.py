@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from mowork.analysis.diff.correspondence import Correspondence, Pairs
+from mowork.graph import name
 from mowork.graph.protos import declared_shape
-from mowork.graph.topology import name
 from mowork.shapes import show_shape
 
 

@@ -9,8 +9,7 @@ import onnx_ir as ir
 from mowork.analysis.diff.attributes import settings, summary
 from mowork.analysis.diff.correspondence import COPYING, Correspondence
 from mowork.analysis.error import measure
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import name
+from mowork.graph import is_op, name
 
 
 class NodeChange(NamedTuple):

@@ -10,8 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.diff.attributes import settings
-from mowork.graph import Snapshot
-from mowork.graph.topology import bodies
+from mowork.graph import Snapshot, bodies
 
 _RESHAPING = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 _REARRANGING = ("Identity", *_RESHAPING, "Cast", "DequantizeLinear")

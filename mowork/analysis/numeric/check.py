@@ -1,7 +1,5 @@
 """Check that the tensors which one commit must keep equal still match, on one sample."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,7 +25,8 @@ from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.numeric.value_pairing import equalities_by_values
 from mowork.engine.commit import Commit
 from mowork.engine.commit import commit as commit_edits
-from mowork.graph.topology import downstream, name, reads, upstream
+from mowork.graph import name, reads, upstream
+from mowork.graph.topology import downstream
 from mowork.runtime import Aborted, RunError
 
 _NOTICEABLE = 1e-5

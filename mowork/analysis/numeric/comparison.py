@@ -18,7 +18,7 @@ from mowork.analysis.numeric.notes import about_boxes, about_history
 from mowork.analysis.numeric.promises import carried
 from mowork.engine.replay import History
 from mowork.errors import MoworkError, listed
-from mowork.graph.topology import name
+from mowork.graph import name
 from mowork.result import Result, finite
 from mowork.samples.sample import Sample
 

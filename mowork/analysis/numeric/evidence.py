@@ -1,7 +1,5 @@
 """Run one sample through a history, and record what is found. No tolerance is applied yet."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,8 +16,7 @@ from mowork.analysis.numeric.trace import MEMORY_BUDGET, Store, Trace
 from mowork.cache import Cache
 from mowork.engine.replay import History
 from mowork.errors import MoworkError
-from mowork.graph import Snapshot
-from mowork.graph.topology import name
+from mowork.graph import Snapshot, name
 from mowork.runtime import DEFAULT, Aborted, RunError, Runtime
 from mowork.samples.sample import Sample
 

@@ -1,7 +1,5 @@
 """Which tensors of two snapshots must be equal, and how far they are from it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,9 +10,7 @@ import onnx_ir as ir
 from mowork.analysis.error import Error, default_tolerance, measure
 from mowork.analysis.numeric.trace import Tensors, Trace
 from mowork.engine.commit import AppliedEdit, Commit
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import bodies, name, reads
+from mowork.graph import Snapshot, bodies, is_op, name, reads
 from mowork.graph.traits import unusual_types
 from mowork.runtime import Subgraph
 

@@ -1,7 +1,5 @@
 """Why outputs differ although every promise was kept: a near-tie flipped, or a small error grew."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -9,9 +7,7 @@ import onnx_ir as ir
 from mowork.analysis.error import Output
 from mowork.analysis.numeric.check import Check, Finding
 from mowork.errors import listed
-from mowork.graph import Snapshot
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import name, reads, upstream
+from mowork.graph import Snapshot, is_op, name, reads, upstream
 
 CARRIED_ALLOWANCE = 10
 """Rounding piles up along a network, so an output may be off by this many times the tolerance."""

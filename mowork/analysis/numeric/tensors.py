@@ -7,8 +7,7 @@ from mowork.analysis.error import Error, measure
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.trace import Trace
 from mowork.errors import MoworkError, unknown
-from mowork.graph import Snapshot
-from mowork.graph.topology import name
+from mowork.graph import Snapshot, name
 from mowork.result import Result
 from mowork.runtime import RunError
 

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from mowork.cache import Cache
-from mowork.graph import Snapshot, protos
-from mowork.graph.topology import name, reads
+from mowork.graph import Snapshot, name, protos, reads
 from mowork.graph.traits import unusual_types
 from mowork.runtime import DEFAULT, Aborted, RunError, Runtime, Subgraph
 from mowork.runtime.session import release_memory_with

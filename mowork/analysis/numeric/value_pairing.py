@@ -12,8 +12,8 @@ from mowork.analysis.diff.correspondence import Correspondence
 from mowork.analysis.error import Error, measure
 from mowork.analysis.numeric.promises import Equalities, Promise, carried, joint_precision
 from mowork.analysis.numeric.trace import Trace
-from mowork.graph import Snapshot
-from mowork.graph.topology import downstream, name, reads
+from mowork.graph import Snapshot, name, reads
+from mowork.graph.topology import downstream
 
 _SAME = 1e-4
 """Sketches nearer than this are taken for the same tensor."""

@@ -8,8 +8,8 @@ import onnx_ir as ir
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.check import Check
 from mowork.analysis.numeric.evidence import Evidence
-from mowork.graph.snapshot import is_op
-from mowork.graph.topology import bodies, name, walk
+from mowork.graph import bodies, is_op, name
+from mowork.graph.topology import walk
 from mowork.graph.traits import is_random
 
 

@@ -19,9 +19,9 @@ from mowork.draw.overlay import Item
 from mowork.draw.pages import page_tree
 from mowork.draw.paint import Errors
 from mowork.draw.wording import rounded
+from mowork.graph import name, reads
 from mowork.graph.provenance import origin
 from mowork.graph.schemas import find_schema
-from mowork.graph.topology import name, reads
 from mowork.ui.markup import figure
 
 Record = dict[str, Any]

@@ -6,8 +6,7 @@ from typing import Any
 from mowork.analysis.diff.diff import Diff
 from mowork.draw import operators
 from mowork.draw.wording import rounded
-from mowork.graph import Snapshot
-from mowork.graph.topology import name
+from mowork.graph import Snapshot, name
 
 MOST_ROWS = 200
 

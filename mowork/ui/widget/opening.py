@@ -14,7 +14,8 @@ from mowork import graph
 from mowork.engine.parameters import Parameter
 from mowork.errors import MoworkError
 from mowork.examples import EXAMPLES
-from mowork.graph.snapshot import Snapshot, Source
+from mowork.graph import Snapshot
+from mowork.graph.snapshot import Source
 from mowork.samples import arrays
 from mowork.samples.normalization import PRESETS
 from mowork.state import EXAMPLE_PREFIX, State
