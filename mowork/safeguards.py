@@ -7,7 +7,7 @@ from mowork.errors import MoworkError
 from mowork.files import PathLike
 from mowork.graph import saving
 from mowork.messages import progress_bar, warn
-from mowork.runtime import why_unloadable
+from mowork.runtime import load_error
 from mowork.state import State
 
 
@@ -35,11 +35,16 @@ def obstacle_to_saving(state: State) -> str:
         return ""
     with progress_bar() as progress:
         comparison = state.compare(progress)
-    if comparison.verdict is Verdict.DIVERGED:
-        return f"the verdict is diverged. {comparison.reason}"
+    if comparison.verdict in (Verdict.DIVERGED, Verdict.SUSPECT):
+        return f"the verdict is {comparison.verdict}. {comparison.reason}"
+    if unchecked := next((each for each in comparison.unchecked if each.rewrite), None):
+        return f"{unchecked}. {comparison.reason}"
     if comparison.verdict is Verdict.NOT_RUN:
-        warn(f"Saving a model that could not be checked. {comparison.reason}", stacklevel=3)
-    if (reason := why_unloadable(history.current)) and not why_unloadable(history.original):
-        guilty = next(commit for commit in history.commits if why_unloadable(commit.after))
-        return f"after {guilty.rewrite or 'the second model'}, the model no longer opens: {reason}"
+        warn(
+            f"Saving a model whose edits could only be checked on their own. {comparison.reason}",
+            stacklevel=3,
+        )
+    if (error := load_error(history.current)) and not load_error(history.original):
+        guilty = next(commit for commit in history.commits if load_error(commit.after))
+        return f"after {guilty.rewrite or 'the second model'}, the model no longer opens: {error}"
     return ""

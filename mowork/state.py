@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from mowork import graph
 from mowork.analysis.diff.diff import Diff
+from mowork.analysis.error import TOLERANCES
 from mowork.analysis.numeric.compare import compare
-from mowork.analysis.numeric.comparison import Comparison
+from mowork.analysis.numeric.comparison import Comparison, Verdict
 from mowork.analysis.numeric.evidence import Checker, feeds_along
+from mowork.analysis.numeric.finding import SearchResult
 from mowork.analysis.numeric.tensors import TensorPair, pair_tensor
+from mowork.analysis.search.search import search_for_faults
 from mowork.cache import Cache
 from mowork.engine import Rewrite
 from mowork.engine.callers import original_caller, read_preprocessing
@@ -43,10 +46,11 @@ class Caches:
     checker: Checker = field(default_factory=Checker)
     diffs: Cache[object, Diff] = field(default_factory=lambda: Cache(24))
     comparisons: Cache[object, Comparison] = field(default_factory=lambda: Cache(24))
+    searches: Cache[object, SearchResult] = field(default_factory=lambda: Cache(24))
 
     def forget_aborted(self) -> None:
         if self.checker.aborted:
-            self.checker.aborted, self.comparisons = False, Cache(24)
+            self.checker.aborted, self.comparisons, self.searches = False, Cache(24), Cache(24)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,16 +158,30 @@ class State:
             (models[start], commits), lambda: Diff(models[start], models[end], commits)
         )
 
-    def compare(self, progress: Progress | None = None) -> Comparison:
-        history = self.history
+    def compare(self, progress: Progress | None = None, search: bool = True) -> Comparison:
+        history, caches = self.history, self.caches
         key = self.start, history.steps, self.inputs
-        found = self.caches.comparisons.get(
-            key, lambda: compare(self.caches.checker, history, self.inputs.samples, progress)
+        found = caches.comparisons.get(
+            key, lambda: compare(caches.checker, history, self.inputs.samples, progress)
         )
-        return found.read_with(self.tolerance, self.labels)
+        found = found.read_with(self.tolerance, self.labels)
+        if not search:
+            return found
+        # The search is never stricter than the defaults, and what passed those needs no second search.
+        is_diverged = found.verdict_on_samples is Verdict.DIVERGED
+        is_strict = is_diverged and self.tolerance is not None
+        loose = self.tolerance if self.tolerance and self.tolerance > TOLERANCES["float32"] else None
+        if is_strict or not history.commits:
+            return replace(found, search=SearchResult())
+        run = partial(search_for_faults, caches.checker, history, found.evidence, loose)
+        return caches.comparisons.get(
+            (found, loose), lambda: replace(found, search=caches.searches.get((key, loose), run))
+        )
 
-    def tensor(self, name: str | None, before: str | None = None, step: str | None = None) -> TensorPair:
-        return pair_tensor(self.compare(), name, before, *self._span(step))
+    def tensor(
+        self, name: str | None, before: str | None = None, step: str | None = None, iteration: int = 0
+    ) -> TensorPair:
+        return pair_tensor(self.compare(search=False), name, before, *self._span(step), iteration)
 
     def feeds(self, sample: int = 0) -> dict[str, Any]:
         return feeds_along(self.history, self.inputs.samples[sample])[-1]

@@ -228,16 +228,19 @@ class BaseWorkbench:
         """What changed in the graph: through the whole recipe, or through the one rewrite named."""
         return self.state.diff(step)
 
-    def compare(self, tolerance: float | None = None) -> Comparison:
-        """Run both sides on the samples, and judge each step."""
+    def compare(self, tolerance: float | None = None, *, search: bool = True) -> Comparison:
+        """Run both sides on the samples and judge each step; then search for inputs that break an edit."""
         state = self.state if tolerance is None else replace(self.state, tolerance=check_tolerance(tolerance))
         state.caches.forget_aborted()
         with progress_bar() as progress:
-            return state.compare(progress)
+            return state.compare(progress, search)
 
-    def tensor(self, name: str, step: str | None = None) -> TensorPair:
-        """The values of a tensor, or of a node's output, before and after."""
-        return self.state.tensor(name, step=step)
+    def tensor(self, name: str, step: str | None = None, iteration: int = 0) -> TensorPair:
+        """The values of a tensor, or of a node's output, before and after.
+
+        In a Loop, a Scan or a function, `iteration` counts the times that it is computed. -1 is the last.
+        """
+        return self.state.tensor(name, step=step, iteration=iteration)
 
     def feeds(self, sample: int = 0) -> dict[str, Any]:
         """The sample, ready for the rewritten model."""

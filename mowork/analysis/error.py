@@ -6,7 +6,9 @@ A float passes when |after − before| ≤ tolerance × (|before| + the tensor's
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ _BLOCK = 1 << 16
 _HUGE = 1e30
 """Past this, sums and differences could overflow float32."""
 _LARGEST = 1e300
+_MASK, _SAMPLED = 1e3, 512
+_FEWEST_IN_SLICE, _MOST_STRICTER = 8, 100
 
 
 @dataclass(frozen=True)
@@ -106,12 +110,16 @@ def measure(before: Any, after: Any, slack: float = 0.0) -> Error:
     if np.array_equal(old, new) if is_text else np.array_equal(old.view(bits), new.view(bits)):
         return Error()
     with np.errstate(all="ignore"):
-        error = _measure_floats(old, new, slack) if is_float(old.dtype) else _measure_exact(old, new)
+        error = (
+            _measure_floats(old, new, before.shape, slack)
+            if is_float(old.dtype)
+            else _measure_exact(old, new)
+        )
     where = error.where and tuple(map(int, np.unravel_index(error.where[0], before.shape)))
     return replace(error, where=where)
 
 
-def _measure_floats(old: np.ndarray, new: np.ndarray, slack: float) -> Error:
+def _measure_floats(old: np.ndarray, new: np.ndarray, shape: tuple[int, ...], slack: float) -> Error:
     tolerance = default_tolerance(old.dtype)
     wide = old.dtype if old.itemsize >= 4 else np.float32
     # In blocks, which stay in the processor's cache and need no memory to speak of.
@@ -128,14 +136,12 @@ def _measure_floats(old: np.ndarray, new: np.ndarray, slack: float) -> Error:
         unlike = special & (a != b) & ~(np.isnan(a) & np.isnan(b))
         return np.where(special, 0, gap), np.where(special, 0, size), start + np.flatnonzero(unlike)
 
-    absolute = relative = total = 0.0
+    absolute = relative = 0.0
     differing = 0
     unlike: list[np.ndarray] = []
     for start in starts:
         gap, size, special = block(start)
-        moved = gap > 0
-        differing += int(np.count_nonzero(moved))
-        total += float((size * moved).sum())
+        differing += int(np.count_nonzero(gap))
         absolute = max(absolute, float(gap.max()))
         relative = max(relative, float((gap / np.where(size > 0, size, np.inf)).max()))
         unlike.append(special)
@@ -145,8 +151,7 @@ def _measure_floats(old: np.ndarray, new: np.ndarray, slack: float) -> Error:
             f", among {count} such values" if count > 1 else ""
         )
         return replace(failure(fault), differing=differing + count, where=(index,))
-    # Values that did not move say nothing about rounding: a mask of -1e9 must not hide its neighbours' error.
-    magnitude = max(total / max(differing, 1), _low_magnitude(old), float(np.finfo(wide).tiny))
+    magnitude = max(_typical_magnitude(old), float(np.finfo(wide).tiny))
     needed, index = 0.0, 0
     for start in starts:
         gap, size, _ = block(start)
@@ -156,14 +161,53 @@ def _measure_floats(old: np.ndarray, new: np.ndarray, slack: float) -> Error:
         worst = int(ratios.argmax())
         if ratios[worst] > needed:
             needed, index = float(ratios[worst]), start + worst
+    if needed * _MOST_STRICTER > tolerance and magnitude < _HUGE:
+        needed, index = max(
+            [(needed, index), *_small_slices(old.reshape(shape), new.reshape(shape), magnitude, slack)]
+        )
     return Error(False, absolute, relative, needed, tolerance, differing, (index,))
 
 
-def _low_magnitude(values: np.ndarray) -> float:
-    """A floor for the typical magnitude, for when the only values that moved are near zero."""
-    sizes = np.abs(values[:: values.size // 509 + 1]).astype(np.float64)
-    sizes = np.sort(sizes[(sizes > 0) & (sizes < 1e4)])
-    return float(sizes[sizes.size // 4]) if sizes.size else 0.0
+def _typical_magnitude(values: np.ndarray) -> float:
+    """The upper quartile of the values that are neither zero nor a mask: a large value far above all smaller ones."""
+
+    def magnitudes(some: np.ndarray) -> np.ndarray:
+        sizes = np.abs(some).astype(np.float64)
+        return np.sort(sizes[(sizes > 0) & (sizes < np.inf)])
+
+    sizes = magnitudes(values[spread_positions(values.size)])
+    if values.size > _SAMPLED and (sizes.size < 16 or sizes[0] >= _MASK):
+        sizes = magnitudes(values)
+    masks = np.flatnonzero((sizes[1:] >= _MASK) & (sizes[1:] / 30 >= sizes[:-1]))
+    last = masks[0] if masks.size else sizes.size - 1
+    return float(sizes[last * 3 // 4]) if sizes.size else 0.0
+
+
+@lru_cache(256)
+def spread_positions(size: int) -> np.ndarray:
+    return np.arange(size) if size <= _SAMPLED else np.random.default_rng(0).integers(0, size, _SAMPLED)
+
+
+def _small_slices(
+    old: np.ndarray, new: np.ndarray, magnitude: float, slack: float
+) -> Iterator[tuple[float, int]]:
+    """The worst of each row or channel that is small throughout, judged by its own size: scores beside boxes."""
+    sizes = np.abs(old)
+    for axis, length in enumerate(old.shape):
+        if length == 1 or old.size < _FEWEST_IN_SLICE * length:
+            continue
+        others = tuple(other for other in range(old.ndim) if other != axis)
+        peaks = sizes.max(others, keepdims=True).astype(np.float64)
+        if (small := np.flatnonzero(peaks < magnitude)).size:
+            a, b, peak = (
+                np.take(x, small, axis) for x in (old, new, np.maximum(peaks, magnitude / _MOST_STRICTER))
+            )
+            ratios = np.nan_to_num(
+                (np.abs(b.astype(np.result_type(b, np.float64)) - a) - slack) / (np.abs(a) + peak)
+            )
+            where = list(np.unravel_index(ratios.argmax(), ratios.shape))
+            where[axis] = small[where[axis]]
+            yield float(ratios.max()), int(np.ravel_multi_index(where, old.shape))
 
 
 def _measure_exact(old: np.ndarray, new: np.ndarray) -> Error:

@@ -8,4 +8,4 @@ from mowork.commands.results import tell
 def run(args: Namespace) -> int:
     bench = open_workbench(args)
     tell(bench, args)
-    return {Verdict.DIVERGED: 1, Verdict.NOT_RUN: 3}.get(bench.compare().verdict, 0)
+    return {Verdict.DIVERGED: 1, Verdict.SUSPECT: 1, Verdict.NOT_RUN: 3}.get(bench.compare().verdict, 0)

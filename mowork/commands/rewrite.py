@@ -18,7 +18,11 @@ def run(args: Namespace) -> int:
     idle = [step for step in steps if step.idle_because]
     for step in idle:
         print(f"mowork: {step.rewrite.name} changed nothing: {step.idle_because}.", file=sys.stderr)
-    failed = bench.compare().verdict is Verdict.DIVERGED or any(step.error or args.strict for step in idle)
+    result = bench.compare()
+    failed = result.verdict in (Verdict.DIVERGED, Verdict.SUSPECT) or any(
+        s.error or args.strict for s in idle
+    )
+    failed = failed or bool(result.unchecked and (args.strict or (args.output and not args.force)))
     saved = bench.save(args.output, force=args.force) if args.output and (args.force or not failed) else None
     if args.save_recipe:
         bench.recipe.save(writable(bench.state, args.save_recipe))

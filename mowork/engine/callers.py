@@ -55,6 +55,20 @@ def original_caller(model: Snapshot, preprocessing: Any = None) -> Caller:
     return caller.updated({key: _declared(key, caller[key], **given) for key, given in by_input.items()})
 
 
+def with_stated_sizes(caller: Caller, model: Snapshot) -> Caller:
+    """After a step that fixes a free size, the caller feeds what the model now states."""
+    changed = {}
+    for value in model.inputs:
+        prep, stated = caller.get(name(value)), model.shape(value)
+        if prep and prep.shape and stated and len(stated) == len(prep.shape):
+            pairs = list(zip(prep.shape, stated, strict=True))
+            if any(isinstance(new, int) and not isinstance(old, int) for old, new in pairs):
+                changed[name(value)] = replace(
+                    prep, shape=tuple(o if isinstance(o, int) else n for o, n in pairs)
+                )
+    return caller.updated(changed) if changed else caller
+
+
 def _inferred(model: Snapshot, value: ir.Value) -> Preprocessing:
     dtype = model.dtype(value)
     shape, axes = (None, Axes()) if dtype is None else (model.shape(value), find_axes(model, value))

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from mowork.engine.annotations import refresh_shapes
 from mowork.engine.builder import Builder
+from mowork.engine.callers import with_stated_sizes
 from mowork.engine.edit import Edit
 from mowork.errors import MoworkError
 from mowork.graph import Names, Snapshot, name, topology
@@ -75,6 +76,7 @@ def commit(before: Snapshot, caller: Caller, rewrite: str, edits: Mapping[str, E
 def _next_caller(caller: Caller, edits: Iterable[Edit], after: Snapshot) -> Caller:
     if changed := {key: prep for edit in edits for key, prep in {**edit.assumes, **edit.caller}.items()}:
         caller = caller.updated(changed)
+    caller = with_stated_sizes(caller, after)
     inputs = {name(value) for value in after.graph.inputs}
     if caller.optional.keys() <= inputs:
         return caller

@@ -34,6 +34,9 @@ class History:
         first = [self.against] if self.against else []
         return first + [commit for step in self.steps for commit in step.commits]
 
+    def is_built_in(self, commit: Commit) -> bool:
+        return any(commit in step.commits and not step.rewrite.own for step in self.steps)
+
     @cached_property
     def callers(self) -> list[Caller]:
         """What the caller does for the original, and after each commit. An assumption holds for all before it."""

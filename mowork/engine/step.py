@@ -8,6 +8,7 @@ from itertools import islice
 import onnx
 import onnx_ir as ir
 
+from mowork.engine.callers import with_stated_sizes
 from mowork.engine.commit import Commit, commit
 from mowork.engine.edit import Edit, Refusal
 from mowork.engine.matches import Match, Matches, Status
@@ -163,7 +164,9 @@ def _apply_whole(rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Calle
     if not isinstance(result, onnx.ModelProto):
         raise _BadRewrite(f"{rewrite.name} returned a {type(result).__name__}. It should return a ModelProto")
     after = Snapshot(load(result).model, before.source, before.retired.union(before.by_name, before.values))
-    return [Match(rewrite.name, site, Status.APPLIED)], [Commit(rewrite.name, before, after, caller)]
+    return [Match(rewrite.name, site, Status.APPLIED)], [
+        Commit(rewrite.name, before, after, with_stated_sizes(caller, after))
+    ]
 
 
 def _describe(error: Exception, rewrite: Rewrite) -> str:

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import onnx_ir as ir
 
 from mowork.graph.snapshot import Snapshot, is_op
+from mowork.graph.topology import name
 from mowork.graph.weights import PLAIN_TYPES
 
 Fact = TypeVar("Fact")
@@ -23,8 +24,8 @@ RANDOM_OPS = (
 )
 
 
-def _cached_per_snapshot(function: Callable[[Snapshot], Fact]) -> Callable[[Snapshot], Fact]:
-    """Like `functools.cache`, but lets the snapshot be freed. So the result must not refer to it."""
+def cached_per_snapshot(function: Callable[[Snapshot], Fact]) -> Callable[[Snapshot], Fact]:
+    """A snapshot never changes, so a fact about it is worked out once. The fact must not refer to the snapshot."""
     facts: WeakKeyDictionary[Snapshot, Fact] = WeakKeyDictionary()
 
     @wraps(function)
@@ -44,12 +45,16 @@ def draws_randomly(model: Snapshot, node: ir.Node) -> bool:
     return is_op(node, *RANDOM_OPS)
 
 
-@_cached_per_snapshot
+@cached_per_snapshot
+def random_nodes(model: Snapshot) -> list[str]:
+    return [name(node) for node in model.nodes("Dropout", *RANDOM_OPS) if draws_randomly(model, node)]
+
+
 def is_random(model: Snapshot) -> bool:
-    return any(draws_randomly(model, node) for node in model.nodes("Dropout", *RANDOM_OPS))
+    return bool(random_nodes(model))
 
 
-@_cached_per_snapshot
+@cached_per_snapshot
 def unusual_types(model: Snapshot) -> frozenset[ir.DataType]:
     """The model's float16 and narrower types, found without shape inference."""
     found = {value.dtype for graph in model.graphs for value in (*graph.inputs, *graph.initializers.values())}

@@ -1,8 +1,17 @@
 """Running graphs, and subgraphs of graphs, in ONNX Runtime."""
 
-from mowork.runtime.control import Aborted, Cancelled, Crashed, OutOfMemory, RunError, Stop
+from mowork.runtime.control import (
+    Aborted,
+    Cancelled,
+    Crashed,
+    OutOfMemory,
+    RunError,
+    Stop,
+    check_stop,
+    time_limit,
+)
 from mowork.runtime.session import DEFAULT, Runtime, Session
-from mowork.runtime.subgraph import Subgraph, run, why_unloadable
+from mowork.runtime.subgraph import Subgraph, load_error, run
 
 __all__ = [
     "DEFAULT",
@@ -15,6 +24,8 @@ __all__ = [
     "Session",
     "Stop",
     "Subgraph",
+    "check_stop",
+    "load_error",
     "run",
-    "why_unloadable",
+    "time_limit",
 ]

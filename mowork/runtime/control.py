@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from time import monotonic
 from types import FrameType
 from typing import Any
 
@@ -20,7 +22,7 @@ class RunError(Exception):
 
 
 class Aborted(RunError):
-    """The runtime gave out. That is not held against a rewrite, and not worth a second try."""
+    """The runtime gave out. That is not worth a second try."""
 
 
 class OutOfMemory(Aborted):
@@ -57,6 +59,38 @@ class Stop:
 
 
 _current: ContextVar[Stop | None] = ContextVar("stop", default=None)
+
+
+_LOOP_SECONDS = 20
+_is_limited: ContextVar[bool] = ContextVar("is_limited", default=False)
+
+
+class _TimedOut(Exception):
+    """Not a RunError, so that it is held against neither side on its way out."""
+
+
+@contextmanager
+def time_limit() -> Iterator[None]:
+    """For runs on made-up values, on which a Loop may never end. Such a run ends the block in a RunError."""
+    token = _is_limited.set(True)
+    try:
+        yield
+    except _TimedOut:
+        raise RunError(f"a Loop did not end within {_LOOP_SECONDS} seconds") from None
+    finally:
+        _is_limited.reset(token)
+
+
+def watchdog(has_loop: bool) -> Callable[[], None]:
+    """To be called now and then during one run, which it ends by raising."""
+    deadline = monotonic() + _LOOP_SECONDS if has_loop and _is_limited.get() else math.inf
+
+    def check() -> None:
+        check_stop()
+        if monotonic() > deadline:
+            raise _TimedOut
+
+    return check
 
 
 def check_stop() -> None:

@@ -18,7 +18,7 @@ from google.protobuf.message import EncodeError
 
 from mowork.errors import MoworkError, unknown
 from mowork.graph import shared
-from mowork.runtime.control import Crashed, OutOfMemory, RunError, check_stop
+from mowork.runtime.control import Crashed, OutOfMemory, RunError, check_stop, watchdog
 from mowork.workers import ONNX_RUNTIME, Died, Worker
 
 _CPU = "CPUExecutionProvider"
@@ -88,6 +88,7 @@ class Session:
         self._runtime = runtime
         with _worker() as worker:
             self._model = model.SerializeToString()
+            self._has_loop = b"\x22\x04Loop" in self._model  # The field op_type, at any depth.
             self._open(worker)
 
     def _open(self, worker: Worker) -> None:
@@ -110,7 +111,7 @@ class Session:
             new = {id(array): _by_reference(worker, array) for array in unseen}
             for array in unseen:
                 worker.hold(array)
-            return list(worker.call("run", id(self), others, weights, new, check=check_stop))
+            return list(worker.call("run", id(self), others, weights, new, check=watchdog(self._has_loop)))
 
 
 def _by_reference(worker: Worker, array: Any) -> Any:

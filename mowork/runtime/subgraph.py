@@ -1,6 +1,7 @@
 """Run just the nodes that lie between tensors already known and tensors wanted."""
 
 from collections.abc import Container, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import onnx_ir as ir
 
 from mowork.cache import Cache
 from mowork.graph import PLAIN_TYPES, Snapshot, name, protos, reads, upstream
-from mowork.graph.traits import RANDOM_OPS, is_random, unusual_types
+from mowork.graph.traits import RANDOM_OPS, cached_per_snapshot, is_random, unusual_types
 from mowork.runtime.control import RunError
 from mowork.runtime.session import DEFAULT, Runtime, Session
 
@@ -21,13 +22,14 @@ def run(model: Snapshot, wanted: Sequence[str], given: Mapping[str, Any]) -> dic
     return Subgraph(model, wanted, given).run(given)
 
 
-def why_unloadable(model: Snapshot) -> str:
-    """Empty if the runtime opens the model as it would be saved. Subgraphs run without its stated shapes."""
+@cached_per_snapshot
+def load_error(model: Snapshot) -> RunError | None:
+    """None if the runtime opens the model as it would be saved. Subgraphs run without its stated shapes."""
     try:
         Session(protos.as_declared(model.model))
     except RunError as error:
-        return str(error)
-    return ""
+        return copy(error)  # Without the traceback, which holds the model.
+    return None
 
 
 class Subgraph:
@@ -53,6 +55,7 @@ class Subgraph:
         given: Mapping[str, Any],
         runtime: Runtime = DEFAULT,
         sessions: Cache[object, Session] | None = None,
+        seeds: Mapping[str, int] | None = None,
     ) -> dict[str, Any]:
         optimise = runtime.optimize
         self.model.source.check_unchanged()
@@ -69,7 +72,7 @@ class Subgraph:
             return results
 
         def open_session() -> Session:
-            return Session(self._proto(computed, feeds, optimise), runtime)
+            return Session(self._proto(computed, feeds, optimise, seeds or {}), runtime)
 
         # A random operator's stream must start afresh on each side.
         if sessions is None or optimise or is_random(self.model):
@@ -88,7 +91,9 @@ class Subgraph:
         dtype = self.model.dtype(value) if unusual_types(self.model) - _NATIVE else None
         return None if dtype in _NATIVE else dtype
 
-    def _proto(self, computed: list[ir.Value], feeds: Mapping[str, Any], optimise: bool) -> onnx.ModelProto:
+    def _proto(
+        self, computed: list[ir.Value], feeds: Mapping[str, Any], optimise: bool, seeds: Mapping[str, int]
+    ) -> onnx.ModelProto:
         proto = protos.bare_model(self.model.model, self.nodes)
         graph = proto.graph
         for node in graph.node:
@@ -106,7 +111,7 @@ class Subgraph:
                 )
             graph.output.add(name=key)
         if is_random(self.model):
-            _fix_seeds(proto)
+            _fix_seeds(proto, seeds)
         return proto
 
     def _add_input(self, graph: onnx.GraphProto, value: ir.Value, array: Any, optimise: bool) -> None:
@@ -136,11 +141,12 @@ def _for_runtime(key: str, array: Any) -> tuple[str, Any]:
     return (f"{key} in", array.astype(np.float32)) if is_exotic else (key, array)
 
 
-def _fix_seeds(proto: onnx.ModelProto) -> None:
+def _fix_seeds(proto: onnx.ModelProto, seeds: Mapping[str, int]) -> None:
     """Both sides must draw the same numbers, or any rewrite of a random model would seem to break it."""
     tops = [proto.graph.node, *(function.node for function in proto.functions)]
     for nodes in [*tops, *(body.node for top in tops for body in protos.body_protos(top))]:
         for node in nodes:
             trains = node.op_type == "Dropout" and len(node.input) > 2
             if (node.op_type in RANDOM_OPS or trains) and all(a.name != "seed" for a in node.attribute):
-                node.attribute.append(onnx.helper.make_attribute("seed", 1 if trains else 1.0))
+                seed = seeds.get(node.name, 1)
+                node.attribute.append(onnx.helper.make_attribute("seed", seed if trains else float(seed)))

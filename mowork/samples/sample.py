@@ -31,12 +31,15 @@ class Sample:
         picture: np.ndarray | None = None,
         arrays: Feed | None = None,
         shapes: Shapes | None = None,
+        ranges: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
         self.name = name
         self.picture = picture
         self.kind = "picture" if picture is not None else "random" if arrays is None else "arrays"
-        self._arrays = arrays or {}
+        self.arrays = arrays or {}
         self._shapes = shapes or {}
+        self.ranges = ranges or {}
+        """The least and the greatest value that an input of the original model can hold, where the user has said."""
         self._cache: Cache[Hashable, Feed] = Cache(_CACHE_BYTES, _cache_cost)
         self._lock = threading.Lock()
 
@@ -58,7 +61,7 @@ class Sample:
                 feeds = self._make(name, distinct, chain[0], shapes, unrelated)
                 made[name] = dict(zip(distinct, feeds, strict=True))
         return [
-            {name: array for name, array in self._arrays.items() if name in caller.optional}
+            {name: array for name, array in self.arrays.items() if name in caller.optional}
             | {key: a for name, prep in caller.items() for key, a in made[name][_essentials(prep)].items()}
             for caller in callers
         ]
@@ -66,9 +69,9 @@ class Sample:
     def _make(
         self, name: str, chain: Chain, first: Preprocessing, shapes: Shapes, unrelated: bool
     ) -> list[Feed]:
-        if name in self._arrays:
+        if name in self.arrays:
             batch = fixed_size(chain, "N") if first.is_picture and first.size("N") is None else None
-            given = self._arrays[name]
+            given = self.arrays[name]
             key: tuple = (name, batch)
             return self._derive(name, key, lambda: {name: with_batch(name, given, first, batch)}, chain)
         wants_pixels = any(

@@ -63,7 +63,8 @@ def test_diff_exit_codes(capsys):
     assert json.loads(capsys.readouterr().out)["verdict"] == "identical"
     model.graph.node[0].op_type = "Unheard"
     onnx.save(model, "c.onnx")
-    assert main(["diff", "b.onnx", "c.onnx"]) == 3
+    assert main(["diff", "b.onnx", "c.onnx"]) == 1
+    assert main(["diff", "c.onnx", "b.onnx"]) == 3
     assert "c.onnx cannot run" in capsys.readouterr().out
 
 

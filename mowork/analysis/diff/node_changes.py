@@ -48,6 +48,19 @@ def node_changes(pairs: Correspondence, new: ir.Node) -> list[NodeChange]:
     return changes
 
 
+def is_unchanged(pairs: Correspondence, new: ir.Node) -> bool:
+    """Whether the node does what its partner did, to the partners of the same tensors."""
+    if (old := pairs.old_node(new)) is None or node_changes(pairs, new):
+        return False
+    return all(
+        a is None
+        or b is None
+        or pairs.tensors.earlier.get(name(b)) == a.name
+        or None not in (pairs.before.weight(a, COPYING), pairs.after.weight(b, COPYING))
+        for a, b in zip(old.inputs, new.inputs, strict=False)
+    )
+
+
 def _operand_change(pairs: Correspondence, old: ir.Value | None, new: ir.Value | None) -> str:
     if old is None or new is None:
         return "" if old is new else "added" if new else "removed"

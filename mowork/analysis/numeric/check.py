@@ -1,51 +1,46 @@
 """Check that the tensors which one commit must keep equal still match, on one sample."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.diff.correspondence import Correspondence, Pairs, correspond
-from mowork.analysis.diff.node_changes import node_changes
-from mowork.analysis.diff.node_matching import weight_fingerprints
 from mowork.analysis.error import Error, failure, measure
+from mowork.analysis.numeric.blame import blame
+from mowork.analysis.numeric.bodies import body_model, body_runs
+from mowork.analysis.numeric.error_pattern import error_pattern
+from mowork.analysis.numeric.finding import Finding
 from mowork.analysis.numeric.promises import (
     Equalities,
     Promise,
     carried,
-    introduced,
+    introduced_or_failing,
     joint_precision,
     precision,
     recorded_equalities,
 )
+from mowork.analysis.numeric.rounding import JITTERS, beyond_rounding, discontinuity, jitter, resolution
 from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.numeric.value_pairing import equalities_by_values
 from mowork.engine.commit import Commit
-from mowork.engine.commit import commit as commit_edits
-from mowork.graph import name, reads, upstream
+from mowork.graph import name
+from mowork.graph.extraction import named_bodies
+from mowork.graph.names import defined
 from mowork.graph.topology import downstream
-from mowork.runtime import Aborted, RunError
+from mowork.runtime import RunError, Subgraph
 
 _NOTICEABLE = 1e-5
 """A change on purpose counts once it is clearly more than float32 rounding."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    """The error introduced at one place."""
-
-    rewrite: str | None
-    site: str | None
-    node: str
-    tensor: str
-    tensor_before: str
-    error: Error
-    group: tuple[str, ...] = ()
-    """All the nodes since the last tensors that could be compared."""
-    unsure: bool = False
+_MOST_ITERATIONS = 200
+_MOST_EXPLAINED = 3
 
 
 @dataclass(eq=False)
@@ -60,171 +55,205 @@ class Check:
     """For each promise that was not kept to the bit, in the graph's order."""
     changes: list[str] = field(default_factory=list)
     """The changes on purpose that took effect."""
+    inexact: set[str] = field(default_factory=set)
     runs: bool = True
 
     @cached_property
     def carried(self) -> dict[str, Error]:
         return carried(self.equal.partners, self.before, self.after)
 
+    def on(self, before: Trace, feeds: Mapping[str, Any]) -> Check:
+        """The same promises on other inputs, not yet judged."""
+        return Check(self.commit, self.pairs, self.equal, before, before.next(self.pairs, feeds))
+
+    def finding(self, promise: Promise, error: Error) -> Finding:
+        return blame(self.commit.rewrite, self.pairs, self.equal.partners, promise, error)
+
+    def judge(self, promises: Sequence[Promise]) -> Check:
+        """Add a finding for each of these that is not kept to the bit. Raises RunError if the side before fails."""
+        floor, faults = self.tolerances, 0
+        for promise, old, new in introduced_or_failing(self.equal, self.before, self.after, promises):
+            if isinstance(new, RunError):
+                error, self.runs = failure(f"cannot be computed: {new}"), False
+            else:
+                error = self._measure(promise, old, new, floor(promise.before, promise.after))
+            if error.identical:
+                continue
+            finding = self.finding(promise, error)
+            if error.excess() > 1 and (faults := faults + 1) <= _MOST_EXPLAINED:
+                finding = self._in_body(finding) or replace(finding, pattern=error_pattern(old, new))
+            self.findings.append(finding)
+        return self
+
+    @cached_property
+    def tolerances(self) -> Callable[[str, str], float]:
+        """Only the types that the model had count for an edit: it cannot excuse itself by computing in float16."""
+        if not self.commit.is_recorded:
+            return joint_precision(self.commit.before, self.commit.after, self.equal.partners)
+        earlier = precision(self.commit.before, set(self.equal.partners.values()))
+        return lambda old, _: earlier(old)
+
+    def holder(self, tensor: str) -> tuple[ir.Node, ir.Node] | None:
+        """The maker of a tensor after and its partner, if they hold bodies that can be compared one by one."""
+        new = self.commit.after.value(tensor).producer()
+        if (
+            new is None
+            or not (news := named_bodies(self.commit.after, new))
+            or not (old := self.pairs.old_node(new))
+        ):
+            return None
+        olds = named_bodies(self.commit.before, old)
+        sizes = [{key: (len(g.inputs), len(g.outputs)) for key, g in side.items()} for side in (olds, news)]
+        is_rebuilt = any(new.name in edit.added for edit in self.commit.edits)
+        return (old, new) if sizes[0] == sizes[1] and not is_rebuilt else None
+
+    def enter(self, old: ir.Node, new: ir.Node, key: str, before: Trace, judge: bool = True) -> Check | None:
+        """The check of the two bodies `key`, of which `before` is one run. None if no edit lies in them."""
+        first, second = before.model, body_model(self.after, new, key)
+        graph = named_bodies(self.commit.before, old)[key]
+        inputs, own = list(map(name, second.inputs)), len(graph.inputs)
+        given = dict(zip(inputs[:own], map(name, first.inputs), strict=False))
+        given |= {k: was for k in inputs[own:] if (was := self.equal.partners.get(k)) in before.feeds and was}
+        feeds = {k: before.feeds[was] for k, was in given.items() if was in before.feeds}
+        captured = set(first.graph.initializers).union(before.feeds) - set(map(name, defined(graph)))
+        inside = lambda was, now: was in first.values and was not in captured and now in second.values  # noqa: E731
+        edits = [replace(e, promises=tuple(p for p in e.promises if inside(*p))) for e in self.commit.edits]
+        commit = replace(self.commit, before=first, after=second, edits=tuple(e for e in edits if e.promises))
+        if commit.is_recorded != self.commit.is_recorded:
+            return None
+        feeds |= self.after.fetch([k for k in inputs[own:] if k not in feeds])
+        outputs = Pairs.of(zip(*(map(name, model.graph.outputs) for model in (first, second)), strict=True))
+        pairs = replace(self.pairs, before=first, after=second, outputs=outputs)
+        return (_check if judge else _unjudged)(commit, pairs, before, feeds, given)
+
+    def _measure(self, promise: Promise, old: Any, new: Any, tolerance: float) -> Error:
+        edit = promise.edits[0].edit if len(promise.edits) == 1 else None
+        change, leeway = (
+            edit and edit.change,
+            edit.rounding(self.before.feeds) if edit and edit.rounding else 0.0,
+        )
+        error = measure(old, new, leeway)
+        if not error.identical:
+            self.inexact.add(promise.after)
+        if not change:
+            error = error.at_least(tolerance)
+            return self._without_rounding(promise, error, old, new) if error.excess() > 1 else error
+        self.changes += [change.reason] if error.needed > _NOTICEABLE else []
+        expected = change.expect(self.after.feeds).get(promise.before, old) if change.expect else old
+        if change.bounds and np.any(np.abs((expected := np.clip(old, *change.bounds)) - old) > change.slack):
+            self.changes.append("the sample's values outside {:g} to {:g} are clamped".format(*change.bounds))
+        return measure(np.asarray(expected), new, leeway + change.slack).at_least(
+            0 if change.slack else tolerance
+        )
+
+    def _without_rounding(self, promise: Promise, error: Error, old: Any, new: Any) -> Error:
+        model = self.commit.before
+        if slack := resolution(model, promise.before):
+            error = measure(old, new, slack).at_least(error.tolerance)
+        is_gross = (
+            error.needed > 0.01 and error.differing > np.size(old) // 2 > 8
+            if isinstance(old, np.ndarray)
+            else True
+        )
+        if error.excess() <= 1 or error.mismatch or is_gross:
+            return error
+        subgraph = Subgraph(
+            model,
+            [promise.before],
+            {*self.equal.partners.values(), *self.before.feeds} - set(model.graph.initializers),
+        )
+        with suppress(RunError):
+            given = self.before.fetch(subgraph.needs)
+            jittered = (
+                (old, self.before.run(subgraph, jitter(given, turn))[promise.before]) for turn in JITTERS
+            )
+            nodes = [member for node in subgraph.nodes for member in model.nested(node)]
+            if (
+                not discontinuity(nodes) or len(nodes) > 1
+            ):  # One operator alone decides on the very same bits.
+                return beyond_rounding(error, old, new, jittered, bool(discontinuity(nodes)))
+        return error
+
+    def _in_body(self, finding: Finding) -> Finding | None:
+        """The first node at fault in the bodies of the node that made the tensor, if there is one."""
+        blamed = self.commit.after.by_name.get(finding.node)
+        is_own = blamed is not None and blamed.graph is self.commit.after.graph and blamed.outputs
+        holder = self.holder(name(blamed.outputs[0]) if blamed and is_own else finding.tensor)
+        with suppress(RunError):
+            for key in named_bodies(self.commit.after, holder[1]) if holder else ():
+                assert holder
+                for turn, run in enumerate(islice(body_runs(self.before, holder[0], key), _MOST_ITERATIONS)):
+                    if (inner := self.enter(*holder, key, run)) is None:
+                        break
+                    if found := next((f for f in inner.findings if f.error.excess() > 1), None):
+                        return replace(found, iteration=found.iteration or turn)
+        return None
+
 
 def check(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Check:
-    return (
-        _check_edits(commit, before, feeds) if commit.is_recorded else _check_unrelated(commit, before, feeds)
-    )
+    return _check(commit, correspond(commit), before, feeds, _fed_alike(commit, before.feeds, feeds))
 
 
-def _check_edits(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Check:
-    refed = {
-        key
-        for key in feeds.keys() | before.feeds.keys()
-        if not measure(before.feeds.get(key), feeds.get(key)).identical
+def unjudged_check(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Check | None:
+    """The promises alone, for a model that does not run. None if they could only be found by running it."""
+    return _unjudged(commit, correspond(commit), before, feeds, _fed_alike(commit, before.feeds, feeds))
+
+
+def _unjudged(
+    commit: Commit, pairs: Correspondence, before: Trace, feeds: Mapping[str, Any], given: Mapping[str, str]
+) -> Check | None:
+    if not commit.is_recorded:
+        return None
+    return Check(commit, pairs, recorded_equalities(commit, given), before, before.next(pairs, feeds))
+
+
+def _fed_alike(commit: Commit, olds: Mapping[str, Any], news: Mapping[str, Any]) -> dict[str, str]:
+    """The inputs that get the same values as before, each with its name then."""
+    earlier = correspond(commit).inputs.earlier
+    pairs = [(key, earlier.get(key, key)) for key in map(name, commit.after.graph.inputs)]
+    return {
+        new: old
+        for new, old in pairs
+        if old in commit.before.values and measure(olds.get(old), news.get(new)).identical
     }
-    equal = recorded_equalities(commit, refed)
-    result = Check(commit, correspond(commit), equal, before, before.next(commit.after, feeds, {}))
-    # Only the types that the model had count: an edit cannot excuse itself by computing in float16.
-    floor = precision(commit.before, set(equal.partners.values()))
-    inexact = set()
-    for promise, old, new in _introduced_or_failing(equal, before, result.after):
-        edit = promise.edits[0].edit if len(promise.edits) == 1 else None
-        change, leeway = edit and edit.change, edit.rounding(before.feeds) if edit and edit.rounding else 0.0
-        if isinstance(new, RunError):
-            error, result.runs = failure(f"cannot be computed: {new}"), False
-        else:
-            error = measure(old, new, leeway)
-        if not error.identical:
-            inexact.add(promise.after)
-        if change and result.runs:
-            result.changes += [change.reason] if error.needed > _NOTICEABLE else []
-            expected = change.expect(feeds).get(promise.before, old) if change.expect else old
-            if change.bounds and np.any(
-                np.abs((expected := np.clip(old, *change.bounds)) - old) > change.slack
-            ):
-                result.changes.append(
-                    "the sample's values outside {:g} to {:g} are clamped".format(*change.bounds)
-                )
-            error = measure(np.asarray(expected), new, leeway + change.slack)
-        if not change or not change.slack:
-            error = error.at_least(floor(promise.before))
-        if not error.identical:
-            result.findings.append(_blame_edit(commit, promise, error, before, feeds))
-    result.after = before.next(commit.after, feeds, _bit_equal(commit, equal, inexact))
-    return result
 
 
-def _introduced_or_failing(
-    equal: Equalities, before: Trace, after: Trace
-) -> Iterator[tuple[Promise, Any, Any]]:
-    """Like `introduced`; but if the new nodes cannot run, halve until it is clear which, and give that error."""
-    waiting = [equal.promises]
-    while waiting:
-        promises, done = waiting.pop(), 0
-        try:
-            for item in introduced(equal, before, after, promises):
-                done += 1
-                yield item
-        except Aborted:
-            raise
-        except RunError as error:
-            rest = promises[done:]
-            if len(rest) > 1:
-                waiting += [rest[len(rest) // 2 :], rest[: len(rest) // 2]]
-                continue
-            old = before.fetch([rest[0].before])[rest[0].before]
-            try:  # It may be only the cutting out that the runtime objects to.
-                yield rest[0], old, after.fetch([rest[0].after])[rest[0].after]
-            except RunError:
-                yield rest[0], old, error
-                return
-
-
-def _bit_equal(commit: Commit, equal: Equalities, inexact: set[str]) -> dict[str, str]:
-    """The tensors that no inexact one feeds. A whole run would only repeat them."""
-    drifting = {*inexact, *downstream(commit.after.graph, inexact)}
-    return {key: old for key, old in equal.partners.items() if key not in drifting}
-
-
-def _blame_edit(
-    commit: Commit, promise: Promise, error: Error, before: Trace, feeds: Mapping[str, Any]
-) -> Finding:
-    suspects: Sequence[Any] = promise.edits
-    while (
-        len(suspects) > 1 and error.excess() > 1
-    ):  # They share a Loop, an If or a function: try half of them.
-        half = suspects[: len(suspects) // 2]
-        trial = commit_edits(
-            commit.before, commit.caller, commit.rewrite, {edit.site: edit.edit for edit in half}
+def _check(
+    commit: Commit, pairs: Correspondence, before: Trace, feeds: Mapping[str, Any], given: Mapping[str, str]
+) -> Check:
+    if result := _unjudged(commit, pairs, before, feeds, given):
+        equal = result.judge(result.equal.promises).equal
+        # A whole run would only repeat the tensors that no inexact one feeds.
+        drifting = {*result.inexact, *downstream(commit.after.graph, result.inexact)}
+        result.after = before.next(
+            pairs, feeds, {k: old for k, old in equal.partners.items() if k not in drifting}
         )
-        equal = recorded_equalities(trial, ())
-        results = _introduced_or_failing(equal, before, before.next(trial.after, feeds, {}))
-        guilty = any(measure(old, new).at_least(error.tolerance).excess() > 1 for _, old, new in results)
-        suspects = half if guilty else suspects[len(half) :]
-    edit = suspects[0] if suspects else None
-    maker = commit.after.value(promise.after).producer()
-    makers = [name(maker)] if maker else []
-    group = (edit.added or [name(node) for node in edit.edit.matched] or makers) if edit else makers
-    node = next((key for key in (*makers, *reversed(group)) if key in group), promise.after)
-    return Finding(
-        commit.rewrite, edit.site if edit else None, node, promise.after, promise.before, error, tuple(group)
-    )
-
-
-def _check_unrelated(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Check:
-    after, pairs = before.next(commit.after, feeds, {}), correspond(commit)
+        return result
+    after = before.next(pairs, feeds)
     equal, errors = equalities_by_values(pairs, before, after)
+    equal.same |= {new: old for new, old in given.items() if new in feeds}
     confirmed = Pairs.of((promise.before, promise.after) for promise in equal.promises)
-    pairs = replace(pairs, tensors=confirmed.over(pairs.tensors))
-    result = Check(commit, pairs, equal, before, after)
+    result = Check(commit, replace(pairs, tensors=confirmed.over(pairs.tensors)), equal, before, after)
     result.carried = errors
-    # Where shapes have parted, the tensors before no longer fit the nodes after.
-    parted = next((i for i, p in enumerate(equal.promises) if errors.get(p.after, Error()).mismatch), None)
-    suspects = equal.promises if parted is None else equal.promises[: parted + 1]
-    suspects = [
-        promise for promise in suspects if promise.after not in errors or not errors[promise.after].identical
-    ]
-    partners = equal.partners
-    floor = joint_precision(commit.before, commit.after, partners)
-    for promise, old, new in introduced(equal, before, after, suspects):
-        error = measure(old, new).at_least(floor(promise.before, promise.after))
-        if not error.identical:
-            result.findings.append(_blame_node(commit, pairs, partners, promise, error))
-    for lost in (
-        name(value) for value in commit.before.graph.outputs if value.name not in pairs.outputs.later
-    ):
-        result.findings.append(
-            Finding(commit.rewrite or None, None, lost, lost, lost, failure("is no longer an output"))
-        )
+    suspects = []
+    for promise in equal.promises:
+        if promise.after not in errors or not errors[promise.after].identical:
+            suspects.append(promise)
+        if errors.get(promise.after, Error()).mismatch:  # The tensors before no longer fit the nodes after.
+            break
+    result.judge(suspects).findings += _interface_faults(commit, pairs)
     return result
 
 
-def _blame_node(
-    commit: Commit, pairs: Correspondence, partners: Mapping[str, str], promise: Promise, error: Error
-) -> Finding:
-    value = commit.after.value(promise.after)
-    maker = value.producer()
-    finding = Finding(
-        commit.rewrite or None,
-        None,
-        name(maker or value),
-        promise.after,
-        promise.before,
-        error,
-        unsure=promise.unsure,
-    )
-    if error.excess() <= 1:
-        return finding
-    olds = set(partners.values())
-    members = upstream([value], lambda source: source.name in partners)
-    group = [node for top in commit.after.graph if top in members for node in commit.after.nested(top)]
-    inputs = upstream([commit.before.value(promise.before)], lambda source: source.name in olds)
-    known = weight_fingerprints(commit.before, [node for top in inputs for node in commit.before.nested(top)])
-
-    def suspicion(node: ir.Node) -> tuple[bool, ...]:
-        has_new_weight = not weight_fingerprints(commit.after, [node]) <= known
-        return has_new_weight, bool(node_changes(pairs, node)), node is maker
-
-    working = [node for node in group if any(commit.after.tensor(source) is None for source in reads(node))]
-    return replace(
-        finding,
-        node=name(max(working, key=suspicion)) if working else finding.node,
-        group=tuple(map(name, working)),
-    )
+def _interface_faults(commit: Commit, pairs: Correspondence) -> Iterator[Finding]:
+    """Callers take outputs by position as well as by name."""
+    places = {name(value): place for place, value in enumerate(commit.after.graph.outputs)}
+    last = -1
+    for old in dict.fromkeys(map(name, commit.before.graph.outputs)):
+        new = pairs.outputs.later.get(old)
+        if new is None or places[new] < last:
+            fault = (
+                "is no longer an output" if new is None else f"is now output {places[new]}, in another order"
+            )
+            yield Finding(commit.rewrite or None, None, new or old, new or old, old, failure(fault))
+        last = max(last, places.get(new or "", -1))

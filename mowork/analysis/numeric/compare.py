@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from mowork.analysis.numeric.comparison import Comparison, SampleResult, Verdict
-from mowork.analysis.numeric.evidence import Checker, Evidence, compare_outputs, feeds_along
-from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE
+from mowork.analysis.numeric.evidence import Checker, Evidence
 from mowork.analysis.numeric.weakness import weaknesses
 from mowork.engine.replay import History
-from mowork.samples.doubled import Doubled
 from mowork.samples.sample import Sample
 
 
@@ -25,8 +23,6 @@ def compare(
         if progress:
             progress(done, len(samples))
         evidence = checker.examine(history, sample)
-        if done == 0 and _summarise(evidence).verdict() not in (Verdict.DIVERGED, Verdict.NOT_RUN):
-            evidence = _fault_in_a_batch(checker, history, evidence) or evidence
         results.append(result := _summarise(evidence))
         excess = max((error.excess() for error in result.worst), default=0.0)
         rank = (list(Verdict).index(result.verdict()), max(excess, 1), result.largest_error)
@@ -38,33 +34,6 @@ def compare(
     if progress:
         progress(len(samples), len(samples))
     return Comparison(history, worst[1], tuple(results), tuple(weak or ()))
-
-
-def _fault_in_a_batch(checker: Checker, history: History, evidence: Evidence) -> Evidence | None:
-    """The commonest fault of a new rewrite or optimiser is to take the batch for 1, so try 2 as well."""
-    if history.against is None and not any(step.rewrite.own and step.commits for step in history.steps):
-        return None
-    twice = Doubled(evidence.sample)
-    if not Doubled.batched(history.callers):
-        return None
-    first, *_, last = feeds_along(history, twice)
-    before, after = (
-        checker.trace(model, feeds, evidence.start.runtime)
-        for model, feeds in ((history.original, first), (history.current, last))
-    )
-    if not before.runs():
-        return None
-    if after.runs() and all(
-        o.error.excess() <= CARRIED_ALLOWANCE for o in compare_outputs(evidence.pairs(), before, after)
-    ):
-        return None
-    found = checker.examine(history, twice)
-    if found.failure:
-        evidence.notes.append(f"On a batch of 2, which its input allows, {found.failure}")
-    if _summarise(found).verdict() is not Verdict.DIVERGED:
-        return None
-    found.notes.append("A batch of 1 agrees; the fault shows in a batch of 2.")
-    return found
 
 
 def _summarise(evidence: Evidence) -> SampleResult:

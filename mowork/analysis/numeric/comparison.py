@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, reduce
@@ -12,8 +13,8 @@ from typing import Any
 
 from mowork.analysis.diff.correspondence import Pairs
 from mowork.analysis.error import Error, Output
-from mowork.analysis.numeric.check import Finding
 from mowork.analysis.numeric.evidence import Evidence
+from mowork.analysis.numeric.finding import Finding, SearchResult, Unchecked
 from mowork.analysis.numeric.notes import about_boxes, about_history
 from mowork.analysis.numeric.promises import carried
 from mowork.engine.replay import History
@@ -30,6 +31,7 @@ class Verdict(StrEnum):
     CLOSE = "close"
     CHANGED = "changed"
     NOT_RUN = "not run"
+    SUSPECT = "suspect"
     DIVERGED = "diverged"
 
     def __repr__(self) -> str:
@@ -41,19 +43,30 @@ class Divergence(Finding, Result):
     """The first node whose result is wrong though its inputs are right."""
 
     op_type: str = ""
+    values: str = ""
+    """What the search found it with. Empty if a sample shows it."""
 
     def data(self) -> dict[str, Any]:
-        keys = ("node", "op_type", "tensor", "rewrite", "site", "unsure")
+        keys = ("node", "op_type", "tensor", "rewrite", "site", "unsure", "pattern", "values")
         return {key: getattr(self, key) for key in keys} | self.error.data()
 
     def __repr__(self) -> str:
         cause = f"{self.rewrite} broke" if self.rewrite else "The models first differ at"
-        match = f", at the match {self.site}" if self.site and self.site != self.node else ""
-        kind = f" ({self.op_type})" if self.op_type else ""
         others = [key for key in self.group if key != self.node]
-        among = f" It can only be checked together with {listed(others, 3)}." if others else ""
-        doubt = " The pairing of tensors is unsure here." if self.unsure else ""
-        return f"{cause} {self.node}{kind}{match}: the tensor {self.tensor} {self.error}.{among}{doubt}"
+        condition = f"with {self.values}, " * bool(self.values)
+        run = f" in iteration {self.iteration}" * bool(self.iteration)
+        sentences = [
+            f"{cause} {self.place}{run}: {condition}the tensor {self.tensor} {self.error}.",
+            f"It is {self.pattern}." * bool(self.pattern),
+            f"It can only be checked together with {listed(others, 3)}." * bool(others),
+            "The pairing of tensors is unsure here." * self.unsure,
+        ]
+        return " ".join(filter(None, sentences))
+
+    @property
+    def place(self) -> str:
+        match = f", at the match {self.site}" if self.site and self.site != self.node else ""
+        return f"{self.node}{f' ({self.op_type})' * bool(self.op_type)}{match}"
 
 
 @dataclass(frozen=True)
@@ -92,6 +105,8 @@ class Comparison(Result):
     tolerance: float | None = None
     """For every float type; None for each type's default."""
     labels: Mapping[int, str] | None = None
+    search: SearchResult | None = None
+    """None if only the samples were run."""
     _shared: dict[str, Any] = field(default_factory=dict)
 
     def read_with(self, tolerance: float | None, labels: Mapping[int, str] | None) -> Comparison:
@@ -100,23 +115,68 @@ class Comparison(Result):
         return self if same else replace(self, tolerance=tolerance, labels=labels)
 
     @cached_property
-    def verdict(self) -> Verdict:
+    def verdict_on_samples(self) -> Verdict:
         return max((sample.verdict(self.tolerance) for sample in self.samples), key=list(Verdict).index)
 
     @cached_property
+    def verdict(self) -> Verdict:
+        verdict, fault = self.verdict_on_samples, self.search and self.search.fault
+        if verdict is Verdict.DIVERGED or (fault and fault.reached):
+            return Verdict.DIVERGED
+        return Verdict.SUSPECT if fault or (self.unchecked and verdict is not Verdict.NOT_RUN) else verdict
+
+    @property
+    def unchecked(self) -> tuple[Unchecked, ...]:
+        """The changes that could not be run at all, neither on a sample nor on their own."""
+        return self.search.unchecked if self.search else ()
+
+    @cached_property
     def first_divergence(self) -> Divergence | None:
-        if self.verdict is not Verdict.DIVERGED:
+        """Also for `suspect`, if an edit differs on values that no input was found to lead to."""
+        findings, fault = self.evidence.findings, self.search and self.search.fault
+        if self.verdict_on_samples is Verdict.DIVERGED:
+            found = next((f for f in findings if f.error.excess(self.tolerance) > 1), None)
+            found, values = found or max(findings, key=lambda f: f.error.needed), ""
+        elif fault:
+            found, values = fault.finding, fault.values
+        else:
             return None
-        findings = self.evidence.findings
-        found = next((f for f in findings if f.error.excess(self.tolerance) > 1), None)
-        found = found or max(findings, key=lambda f: f.error.needed)
         models = [commit.after for commit in self.history.commits if commit.rewrite == (found.rewrite or "")]
         nodes = [
             model.by_name[found.node]
             for model in (*models, self.history.original)
             if found.node in model.by_name
         ]
-        return Divergence(**vars(found), op_type=nodes[0].op_type if nodes else "")
+        return Divergence(**vars(found), op_type=nodes[0].op_type if nodes else "", values=values)
+
+    @cached_property
+    def counterexample(self) -> dict[str, Any] | None:
+        """Inputs for the original model on which the outputs differ. It may be one of the samples."""
+        if self.verdict is not Verdict.DIVERGED:
+            return None
+        feeds = self.search and self.search.counterexample
+        if (
+            not feeds
+            and self.verdict_on_samples is Verdict.DIVERGED
+            and self.evidence.shows_fault(self.tolerance)
+        ):
+            feeds = self.evidence.start.feeds
+        return {key: copy(feed) for key, feed in feeds.items()} if feeds else None
+
+    @property
+    def tried(self) -> str:
+        """What the verdict rests on, in a line."""
+        count = len(self.samples)
+        samples = (
+            f"{count} samples"
+            if count > 1
+            else "a made-up input"
+            if self.sample.kind == "random"
+            else "1 sample"
+        )
+        if self.search is None:
+            return f"Tried {samples}, with no search."
+        return f"Tried {samples}{f', then {self.search}' * bool(str(self.search))}."
 
     @property
     def outputs(self) -> list[Output]:
@@ -130,7 +190,9 @@ class Comparison(Result):
     @property
     def smallest_tolerance(self) -> float:
         """The smallest at which nothing diverges; infinite if there is none."""
-        needed = max((error.needed for sample in self.samples for error in sample.worst), default=0.0)
+        errors = [error for sample in self.samples for error in sample.worst]
+        errors += [self.search.fault.finding.error] if self.search and self.search.fault else []
+        needed = max((error.needed for error in errors), default=0.0)
         if needed in (0, math.inf):
             return needed
         unit = 10 ** (math.floor(math.log10(needed)) - 1)
@@ -153,6 +215,15 @@ class Comparison(Result):
                 return f"Outputs {size}, on purpose: {'; '.join(changes)}. All else is within rounding."
             case Verdict.NOT_RUN:
                 return self.evidence.failure
+            case Verdict.SUSPECT if found := self.first_divergence:
+                subject = f"{found.rewrite} differs" if found.rewrite else "The models differ"
+                return (
+                    f"{subject} at {found.place}: when that gets {found.values}, the tensor {found.tensor} "
+                    f"{found.error}. No input was found that leads there, nor can one be ruled out. "
+                    "If the inputs have limits, give them as ranges."
+                )
+            case Verdict.SUSPECT:
+                return f"The samples agree, but {self.unchecked[0]}. Add a sample that reaches it."
         return repr(self.first_divergence)
 
     @cached_property
@@ -161,6 +232,9 @@ class Comparison(Result):
         notes = [*about_history(self.history), *about_boxes(self.outputs)]
         if len(self.samples) > 1:
             notes.append(f"The worst of {len(self.samples)} samples is {self.sample.name}.")
+        notes += [f"{each}." for each in self.unchecked[:3]][
+            self.verdict is Verdict.SUSPECT and not self.first_divergence :
+        ]
         weak = self.weaknesses if self.verdict is not Verdict.DIVERGED else ()
         return list(
             dict.fromkeys([*notes, *self.evidence.notes, *(f"Weak evidence. {words}" for words in weak)])
@@ -185,7 +259,8 @@ class Comparison(Result):
             errors[key] = NodeError(
                 0.0, max(error.excess(self.tolerance), errors.get(key, NodeError()).carried)
             )
-        for finding in evidence.findings:
+        fault = self.search and self.search.fault
+        for finding in [*evidence.findings, *([fault.finding] if fault else [])]:
             so_far = errors.get(finding.node, NodeError())
             errors[finding.node] = replace(
                 so_far, introduced=max(so_far.introduced, finding.error.excess(self.tolerance))
@@ -196,7 +271,9 @@ class Comparison(Result):
         return {
             "verdict": self.verdict,
             "reason": self.reason,
+            "tried": self.tried,
             "notes": self.notes,
+            "has_counterexample": self.counterexample is not None,
             "first_divergence": self.first_divergence and self.first_divergence.data(),
             "smallest_tolerance": finite(self.smallest_tolerance),
             "samples": len(self.samples),
@@ -219,7 +296,7 @@ class Comparison(Result):
             lines.append(f"{output.name} {shape}: {output.error}{relative}")
         if self.verdict is Verdict.DIVERGED and math.isfinite(self.smallest_tolerance):
             lines.append(f"The smallest tolerance that would pass is {self.smallest_tolerance:g}.")
-        return "\n  ".join([*lines, *self.notes])
+        return "\n  ".join([*lines, *[self.tried] * bool(self.history.commits), *self.notes])
 
 
 def check_tolerance(tolerance: Any) -> float | None:

@@ -1,6 +1,7 @@
 """Run one sample through a history, and record what is found. No tolerance is applied yet."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -9,15 +10,18 @@ import numpy as np
 
 from mowork.analysis.diff.correspondence import Correspondence, across, correspond
 from mowork.analysis.error import Output, failure, measure
-from mowork.analysis.numeric.check import Check, Finding, check
+from mowork.analysis.numeric.check import Check, check
+from mowork.analysis.numeric.finding import Finding
 from mowork.analysis.numeric.promises import joint_precision
 from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE, follow
+from mowork.analysis.numeric.rounding import resolution
 from mowork.analysis.numeric.trace import MEMORY_BUDGET, Store, Trace
 from mowork.cache import Cache
+from mowork.engine.commit import Commit
 from mowork.engine.replay import History
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot, name
-from mowork.runtime import DEFAULT, Aborted, RunError, Runtime
+from mowork.runtime import DEFAULT, Aborted, RunError, Runtime, load_error
 from mowork.samples.sample import Sample
 
 
@@ -35,6 +39,10 @@ class Evidence:
     @property
     def end(self) -> Trace:
         return self.checks[-1].after if self.checks else self.start
+
+    def shows_fault(self, tolerance: float | None) -> bool:
+        """Whether a plain run of both models on this sample would show a difference."""
+        return outputs_differ(self.outputs, tolerance) or (not self.outputs and not self.failure)
 
     def pairs(self, start: int = 0, end: int | None = None) -> Correspondence:
         """Across the commits from `start` to `end`."""
@@ -72,6 +80,8 @@ class Checker:
         """Whether the runtime has crashed or run out of memory, which may not happen again."""
         self._traces: Cache[object, Trace] = Cache(6)
         self._checks: Cache[object, Check] = Cache(32)
+        self.probed: Cache[object, Any] = Cache(32)
+        """What the search has found of each check."""
 
     def examine(self, history: History, sample: Sample) -> Evidence:
         try:
@@ -96,7 +106,7 @@ class Checker:
         evidence, retry = self._attempt(history, sample, feeds, self.runtime)
         optimized = replace(self.runtime, optimize=True)
         retry = retry and optimized != self.runtime
-        if retry and not (second := self._attempt(history, sample, feeds, optimized)[0]).failure:
+        if retry and (second := self._attempt(history, sample, feeds, optimized)[0]).outputs:
             second.notes.append(
                 "This model runs only with ONNX Runtime's graph optimisation on, so both sides ran that way."
             )
@@ -117,41 +127,47 @@ class Checker:
         try:
             if history.against is None:  # Pairing two models runs both anyway.
                 start.outputs()
-            for commit, fed, digest in zip(history.commits, feeds[1:], _digests(feeds[1:]), strict=True):
-                before = evidence.end
-                try:
-                    step = self._checks.get((commit, before, digest), partial(check, commit, before, fed))
-                except RunError as error:
-                    if not commit.rewrite or isinstance(error, Aborted):
-                        raise
-                    evidence.findings.append(_broken(commit.rewrite, commit.after, error))
-                    return evidence, False
-                evidence.checks.append(step)
-                evidence.findings += step.findings
-                if not step.runs:
-                    return evidence, False
-            _conclude(evidence)
+            self._check_commits(evidence, history, feeds)
+            start.outputs()
         except RunError as error:
-            later_fails = history.commits and start.runs()
-            title = (history.current if later_fails else history.original).source.title
-            rewritten = " once rewritten" if later_fails and not history.against else ""
-            evidence.failure = f"{title} cannot run{rewritten}: {error}."
+            evidence.failure, evidence.findings = f"{history.original.source.title} cannot run: {error}.", []
             self.aborted |= isinstance(error, Aborted)
             return evidence, not isinstance(error, Aborted)
-        return evidence, False
+        if len(evidence.checks) == len(history.commits) and all(step.runs for step in evidence.checks):
+            _conclude(evidence)
+        return evidence, bool(history.against) and not evidence.outputs
+
+    def _check_commits(self, evidence: Evidence, history: History, feeds: list[dict[str, Any]]) -> None:
+        """As far as the first whose result cannot run."""
+        for commit, fed, digest in zip(history.commits, feeds[1:], _digests(feeds[1:]), strict=True):
+            before = evidence.end
+            try:
+                step = self._checks.get((commit, before, digest), partial(check, commit, before, fed))
+            except RunError as error:
+                self.aborted |= isinstance(error, Aborted)
+                evidence.findings.append(cannot_run(commit, error))
+                return
+            evidence.checks.append(step)
+            evidence.findings += step.findings
+            if not step.runs:
+                return
+            # The stated types and shapes play no part in a check's runs, and only others' code gets those wrong.
+            if (
+                not history.is_built_in(commit)
+                and (error_ := load_error(commit.after))
+                and not load_error(commit.before)
+            ):
+                evidence.findings.append(cannot_run(commit, error_, "cannot be loaded"))
 
 
 def _conclude(evidence: Evidence) -> None:
-    evidence.start.outputs()
     try:
         evidence.outputs = compare_outputs(evidence.pairs(), evidence.start, evidence.end)
-    except Aborted:
-        raise
     except RunError as error:
-        guilty = next(step.commit for step in evidence.checks if not step.after.runs())
-        if not guilty.rewrite:
-            raise
-        evidence.findings.append(_broken(guilty.rewrite, guilty.after, error))
+        guilty = next(
+            (step.commit for step in evidence.checks if not step.after.runs()), evidence.checks[-1].commit
+        )
+        evidence.findings.append(cannot_run(guilty, error))
         return
     if all(output.error.excess() <= CARRIED_ALLOWANCE for output in evidence.outputs):
         return
@@ -172,15 +188,33 @@ def compare_outputs(pairs: Correspondence, before: Trace, after: Trace) -> list[
     for old, values in olds.items():
         key = pairs.outputs.later.get(old, old)
         outputs.append(
-            Output(key, values, news.get(key), measure(values, news.get(key)).at_least(floor(old, key)))
+            Output(
+                key,
+                values,
+                news.get(key),
+                measure(values, news.get(key), resolution(before.model, old)).at_least(floor(old, key)),
+            )
         )
     return outputs
 
 
-def _broken(rewrite: str, model: Snapshot, error: RunError) -> Finding:
-    output = model.graph.outputs[0]
-    node = error.node if error.node and error.node in model.by_name else name(output.producer() or output)
-    return Finding(rewrite, None, node, name(output), name(output), failure(f"cannot be computed: {error}"))
+def outputs_differ(outputs: Iterable[Output], tolerance: float | None = None) -> bool:
+    """Clearly enough for any other program to see it."""
+    errors = (
+        measure(o.before, o.after, 1e-6).at_least(max(o.error.tolerance, tolerance or 0)) for o in outputs
+    )
+    return any(error.excess() > 2 for error in errors)
+
+
+def cannot_run(commit: Commit, error: RunError, words: str = "cannot be computed") -> Finding:
+    """The finding for a model that fails where the one before it did not."""
+    node = commit.after.by_name.get(error.node or "")
+    value = (node.outputs if node else commit.after.graph.outputs)[0]
+    site = next((edit.site for edit in commit.edits if node and node.name in edit.added), None)
+    blamed = name(node or value.producer() or value)
+    return Finding(
+        commit.rewrite or None, site, blamed, name(value), name(value), failure(f"{words}: {error}")
+    )
 
 
 def _listed(feed: Any) -> Any:

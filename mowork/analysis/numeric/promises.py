@@ -1,6 +1,7 @@
 """Which tensors of two snapshots must be equal, and how far they are from it."""
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.error import Error, default_tolerance, measure
+from mowork.analysis.numeric.rounding import resolution
 from mowork.analysis.numeric.trace import Tensors, Trace
 from mowork.engine.commit import AppliedEdit, Commit
 from mowork.graph import Snapshot, bodies, is_op, name, reads
 from mowork.graph.traits import unusual_types
-from mowork.runtime import Subgraph
+from mowork.runtime import Aborted, RunError, Subgraph
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ class Equalities:
         return {promise.after: promise.before for promise in reversed(self.promises)} | self.same
 
 
-def recorded_equalities(commit: Commit, refed: Container[str]) -> Equalities:
-    """Read off the record of the edits. `refed` names the inputs that are fed other values than before."""
+def recorded_equalities(commit: Commit, given: Mapping[str, str]) -> Equalities:
+    """Read off the record of the edits. `given` pairs the inputs that are fed the same values as before."""
     before, after = commit.before, commit.after
     equal = Equalities()
     promised: dict[str, list[Promise]] = {}
@@ -65,12 +67,12 @@ def recorded_equalities(commit: Commit, refed: Container[str]) -> Equalities:
         reached.add(value.name)
 
     for value in dict.fromkeys([*after.graph.inputs, *after.graph.initializers.values()]):
-        old = before.values.get(name(value))
+        old = before.values.get(given.get(name(value), name(value)))
+        is_same = old and old.const_value is value.const_value
         if (
             old
-            and old.producer() is None
-            and old.const_value is value.const_value
-            and value.name not in refed
+            and is_same
+            and (value.name in given or (value.is_initializer() and not value.is_graph_input()))
         ):
             keep(value, old)
         note(value)
@@ -141,6 +143,31 @@ def introduced(
         yield from ((promise, olds[promise.before], news[promise.after]) for promise in mine)
 
 
+def introduced_or_failing(
+    equal: Equalities, before: Trace, after: Trace, promises: Sequence[Promise]
+) -> Iterator[tuple[Promise, Any, Any]]:
+    """Like `introduced`; but if the new nodes cannot run, halve until it is clear which, and end with that error."""
+    waiting = [promises]
+    while waiting:
+        promises, done = waiting.pop(), 0
+        try:
+            for item in introduced(equal, before, after, promises):
+                done += 1
+                yield item
+        except RunError as error:
+            first, *_ = rest = promises[done:]
+            if len(rest) > 1:
+                waiting += [rest[len(rest) // 2 :], rest[: len(rest) // 2]]
+                continue
+            old, new = before.fetch([first.before])[first.before], error
+            if not isinstance(error, Aborted):  # It may be only the cutting out that the runtime objects to.
+                with suppress(RunError):
+                    new = after.fetch([first.after])[first.after]
+            yield first, old, new
+            if new is error:
+                return
+
+
 def carried(partners: Mapping[str, str], before: Trace, after: Trace) -> dict[str, Error]:
     """The error of each tensor when both models run freely: all that has piled up by then."""
     floor = joint_precision(before.model, after.model)
@@ -149,7 +176,7 @@ def carried(partners: Mapping[str, str], before: Trace, after: Trace) -> dict[st
     for batch, news in after.batches(names):
         olds: Tensors = before.fetch([partners[key] for key in batch], resumable=True)
         for key in batch:
-            error = measure(olds[partners[key]], news[key])
+            error = measure(olds[partners[key]], news[key], resolution(before.model, partners[key]))
             errors[key] = error.at_least(floor(partners[key], key))
     return errors
 

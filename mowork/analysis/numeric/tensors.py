@@ -1,13 +1,17 @@
 """One tensor, before and after."""
 
+from collections import deque
 from dataclasses import dataclass
+from itertools import islice
+from numbers import Integral
 from typing import Any
 
 from mowork.analysis.error import Error, measure
+from mowork.analysis.numeric.bodies import runs_of
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.trace import Trace
 from mowork.errors import MoworkError, unknown
-from mowork.graph import Snapshot, name
+from mowork.graph import Snapshot, is_op, name
 from mowork.result import Result
 from mowork.runtime import RunError
 
@@ -20,6 +24,8 @@ class TensorPair(Result):
     name_after: str | None
     before: Any
     after: Any
+    iteration: int | None = None
+    """Which of its runs this is, for a tensor that may be computed more than once."""
 
     @property
     def error(self) -> Error | None:
@@ -44,6 +50,7 @@ def pair_tensor(
     earlier: str | None = None,
     start: int = 0,
     end: int | None = None,
+    iteration: int = 0,
 ) -> TensorPair:
     """Across the commits from `start` to `end`. `wanted` names a tensor or node after, or else before.
 
@@ -60,7 +67,14 @@ def pair_tensor(
     if new is None and old is None:
         raise unknown("tensor or node", wanted or earlier, [*after.model.values, *after.model.by_name])
     new = new or partners.later.get(old or "")
-    return TensorPair(old, new, _values(before, old), _values(after, new))
+    is_repeated = any(key and _is_repeated(t.model, key) for t, key in ((before, old), (after, new)))
+    return TensorPair(
+        old,
+        new,
+        _values(before, old, iteration),
+        _values(after, new, iteration),
+        iteration if is_repeated else None,
+    )
 
 
 def _resolve(model: Snapshot, wanted: str | None) -> str | None:
@@ -69,18 +83,33 @@ def _resolve(model: Snapshot, wanted: str | None) -> str | None:
     return name(model.node(wanted).outputs[0]) if wanted and wanted in model.by_name else None
 
 
-def _values(trace: Trace, tensor: str | None) -> Any:
+def _is_repeated(model: Snapshot, tensor: str) -> bool:
+    graph = model.value(tensor).graph
+    while is_op(owner := model.owners.get(graph), "If") and owner:
+        graph = owner.graph
+    return graph is not model.graph
+
+
+def _values(trace: Trace, tensor: str | None, iteration: int) -> Any:
     if tensor is None:
         return None
-    value = trace.model.value(tensor)
-    if (constant := trace.model.constant(value)) is not None:
+    if (constant := trace.model.constant(trace.model.value(tensor))) is not None:
         return constant
-    if value.graph is not trace.model.graph:
-        raise MoworkError(
-            f"{tensor} lies inside a Loop, If or function, where values cannot be read. "
-            "Look at the outputs of the node that holds it."
-        )
+    if not isinstance(iteration, Integral):
+        raise MoworkError(f"iteration is a whole number, not {iteration!r}.")
+    wanted = iteration if _is_repeated(trace.model, tensor) else 0
     try:
-        return trace.fetch([tensor])[tensor]
+        runs = islice(runs_of(trace, tensor), wanted + 1 if wanted >= 0 else None)
+        last = deque(enumerate(runs), max(1, -wanted))
+        count = last[-1][0] + 1 if last else 0
+        if not count:
+            raise MoworkError(
+                f"{tensor} lies in a branch or a body that this sample does not reach. Try another."
+            )
+        if not -count <= wanted < count:
+            raise MoworkError(
+                f"{tensor} is computed in iterations 0 to {count - 1} on this sample, not in {wanted}."
+            )
+        return last[0][1].fetch([tensor])[tensor]
     except RunError as error:
         raise MoworkError(f"{tensor} cannot be computed: {error}.") from error

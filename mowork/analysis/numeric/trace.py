@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
+from itertools import chain, count
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from mowork.analysis.diff.correspondence import Correspondence
 from mowork.cache import Cache
 from mowork.graph import Snapshot, name, protos, reads
-from mowork.graph.traits import unusual_types
+from mowork.graph.traits import random_nodes, unusual_types
 from mowork.runtime import DEFAULT, Aborted, RunError, Runtime, Subgraph
 from mowork.runtime.session import release_memory_with
 
@@ -28,6 +30,7 @@ class Store:
     def __init__(self, budget: int = MEMORY_BUDGET) -> None:
         self.tensors: Cache[object, Any] = Cache(budget // 2, _weight)
         self.sessions: Cache[object, Any] = Cache(8)
+        self.bodies: Cache[object, Snapshot] = Cache(32)
         self.batch_bytes = budget // 8
         release_memory_with(self)
 
@@ -43,11 +46,14 @@ class Trace:
         model: Snapshot,
         feeds: Mapping[str, Any],
         runtime: Runtime = DEFAULT,
+        seeds: Mapping[str, int] | None = None,
         parent: Trace | None = None,
         inherited: Mapping[str, str] | None = None,
     ) -> None:
         """`inherited` names the tensors known to be bit-equal to one of `parent`'s, which need no new run."""
         self.store, self.model, self.feeds, self.runtime = store, model, feeds, runtime
+        self.seeds = seeds or {key: 1000 * (i + 1) for i, key in enumerate(random_nodes(model))}
+        """Each random node has its own, or two that drew the same numbers could stand in for each other."""
         # The runtime fuses nodes, or skips float16 rounding between them, so a resumed run would differ.
         self._resumes = runtime == DEFAULT and not unusual_types(model)
         self._parent, self._inherited = parent, (inherited or {}) if self._resumes else {}
@@ -55,8 +61,19 @@ class Trace:
         self._identity = object()
         self._failure: RunError | None = None
 
-    def next(self, model: Snapshot, feeds: Mapping[str, Any], inherited: Mapping[str, str]) -> Trace:
-        return Trace(self.store, model, feeds, self.runtime, self, inherited if self._resumes else {})
+    def next(
+        self, pairs: Correspondence, feeds: Mapping[str, Any], inherited: Mapping[str, str] | None = None
+    ) -> Trace:
+        """The trace of the model after. Its random nodes draw what their partners drew, and the rest in order."""
+        earlier = {key: pairs.nodes.earlier.get(key, "") for key in random_nodes(pairs.after)}
+        spare = chain((seed for key, seed in self.seeds.items() if key not in earlier.values()), count(1))
+        seeds = {key: self.seeds.get(old) or next(spare) for key, old in earlier.items()}
+        return Trace(
+            self.store, pairs.after, feeds, self.runtime, seeds, self, inherited if self._resumes else {}
+        )
+
+    def within(self, body: Snapshot, feeds: Mapping[str, Any]) -> Trace:
+        return Trace(self.store, body, feeds, self.runtime, self.seeds)
 
     def outputs(self) -> Tensors:
         if self._failure:
@@ -104,7 +121,7 @@ class Trace:
         return {key: results[key] if key in results else known.found[key] for key in names}
 
     def run(self, subgraph: Subgraph, given: Mapping[str, Any]) -> Tensors:
-        return subgraph.run(given, self.runtime, self.store.sessions)
+        return subgraph.run(given, self.runtime, self.store.sessions, self.seeds)
 
     def batches(self, names: Sequence[str]) -> Iterator[tuple[list[str], Tensors]]:
         """Fetch `names`, which are in the graph's order, as many at a time as the budget allows."""

@@ -1,24 +1,38 @@
 """Pair the tensors of two unrelated models: the wiring proposes, and the values decide."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.diff.correspondence import Correspondence
-from mowork.analysis.error import Error, measure
+from mowork.analysis.diff.node_changes import is_unchanged
+from mowork.analysis.error import Error, measure, spread_positions
 from mowork.analysis.numeric.promises import Equalities, Promise, carried, joint_precision
 from mowork.analysis.numeric.trace import Trace
-from mowork.graph import Snapshot, name, reads
+from mowork.graph import is_op, name, reads
 from mowork.graph.topology import downstream
 
 _SAME = 1e-4
 """Sketches nearer than this are taken for the same tensor."""
 _RELATED = 0.5
-_MOST_SEARCHED = 400
+_MOST_SEARCHED, _MOST_AHEAD = 400, 24
+_INVARIANT = (
+    "Shape",
+    "Size",
+    "Softmax",
+    "LogSoftmax",
+    "LayerNormalization",
+    "InstanceNormalization",
+    "Relu",
+    "Clip",
+    "Cast",
+)
+"""Optimisers may rightly drop a step whose effect these ignore. The search then probes both together."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +72,7 @@ def equalities_by_values(
         p.promise.after: p.error for p in proposals if p.error and chosen.get(p.promise.after) is p.promise
     }
     errors |= carried({key: p.before for key, p in chosen.items() if key not in errors}, before, after)
-    ordered = _without_false_pairs(after.model, errors)
+    ordered = _without_false_pairs(pairs, errors)
     ordered += [key for key in pairs.outputs.earlier if after.model.value(key).producer() is None]
     return Equalities([chosen[key] for key in ordered]), {
         key: errors[key] for key in ordered if key in errors
@@ -67,7 +81,7 @@ def equalities_by_values(
 
 def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Proposal]:
     """One pass through both models, in step. The likeliest pair is measured while its tensors are at hand."""
-    proposals, strays = [], {}
+    proposals, strays, inexact = [], {}, {}
     fetchable = _varying(before)
     floor = joint_precision(before.model, after.model)
     for batch, news in after.batches(_varying(after)):
@@ -81,7 +95,9 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
             nearest = min(distances, key=distances.__getitem__, default="")
             maker = after.model.value(key).producer()
             for old, distance in distances.items():
-                if (old in made and old in read) or distance < _RELATED:
+                # Two new operators in one place stand for each other too, however unlike their results.
+                is_replaced = not made and distance < np.inf and _is_gone(pairs, old)
+                if (old in read and (old in made or is_replaced)) or distance < _RELATED:
                     wired_alike = made and old in read and (maker and maker.name) not in pairs.unsure
                     guess = distance >= _SAME and not wired_alike
                     error = (
@@ -90,7 +106,50 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
                     proposals.append(_Proposal(distance, Promise(old, key, unsure=guess), error))
             if distances.get(nearest, 1) >= _RELATED and len(np.unique(sketch.values)) > 4:
                 strays[key] = sketch
-    return proposals + _search(before, strays)
+            if distances.get(nearest, 1) >= _SAME:
+                inexact[key] = sketch
+    proposals += _search(before, strays)
+    return proposals + _look_ahead(pairs, before, inexact, proposals)
+
+
+def _look_ahead(
+    pairs: Correspondence, before: Trace, inexact: dict[str, _Sketch], proposals: list[_Proposal]
+) -> list[_Proposal]:
+    """Beside a changed node the wiring misleads. So try all that closely follows the last tensors that agreed."""
+    exact = {p.promise.after: p.promise.before for p in proposals if p.distance < _SAME} | dict(
+        pairs.inputs.earlier
+    )
+    wanted = {}
+    for key in inexact.keys() - exact.keys():
+        sources = _near(
+            [pairs.after.value(key)],
+            lambda v: reads(n) if (n := v.producer()) and v.name not in exact else (),
+            3,
+        )
+        starts = [before.model.value(exact[name(value)]) for value in sources if value.name in exact]
+        if ahead := _near(starts, lambda value: (v for node in value.consumers() for v in node.outputs), 5):
+            wanted[key] = {name(value) for value in ahead}
+    firsts = [key for key in inexact if key in wanted][:_MOST_AHEAD]
+    needed = set().union(*(wanted[key] for key in firsts))
+    batches = before.batches([key for key in _varying(before) if key in needed])
+    sketches = {old: _sketch(tensor) for _, tensors in batches for old, tensor in tensors.items()}
+    return [
+        _Proposal(distance, Promise(old, key))
+        for key in firsts
+        for old, sketch in sketches.items()
+        if old in wanted[key] and (distance := inexact[key].distance(sketch)) < _SAME
+    ]
+
+
+def _near(
+    starts: list[ir.Value], following: Callable[[ir.Value], Iterable[ir.Value]], steps: int
+) -> list[ir.Value]:
+    found, last = [], starts
+    for _ in range(steps):
+        found += (
+            last := list(islice(dict.fromkeys(other for value in last for other in following(value)), 16))
+        )
+    return found
 
 
 def _search(before: Trace, strays: dict[str, _Sketch]) -> list[_Proposal]:
@@ -119,6 +178,11 @@ def _by_wiring(pairs: Correspondence, value: ir.Value) -> tuple[list[str], list[
     return across(value.producer(), value.index(), "outputs"), read
 
 
+def _is_gone(pairs: Correspondence, tensor: str) -> bool:
+    maker = pairs.before.value(tensor).producer()
+    return maker is not None and maker.name not in pairs.nodes.later
+
+
 def _varying(trace: Trace) -> list[str]:
     """The tensors that depend on the input, in order."""
     return downstream(trace.model.graph, trace.feeds)
@@ -127,30 +191,49 @@ def _varying(trace: Trace) -> list[str]:
 def _sketch(tensor: Any) -> _Sketch | None:
     if not isinstance(tensor, np.ndarray) or tensor.dtype.kind in "OUSc":
         return None
-    values = tensor.ravel()[_positions(tensor.size)].astype(np.float64)
+    values = tensor.ravel()[spread_positions(tensor.size)].astype(np.float64)
     # Clipped, so that a mask of -1e9 does not drown the values beside it.
     return _Sketch((tensor.shape, tensor.dtype), np.clip(np.nan_to_num(values), -1e4, 1e4))
 
 
-@lru_cache(256)
-def _positions(size: int) -> np.ndarray:
-    return np.arange(size) if size <= 256 else np.random.default_rng(0).integers(0, size, 256)
+def _without_false_pairs(pairs: Correspondence, errors: dict[str, Error]) -> list[str]:
+    """A difference that is gone at the next pair shows two tensors that were never meant to be equal.
 
-
-def _without_false_pairs(model: Snapshot, errors: dict[str, Error]) -> list[str]:
-    """A difference that is gone at the next pair shows two tensors that were never meant to be equal."""
+    That needs a change which makes up for it. Where there is none, a Sigmoid or the like has only hidden it.
+    """
+    model = pairs.after
+    # A shape that is right again further on was never wrong, whatever the values there.
+    excess = {key: np.inf if e.mismatch else min(e.excess(), 1e30) for key, e in errors.items()}
     ahead: dict[str | None, float] = {}
     kept = []
     for node in reversed(model.graph):
         onward = []
         for value in reversed(node.outputs):
-            later = ahead.get(value.name)
-            own = errors[name(value)].excess() if value.name in errors else None
-            vanishes = own is not None and own > 1 and (later is None or later <= min(own / 100, 10))
-            if own is not None and (value.is_graph_output() or not vanishes):
+            later, own = ahead.get(value.name), excess.get(name(value))
+            vanishes = (
+                own is not None
+                and own > 1
+                and (later is None or later <= min(own / 100, 10) or later < own == np.inf)
+            )
+            is_hidden = (
+                vanishes
+                and later is not None
+                and own is not None
+                and own > 100
+                and _is_only_hidden(pairs, value, excess)
+            )
+            if own is not None and (value.is_graph_output() or not vanishes or is_hidden):
                 kept.append(name(value))
                 later = own
             onward += [] if later is None else [later]
         for value in reads(node) if onward else ():
             ahead[value.name] = max(ahead.get(value.name, 0.0), *onward)
     return kept[::-1]
+
+
+def _is_only_hidden(pairs: Correspondence, value: ir.Value, excess: dict[str, float]) -> bool:
+    def hides(node: ir.Node) -> bool:
+        is_alone = all(other is value or excess.get(name(other), 0) <= 1 for other in reads(node))
+        return is_alone and is_unchanged(pairs, node) and not is_op(node, *_INVARIANT)
+
+    return all(map(hides, value.consumers()))

@@ -73,9 +73,10 @@ def test_the_tolerance_changes_without_a_run(runs):
     bench = mowork.Workbench(parse(CHAIN)).enable(scaling(b=1.01))
     smallest = bench.compare().smallest_tolerance
     runs.clear()
-    assert bench.compare(tolerance=smallest).verdict == "close"
+    assert bench.compare(tolerance=smallest, search=False).verdict == "close"
     bench.tolerance = smallest * 0.8
     assert bench.compare().verdict == "diverged" and not runs
+    assert bench.compare(tolerance=smallest).verdict == "close"
     with pytest.raises(mowork.MoworkError, match="A tolerance is a number"):
         bench.tolerance = float("nan")
 
@@ -85,11 +86,14 @@ def test_a_bit_equal_edit_runs_nothing_downstream_and_a_toggle_back_runs_nothing
     bench.compare()
     runs.clear()
     step = scaling(a=1.0)
-    assert bench.enable(step).compare().verdict == "identical" and runs == [1, 1]
+    assert bench.enable(step).compare(search=False).verdict == "identical"
+    assert runs == [1, 1, 5]  # The edit's input, the edit, and whether the result loads.
+    bench.compare()
+    runs.clear()
     rewrite = bench.rewrites["scale"]
     bench.disable("scale").compare()
     bench.enable(rewrite).compare()
-    assert runs == [1, 1]
+    assert not runs
 
 
 def test_a_near_tie_that_flips_stays_close_and_is_reported():
@@ -119,14 +123,6 @@ def test_it_finds_the_guilty_edit_among_several_in_one_body():
 
 
 def test_weak_evidence_is_named():
-    branches = parse("""g (float[4] x, bool c) => (float[4] y) {
-        [choice] y = If(c) <then_branch = t () => (float[4] p) { p = Neg(x) },
-                            else_branch = e () => (float[4] q) { [a] q = Sin(x) }> }""")
-    yes, no = ({"x": noise(4), "c": np.array(c)} for c in (True, False))
-    bench = mowork.Workbench(branches, yes).enable(scaling(a=2.0))
-    assert "else branch of choice never ran" in " ".join(bench.compare().notes)
-    assert bench.set_sample([yes, no]).compare().verdict == "diverged"
-
     constant = mowork.Workbench(parse("g (float[4] x) => (float[4] y) { y = Sub(x, x) }"))
     assert "same value everywhere" in constant.compare().notes[0]
 
@@ -256,7 +252,7 @@ def test_taking_the_batch_for_one_is_caught(as_second_model):
     model = parse("g (float[N, 3, 4] x) => (float[N, 12] y) { [a] p = Flatten(x)  y = Relu(p) }")
     bench = mowork.Workbench(model).enable(flatten_as_reshape)
     comparison = (mowork.Workbench(model, against=bench.proto()) if as_second_model else bench).compare()
-    assert comparison.first_divergence.error.fault == "has shape [1, 24] instead of [2, 12]"
+    assert comparison.first_divergence.error.fault == "has shape [1, 36] instead of [3, 12]"
 
 
 def test_a_detectors_boxes_are_also_compared_as_a_set(corpus):

@@ -1,0 +1,73 @@
+"""What checking finds, on the samples and in the search."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mowork.analysis.error import Error
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The error introduced at one place."""
+
+    rewrite: str | None
+    site: str | None
+    node: str
+    tensor: str
+    tensor_before: str
+    error: Error
+    group: tuple[str, ...] = ()
+    """All the nodes since the last tensors that could be compared."""
+    unsure: bool = False
+    pattern: str = ""
+    """How the tensor differs, where that is simple: "scaled by 1.05"."""
+    iteration: int = 0
+    """For a tensor in a body, which of its runs it was."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A finding of the search."""
+
+    finding: Finding
+    values: str
+    """What it shows on: "all zeros", "x of shape [3, 5, 4]"."""
+    reached: bool
+    """Whether an input of the model leads there, and not only values at the edit's own inputs."""
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """A changed node that could not be run at all."""
+
+    rewrite: str | None
+    node: str
+    reason: str
+
+    def __str__(self) -> str:
+        where = f" at {self.node}" * bool(self.node)
+        return f"{self.rewrite or 'the second model'} could not be checked{where}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    places: int = 0
+    """Edits, or stretches in which two models differ."""
+    probes: int = 0
+    """Runs of one place alone."""
+    inputs: int = 0
+    """Further inputs of the whole model."""
+    fault: Fault | None = None
+    counterexample: Mapping[str, Any] | None = None
+    unchecked: tuple[Unchecked, ...] = ()
+
+    def __str__(self) -> str:
+        def counted(count: int, noun: str) -> str:
+            return f"{count:,} {noun}{'s' * (count != 1)}"
+
+        tried = [f"{counted(self.probes, 'probe')} at {counted(self.places, 'changed place')}"] * bool(
+            self.probes
+        )
+        tried += [f"{counted(self.inputs, 'more input')}"] * bool(self.inputs)
+        return " and ".join(tried)

@@ -1,0 +1,1 @@
+"""The search for inputs that break an edit which the samples let pass."""
