@@ -166,7 +166,7 @@ def test_a_model_that_would_no_longer_open_is_not_saved(tmp_path):
         model.graph.value_info.append(onnx.helper.make_tensor_value_info("p", onnx.TensorProto.INT64, None))
         return model
 
-    with pytest.raises(MoworkError, match="misstate-a-type broke a .* cannot be loaded"):
+    with pytest.raises(MoworkError, match=r"misstate-a-type broke a .* cannot be loaded"):
         mowork.Workbench(parse(RELUS)).enable(misstate_a_type).save(tmp_path / "out.onnx")
 
 

@@ -70,3 +70,20 @@ def test_only_equal_values_have_no_error_and_the_needed_tolerance_passes(before,
     assert (error.absolute == 0) == np.array_equal(before, after, equal_nan=True)
     assert not math.isnan(error.needed)
     assert math.isinf(error.needed) or error.excess(error.needed) <= 1
+
+
+@pytest.mark.parametrize("masked", [1, 500, 4090])
+def test_a_mask_that_moves_by_one_step_excuses_nothing_beside_it(masked):
+    before = np.where(np.arange(4096) < masked, f32(-1e9), noise(4096))
+    after = np.where(before < -1e8, np.nextafter(before, f32(0)), before)
+    assert measure(before, after).excess() <= 1
+    after[-1] += 0.01
+    assert measure(before, after).excess() > 1
+
+
+@pytest.mark.parametrize("dtype", [f32, np.float16])
+@pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1)])
+def test_boxes_do_not_excuse_the_scores_beside_them(dtype, axes):
+    before = np.random.default_rng(0).random((1, 100, 5)) * [640, 640, 640, 640, 1]
+    after = before + np.array([0, 0, 0, 0, 0.005 if dtype is f32 else 0.3])
+    assert measure(*(side.transpose(axes).astype(dtype) for side in (before, after))).excess() > 1

@@ -151,7 +151,7 @@ def test_a_crash_says_which_side_it_was(overflowing):
         return overflowing
 
     result = Workbench(parse("g (int32[4] x) => (int32[4] y) {y = Neg(x)}")).enable(overflow).compare()
-    assert result.verdict == "not run" and "once rewritten: ONNX Runtime crashed" in result.reason
+    assert result.verdict == "diverged" and "ONNX Runtime crashed" in result.first_divergence.error.fault
 
 
 def test_a_crash_while_folding_on_first_use_is_a_verdict(overflowing, monkeypatch):

@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from mowork.analysis.diff.node_changes import is_unchanged
-from mowork.analysis.error import measure
+from mowork.analysis.error import Error, measure
 from mowork.analysis.numeric.bodies import body_runs
 from mowork.analysis.numeric.check import Check
 from mowork.analysis.numeric.finding import Finding, Unchecked
@@ -130,20 +130,20 @@ class PlaceProber:
         )  # A narrow type is meant for the sample's range.
         test = self._test(step, region, known)
         failure = test and self._failure(test, {}, mild)
-        if test and not failure:
+        if test and not failure and test.runs:
             self._passed.add(region.key)
             return
         wide = regions.find(promise, wide=True)
-        if None not in wide.sources.values() and (test is None or wide.nodes != region.nodes):
+        if None not in wide.sources.values() and (not failure or wide.nodes != region.nodes):
             region, test = wide, self._test(step, wide, None)
-        if test is None:
-            if not ran:
-                self._give_up(step, promise, "its inputs can be neither computed nor made up")
-            return
         bounds = {key: self.intervals()[key] for key in region.before.data}
-        key = region.key, *bounds.values()
-        if key in self._passed or not (failure := self._failure(test, bounds, mild)):
-            self._passed.add(key)
+        if (key := (region.key, *bounds.values())) in self._passed:
+            return
+        if not (failure := test and self._failure(test, bounds, mild)) or not test:
+            if test and test.runs:
+                self._passed.add(key)
+            elif not ran:
+                self._give_up(step, promise, "the nodes that it replaces run on no values that were tried")
             return
         finding = step.finding(promise, failure.error)
         hints = tuple(dict.fromkeys([*failure.values, *test.constants]))
@@ -226,7 +226,7 @@ class PlaceProber:
         return unjudged
 
     def _give_up(self, step: Check, promise: Promise, reason: str) -> None:
-        node = step.finding(promise, measure(None, None)).node
+        node = step.finding(promise, Error()).node
         self.found.unchecked.append(Unchecked(step.commit.rewrite or None, node, reason))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from mowork.analysis.diff.correspondence import across, correspond
 from mowork.analysis.diff.diff import Diff
+from mowork.analysis.error import Error
 from mowork.analysis.numeric.check import Check, unjudged_check
 from mowork.analysis.numeric.evidence import Checker, Evidence, compare_outputs, feeds_along, outputs_differ
 from mowork.analysis.numeric.finding import Fault, Finding, SearchResult, Unchecked
@@ -54,6 +55,7 @@ class _Search:
         weights = sum(t.nbytes for v in history.original.values.values() if (t := history.original.weight(v)))
         self._most_trials = max(12, min(80, 4 * 10**9 // (weights + 1)))
         self._inputs = 0
+        self._unchecked: list[Unchecked] = []
 
     def run(self) -> SearchResult:
         if any(finding.error.excess(self._given) > 1 for finding in self._evidence.findings):
@@ -61,27 +63,23 @@ class _Search:
         result, suspected = SearchResult(), None
         takes_sizes, limits = False, set[int]()
         for index, commit in enumerate(self._history.commits):
+            is_foreign = not self._history.is_built_in(commit) and bool(
+                Diff(commit.before, commit.after, [commit])
+            )
             if (step := self._step(index)) is None:
-                gave_up = Unchecked(
-                    commit.rewrite or None, "", "the model does not run, so its tensors cannot be paired"
-                )
-                result = replace(result, unchecked=(*result.unchecked, gave_up))
+                reason = "the model does not run, so its tensors cannot be paired"
+                self._unchecked += [Unchecked(commit.rewrite or None, "", reason)] * is_foreign
                 continue
             key = step, self._tolerance, tuple(self._evidence.sample.ranges.items())
             found = self._checker.probed.get(key, lambda: self._probe(index, step))  # noqa: B023
-            result = replace(
-                result,
-                places=result.places + found.places,
-                probes=result.probes + found.probes,
-                unchecked=(*result.unchecked, *found.unchecked),
-            )
+            result = replace(result, places=result.places + found.places, probes=result.probes + found.probes)
+            self._unchecked += found.unchecked
             if reached := self._at_inputs(index, step, found.at_inputs) or self._reach(
                 index, step, found.suspicions
             ):
                 return self._finished(result, *reached)
             suspected = suspected or next((Fault(s.finding, s.values, False) for s in found.suspicions), None)
-            is_foreign = not self._history.is_built_in(commit) and Diff(commit.before, commit.after, [commit])
-            takes_sizes |= found.takes_sizes or bool(is_foreign)
+            takes_sizes |= found.takes_sizes or is_foreign
             limits |= found.limits
         if reached := (takes_sizes and self._other_sizes(limits)) or self._freed_sizes():
             return self._finished(result, *reached)
@@ -90,7 +88,9 @@ class _Search:
     def _finished(
         self, result: SearchResult, fault: Fault | None, feeds: Mapping[str, Any] | None
     ) -> SearchResult:
-        return replace(result, inputs=self._inputs, fault=fault, counterexample=feeds)
+        return replace(
+            result, inputs=self._inputs, fault=fault, counterexample=feeds, unchecked=tuple(self._unchecked)
+        )
 
     def _step(self, index: int) -> Check | None:
         checks, commit = self._evidence.checks, self._history.commits[index]
@@ -165,11 +165,18 @@ class _Search:
         mild = is_built_in or any(edit.edit.change for promise in promises for edit in promise.edits)
         values = self._trials.values(self._history.callers[0], (), mild)
         sizes = (sample for kind in self._trials.sizes(batch=not is_built_in) for sample in islice(kind, 1))
+        ran = bool(self._evidence.outputs)
         for sample, feeds in self._fed(chain(islice(values, 1 if is_built_in else 8), sizes)):
             with suppress(RunError):
                 finding = self._broken(index, step, list(dict.fromkeys(promises)), feeds)
+                ran = True
                 if finding and ((shows := self._shows(feeds)) or step.commit.is_recorded):
                     return Fault(finding, sample.name, True), feeds[0] if shows else None
+        if not ran:
+            node = step.finding(promises[0], Error()).node
+            self._unchecked.append(
+                Unchecked(step.commit.rewrite or None, node, "no input runs as far as that")
+            )
         return None
 
     def _reach(self, index: int, step: Check, suspicions: Sequence[Suspicion]) -> tuple[Fault, Any] | None:
