@@ -15,6 +15,7 @@ from mowork.messages import listener
 from mowork.version import __version__
 
 _MODEL = "an ONNX, TensorFlow or TFLite model, or example:NAME"
+_TAKE_SETTINGS = ("--apply", "--preprocessing", "--shapes", "--ranges")
 _LAB_OPTIONS = "Give JupyterLab's own options as --port=8890."
 _EXIT_CODES = "Exit code: 0 if all is well, 1 if the verdict is diverged, 2 for bad input"
 
@@ -113,8 +114,13 @@ def _add_recipe(parser: argparse.ArgumentParser) -> None:
 
 def _add_check(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--sample", action="append", help="a picture, an .npz file or a folder (default: random inputs)")
-    add("--shapes", help="sizes for free dimensions: 1,3,224,224 or ids[1,64],mask[1,64]")
+    add(
+        "--sample",
+        action="append",
+        help="a picture, an .npz or .pb file, or a folder (default: random inputs)",
+    )
+    add("--shapes", help="sizes for free dimensions: 1,3,224,224 or ids[1,64],mask[1,64] or batch=4")
+    add("--ranges", help="what the inputs can hold: x[0,1],ids[0,999] or x=0..1")
     add("--labels", metavar="FILE", help="class names for the report")
     add("--tolerance", type=float, help="in place of each float type's default")
     add("--provider", action="append", help="an execution provider (default: the CPU's)")
@@ -128,8 +134,12 @@ def _join_parameters(argv: Sequence[str]) -> list[str]:
     """Let `--apply mean-std preset=imagenet` do without quotes, and keep `--json` from taking a model for its file."""
     joined: list[str] = []
     for word in argv:
-        if len(joined) > 1 and joined[-2] in ("--apply", "--preprocessing") and re.match(r"\w[\w-]*=", word):
+        if len(joined) > 1 and joined[-2] in _TAKE_SETTINGS and re.match(r"\w[\w-]*=", word):
             joined[-1] += f" {word}"
+        elif joined[-1:] == ["--ranges"] and re.match(
+            r"-[\d.]|-inf", word
+        ):  # Or it would pass for an option.
+            joined[-1] += f"={word}"
         else:
             if joined[-1:] == ["--json"] and word != "-" and not word.lower().endswith(".json"):
                 joined[-1] = "--json=-"

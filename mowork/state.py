@@ -30,6 +30,7 @@ from mowork.graph import Snapshot
 from mowork.graph.loading import Model
 from mowork.runtime import DEFAULT, Runtime
 from mowork.samples.labels import read_labels
+from mowork.samples.ranges import Ranges, read_ranges
 from mowork.samples.sample import Sample
 from mowork.samples.sources import read_samples
 from mowork.workers import ONNX_RUNTIME
@@ -59,6 +60,7 @@ class Inputs:
 
     source: Any
     shapes: Any
+    ranges: Ranges
     samples: Sequence[Sample]
 
 
@@ -86,6 +88,7 @@ class State:
         shapes: Any = None,
         progress: Callable[[str], None] = lambda _: None,
         runtime: Runtime | None = None,
+        ranges: Any = None,
     ) -> State:
         if not isinstance(runtime := DEFAULT if runtime is None else runtime, Runtime):
             raise MoworkError(f"runtime is a mowork.Runtime(providers=..., optimize=...), not {runtime!r}.")
@@ -101,11 +104,14 @@ class State:
         values = read_preprocessing(preprocessing)
         start = _start(original, None if against is None else _load(against, progress)[0], values)
         names = None if labels is None else read_labels(labels)
-        inputs, caches = _inputs(start, sample, shapes), Caches(checker=Checker(runtime=runtime))
+        inputs, caches = _inputs(start, sample, shapes, ranges), Caches(checker=Checker(runtime=runtime))
         return cls(start, inputs, rewrites, Recipe((), values), names, example=example, caches=caches)
 
     def with_sample(self, sample: Any, shapes: Any = None) -> State:
-        return replace(self, inputs=_inputs(self.start, sample, shapes))
+        return replace(self, inputs=_inputs(self.start, sample, shapes, self.inputs.ranges))
+
+    def with_ranges(self, ranges: Any) -> State:
+        return replace(self, inputs=_inputs(self.start, self.inputs.source, self.inputs.shapes, ranges))
 
     def with_preprocessing(self, preprocessing: Any) -> State:
         recipe = replace(self.recipe, preprocessing=read_preprocessing(preprocessing))
@@ -223,5 +229,6 @@ def _start(original: Snapshot, against: Snapshot | None, preprocessing: Any) -> 
     )
 
 
-def _inputs(start: History, sample: Any, shapes: Any) -> Inputs:
-    return Inputs(sample, shapes, read_samples(sample, start.caller, shapes))
+def _inputs(start: History, sample: Any, shapes: Any, ranges: Any) -> Inputs:
+    ranges = read_ranges(ranges, start.caller)
+    return Inputs(sample, shapes, ranges, read_samples(sample, start.caller, shapes, ranges))

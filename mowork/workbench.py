@@ -40,7 +40,8 @@ class BaseWorkbench:
     preprocessing: what the caller does for the original model: a preset, or the parameters of `mean-std`.
     labels: class names, as a list or a text or JSON file.
     against: a second model to compare the first with.
-    shapes: {input name: shape}, for free dimensions.
+    shapes: {input name: shape} or {dimension name: size}, for free dimensions.
+    ranges: {input name: (low, high)}, what the original model's inputs can hold. The search stays inside.
     recipe: a Recipe, or the path of a saved one.
     runtime: a Runtime for the verdict; by default the CPU, with graph optimisation off.
     """
@@ -54,6 +55,7 @@ class BaseWorkbench:
         labels: Any = None,
         against: Model | None = None,
         shapes: Any = None,
+        ranges: Any = None,
         recipe: Recipe | PathLike | None = None,
         runtime: Runtime | None = None,
     ) -> None:
@@ -62,7 +64,16 @@ class BaseWorkbench:
         self._lock = RLock()
         self._observers: list[Callable[[], None]] = []
         self.state = State.open(
-            model, catalogue.available(), sample, preprocessing, labels, against, shapes, _say, runtime
+            model,
+            catalogue.available(),
+            sample,
+            preprocessing,
+            labels,
+            against,
+            shapes,
+            _say,
+            runtime,
+            ranges=ranges,
         )
         """All that is shown, as of now. It is replaced on each change, never altered."""
         if recipe is not None:
@@ -81,7 +92,7 @@ class BaseWorkbench:
         if name.startswith("_") or name == "state" or hasattr(type(self), name):
             return super().__setattr__(name, value)
         # Otherwise `bench.model = ...` would be accepted, and change nothing.
-        settings = ["sample", "shapes", "preprocessing", "labels", "tolerance", "recipe"]
+        settings = ["sample", "shapes", "ranges", "preprocessing", "labels", "tolerance", "recipe"]
         raise MoworkError(
             f"{unknown('setting', name, settings)} For another model, call open(model, against=...)."
         )
@@ -142,6 +153,16 @@ class BaseWorkbench:
     @shapes.setter
     def shapes(self, shapes: Any) -> None:
         self.set_sample(self.sample, shapes)
+
+    @property
+    def ranges(self) -> Any:
+        """{input name: (low, high)}, as read from what was given. Empty if there are none."""
+        return dict(self.state.inputs.ranges)
+
+    @ranges.setter
+    def ranges(self, ranges: Any) -> None:
+        with self._lock:
+            self._adopt(self.state.with_ranges(ranges))
 
     @property
     def recipe(self) -> Recipe:

@@ -24,7 +24,7 @@ def open_workbench(args: Namespace) -> Workbench:
         args.model,
         preprocessing=preprocessing,
         runtime=Runtime(given.get("provider") or DEFAULT.providers, given.get("optimize", False)),
-        **{key: given.get(key) for key in ("sample", "labels", "against", "shapes", "recipe")},
+        **{key: given.get(key) for key in ("sample", "labels", "against", "shapes", "ranges", "recipe")},
     )
     bench.preprocessing = preprocessing or bench.preprocessing  # What was typed outranks the recipe.
     bench.tolerance = given.get("tolerance")

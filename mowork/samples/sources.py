@@ -12,28 +12,31 @@ from mowork.errors import MoworkError, listed, unknown
 from mowork.samples import arrays, pictures
 from mowork.samples.caller import Caller
 from mowork.samples.random_inputs import check_size
+from mowork.samples.ranges import Ranges
 from mowork.samples.sample import Sample, Shapes
 from mowork.samples.values import read_numbers, split_by_input
 from mowork.shapes import fits, show_shape
 
 
-def read_samples(sample: Any, caller: Caller, shapes: Any = None) -> Sequence[Sample]:
+def read_samples(
+    sample: Any, caller: Caller, shapes: Any = None, ranges: Ranges | None = None
+) -> Sequence[Sample]:
     """The samples for the model that `caller` feeds. `shapes`, {input: shape}, sets free dimensions."""
     shapes = _read_shapes(shapes, caller)
     if sample is None:
-        return [Sample("random inputs", shapes=shapes)]
+        return [Sample("random inputs", shapes=shapes, ranges=ranges)]
     items = sample if isinstance(sample, list | tuple) else [sample]
     sources = [found for item in items for found in _expand(item)]
     if not sources:
         raise MoworkError("The list of samples is empty. Give at least one, or None for random inputs.")
-    return _Samples(sources, caller, shapes)
+    return _Samples(sources, caller, shapes, ranges)
 
 
 class _Samples(Sequence[Sample]):
     """Reads a sample when it is asked for, and keeps only the first and the latest."""
 
-    def __init__(self, sources: list[Any], caller: Caller, shapes: Shapes) -> None:
-        self._sources, self._caller, self._shapes = sources, caller, shapes
+    def __init__(self, sources: list[Any], caller: Caller, shapes: Shapes, ranges: Ranges | None) -> None:
+        self._sources, self._caller, self._shapes, self._ranges = sources, caller, shapes, ranges
         self._kept = {0: self._read(0)}
         for index, source in enumerate(sources):
             if index and not isinstance(source, Path) and not pictures.is_picture(source):
@@ -63,7 +66,11 @@ class _Samples(Sequence[Sample]):
             source = arrays.load_arrays(source, "sample")
         as_picture = caller.pictures and pictures.is_picture(source)
         if isinstance(source, Mapping | np.ndarray) and not as_picture:
-            return Sample(path.name or f"arrays{number}", arrays=arrays.checked_feed(source, caller))
+            return Sample(
+                path.name or f"arrays{number}",
+                arrays=arrays.checked_feed(source, caller),
+                ranges=self._ranges,
+            )
         picture = pictures.read_picture(source)
         if not caller.pictures:
             inputs = listed(f"{name} {show_shape(prep.shape)}" for name, prep in caller.items())
@@ -72,7 +79,7 @@ class _Samples(Sequence[Sample]):
                 "{input name: array} or no sample, or name the axes, as in "
                 'preprocessing={"input": ..., "layout": "NHW"}.'
             )
-        return Sample(path.name or f"picture{number}", picture, shapes=self._shapes)
+        return Sample(path.name or f"picture{number}", picture, shapes=self._shapes, ranges=self._ranges)
 
 
 def _expand(source: Any) -> list[Any]:

@@ -12,6 +12,11 @@ from mowork.errors import MoworkError
 _BRACKETED = r"(?:\[[^][()]*\]|\([^][()]*\))"
 # An input's name may hold nearly anything (`image_tensor:0`, `a/b`), but no brackets, commas or semicolons.
 _NAMED = re.compile(rf"([^][(),;]++)({_BRACKETED})[\s,;]*+")
+# A name before `=`, `:` or a bracket. It may end in TensorFlow's `:0`.
+_KEY = re.compile(
+    r"""(?:^|[\s,;]+)(?:["']([^"']+)["']\s*[=:]?"""
+    r"""|([^][()\s,;=:]+(?::\d+)?)\s*(?:=|(?=[\[(]))|([^\W\d][^][()\s,;=:]*(?::\d+(?=:\s))?)\s*:)"""
+)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+,?")
 _EXAMPLE = "Write one number, or one for each channel, as in 123.675, 116.28, 103.53."
 
@@ -46,6 +51,20 @@ def split_by_input(value: Any) -> dict[str, Any] | None:
             raise MoworkError(f"{value!r} gives the input {name!r} twice. Keep one.")
         found[name] = match[2]
     return found if found and position == len(text) else None
+
+
+def split_by_name(value: Any) -> dict[str, Any] | None:
+    """Like `split_by_input`, but also for text like `batch=4, x: 0..1` or `{"batch": 4}`."""
+    if not isinstance(value, str):
+        return split_by_input(value)
+    text = value.strip().removeprefix("{").removesuffix("}").strip()
+    if not re.search(r"""["'=]|:(?!\d)""", text) and (found := split_by_input(text)):
+        return found
+    head, *parts = _KEY.split(text)
+    names = ["".join(filter(None, parts[at : at + 3])) for at in range(0, len(parts), 4)]
+    if len(set(names)) < len(names):
+        raise MoworkError(f"{value!r} gives {max(names, key=names.count)!r} twice. Keep one.")
+    return None if head or not names else dict(zip(names, (p.strip(" ,;") for p in parts[3::4]), strict=True))
 
 
 def show_numbers(numbers: tuple[float, ...]) -> str:

@@ -93,7 +93,11 @@ def _combinations(state: State, comparison: Comparison) -> dict[str, State]:
     else:
         keys = [("1" * on).ljust(count, "0") for on in range(count, -1, -1)]
     has_several = len(comparison.samples) > 1
-    base = replace(state, inputs=Inputs(None, None, [comparison.sample])) if has_several else state
+    base = (
+        replace(state, inputs=Inputs(None, None, state.inputs.ranges, [comparison.sample]))
+        if has_several
+        else state
+    )
     return {keys[0]: state} | {
         key: base.with_entries([entry for entry, digit in zip(entries, key, strict=True) if digit == "1"])
         for key in keys[1:]

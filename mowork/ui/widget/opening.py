@@ -136,6 +136,7 @@ class OpenDrawer:
             preprocessing=state.recipe.preprocessing,
             labels=state.labels,
             shapes=state.inputs.shapes,
+            ranges=state.inputs.ranges,
             against=model,
             progress=self._progress,
         )
