@@ -15,7 +15,7 @@ from mowork.messages import listener
 from mowork.version import __version__
 
 _MODEL = "an ONNX, TensorFlow or TFLite model, or example:NAME"
-_TAKE_SETTINGS = ("--apply", "--preprocessing", "--shapes", "--ranges")
+_TAKE_SETTINGS = ("--apply", "--preprocessing", "--against-preprocessing", "--shapes", "--ranges")
 _LAB_OPTIONS = "Give JupyterLab's own options as --port=8890."
 _EXIT_CODES = "Exit code: 0 if all is well, 1 if the verdict is diverged, 2 for bad input"
 
@@ -97,6 +97,9 @@ def _parser() -> argparse.ArgumentParser:
     about = "what the caller does for the original model: a preset, or KEY=VALUE ... as for mean-std"
     for subcommand in (rewrite, diff, draw):
         subcommand.add_argument("--preprocessing", metavar="PRESET", help=about)
+    for subcommand in (diff, draw):
+        about = "the same for B, if B does not record it and differs from A"
+        subcommand.add_argument("--against-preprocessing", metavar="PRESET", help=about)
     tensor.add_arguments(command("tensor", "turn pictures into a tensor file"))
 
     course = command("course", "run the lessons and export them as offline web pages")

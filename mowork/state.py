@@ -18,7 +18,7 @@ from mowork.analysis.numeric.tensors import TensorPair, pair_tensor
 from mowork.analysis.search.search import search_for_faults
 from mowork.cache import Cache
 from mowork.engine import Rewrite
-from mowork.engine.callers import original_caller, read_preprocessing
+from mowork.engine.callers import original_caller, read_preprocessing, second_caller
 from mowork.engine.commit import Commit
 from mowork.engine.matches import Matches
 from mowork.engine.recipe import Entry, Recipe
@@ -74,6 +74,8 @@ class State:
     labels: Mapping[int, str] | None = None
     tolerance: float | None = None
     example: Example | None = None
+    against_preprocessing: Mapping[str, Any] | None = None
+    """What the caller does for the second model, if the user has said."""
     caches: Caches = field(default_factory=Caches, repr=False)
 
     @classmethod
@@ -89,6 +91,7 @@ class State:
         progress: Callable[[str], None] = lambda _: None,
         runtime: Runtime | None = None,
         ranges: Any = None,
+        against_preprocessing: Any = None,
     ) -> State:
         if not isinstance(runtime := DEFAULT if runtime is None else runtime, Runtime):
             raise MoworkError(f"runtime is a mowork.Runtime(providers=..., optimize=...), not {runtime!r}.")
@@ -101,11 +104,20 @@ class State:
             sample = example.picture() if sample is None else sample
             preprocessing = example.preprocessing if preprocessing is None else preprocessing
             labels = example.labels if labels is None else labels
-        values = read_preprocessing(preprocessing)
-        start = _start(original, None if against is None else _load(against, progress)[0], values)
+        values, second = read_preprocessing(preprocessing), read_preprocessing(against_preprocessing)
+        start = _start(original, None if against is None else _load(against, progress)[0], values, second)
         names = None if labels is None else read_labels(labels)
         inputs, caches = _inputs(start, sample, shapes, ranges), Caches(checker=Checker(runtime=runtime))
-        return cls(start, inputs, rewrites, Recipe((), values), names, example=example, caches=caches)
+        return cls(
+            start,
+            inputs,
+            rewrites,
+            Recipe((), values),
+            names,
+            example=example,
+            against_preprocessing=second,
+            caches=caches,
+        )
 
     def with_sample(self, sample: Any, shapes: Any = None) -> State:
         return replace(self, inputs=_inputs(self.start, sample, shapes, self.inputs.ranges))
@@ -117,8 +129,14 @@ class State:
         recipe = replace(self.recipe, preprocessing=read_preprocessing(preprocessing))
         if recipe == self.recipe:
             return self
-        start = _start(self.original, self.against, recipe.preprocessing)
-        return replace(self, start=start, recipe=recipe).with_sample(self.inputs.source, self.inputs.shapes)
+        return replace(self, recipe=recipe)._restarted()
+
+    def with_against_preprocessing(self, preprocessing: Any) -> State:
+        return replace(self, against_preprocessing=read_preprocessing(preprocessing))._restarted()
+
+    def _restarted(self) -> State:
+        start = _start(self.original, self.against, self.recipe.preprocessing, self.against_preprocessing)
+        return replace(self, start=start).with_sample(self.inputs.source, self.inputs.shapes)
 
     def with_entries(self, entries: Sequence[Entry]) -> State:
         """These rewrites and no others, in their fixed order. Their parameters have been read already."""
@@ -214,19 +232,16 @@ def _load(model: Model | Snapshot, progress: Callable[[str], None]) -> tuple[Sna
     return graph.load(EXAMPLES[name].model()), EXAMPLES[name]
 
 
-def _start(original: Snapshot, against: Snapshot | None, preprocessing: Any) -> History:
-    caller = original_caller(original, preprocessing)
+def _start(
+    original: Snapshot, against: Snapshot | None, preprocessing: Any, against_preprocessing: Any
+) -> History:
+    caller = original_caller(original, preprocessing, against)
     if against is None:
+        if against_preprocessing is not None:
+            raise MoworkError("`against_preprocessing` is for a second model. Give one as `against`.")
         return History(original, caller)
-    # A second model that takes whole pixels has the preprocessing inside.
-    takes_pixels = any(
-        prep.is_picture and prep.dtype == "uint8" for prep in original_caller(against).values()
-    )
-    return History(
-        original,
-        caller,
-        Commit("", original, against, original_caller(against, None if takes_pixels else preprocessing)),
-    )
+    second = second_caller(against, original, preprocessing, against_preprocessing)
+    return History(original, caller, Commit("", original, against, second))
 
 
 def _inputs(start: History, sample: Any, shapes: Any, ranges: Any) -> Inputs:

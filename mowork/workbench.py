@@ -40,6 +40,7 @@ class BaseWorkbench:
     preprocessing: what the caller does for the original model: a preset, or the parameters of `mean-std`.
     labels: class names, as a list or a text or JSON file.
     against: a second model to compare the first with.
+    against_preprocessing: what the caller does for the second model, where that model does not record it.
     shapes: {input name: shape} or {dimension name: size}, for free dimensions.
     ranges: {input name: (low, high)}, what the original model's inputs can hold. The search stays inside.
     recipe: a Recipe, or the path of a saved one.
@@ -54,6 +55,7 @@ class BaseWorkbench:
         preprocessing: Any = None,
         labels: Any = None,
         against: Model | None = None,
+        against_preprocessing: Any = None,
         shapes: Any = None,
         ranges: Any = None,
         recipe: Recipe | PathLike | None = None,
@@ -74,10 +76,14 @@ class BaseWorkbench:
             _say,
             runtime,
             ranges=ranges,
+            against_preprocessing=against_preprocessing,
         )
         """All that is shown, as of now. It is replaced on each change, never altered."""
         if recipe is not None:
-            self.recipe = recipe
+            recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
+            self.recipe = (
+                recipe if preprocessing is None else replace(recipe, preprocessing=self.preprocessing)
+            )
         catalogue.listeners.add(self)
 
     def __repr__(self) -> str:
@@ -92,7 +98,16 @@ class BaseWorkbench:
         if name.startswith("_") or name == "state" or hasattr(type(self), name):
             return super().__setattr__(name, value)
         # Otherwise `bench.model = ...` would be accepted, and change nothing.
-        settings = ["sample", "shapes", "ranges", "preprocessing", "labels", "tolerance", "recipe"]
+        settings = [
+            "sample",
+            "shapes",
+            "ranges",
+            "preprocessing",
+            "against_preprocessing",
+            "labels",
+            "tolerance",
+            "recipe",
+        ]
         raise MoworkError(
             f"{unknown('setting', name, settings)} For another model, call open(model, against=...)."
         )
@@ -173,7 +188,7 @@ class BaseWorkbench:
     def recipe(self, recipe: Recipe | PathLike) -> None:
         recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
         with self._lock:
-            state = self.state.with_preprocessing(recipe.preprocessing or self.preprocessing)
+            state = self.state.with_preprocessing(recipe.preprocessing)
             for entry in recipe:
                 if entry.name not in state.rewrites:
                     raise MoworkError(
@@ -197,6 +212,16 @@ class BaseWorkbench:
     def preprocessing(self, preprocessing: Any) -> None:
         with self._lock:
             self._adopt(self.state.with_preprocessing(preprocessing))
+
+    @property
+    def against_preprocessing(self) -> Any:
+        """What the caller does for the second model. If None, what that model records, or else `preprocessing`."""
+        return self.state.against_preprocessing
+
+    @against_preprocessing.setter
+    def against_preprocessing(self, preprocessing: Any) -> None:
+        with self._lock:
+            self._adopt(self.state.with_against_preprocessing(preprocessing))
 
     @property
     def labels(self) -> Any:
@@ -276,7 +301,7 @@ class BaseWorkbench:
 
     def proto(self) -> onnx.ModelProto:
         """The rewritten model, whatever its verdict."""
-        return saving.to_proto(self.state.history.current)
+        return saving.to_proto(self.state.history.result)
 
     def svg(self, view: str = "diff", **options: Any) -> str:
         """The current picture. Takes the options of `draw`."""
@@ -302,7 +327,7 @@ class BaseWorkbench:
             raise MoworkError(
                 f"Nothing was saved: {obstacle.rstrip('.')}. Switch that off, or save with force=True."
             )
-        return graph.save(state.history.current, target, external_data)
+        return graph.save(state.history.result, target, external_data)
 
     def _render(
         self, kind: str, view: str, step: str | None = None, errors: bool = False, **options: Any

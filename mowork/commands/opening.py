@@ -18,15 +18,13 @@ def open_workbench(args: Namespace) -> Workbench:
             runpy.run_path(path)
         except Exception as error:
             raise MoworkError(f"{path} failed with {type(error).__name__}: {error}") from error
-    preset, values = read_settings(args.preprocessing or "")
-    preprocessing = {**({"preset": preset} if preset else {}), **values} or None
     bench = Workbench(
         args.model,
-        preprocessing=preprocessing,
+        preprocessing=_preprocessing(args.preprocessing),
+        against_preprocessing=_preprocessing(given.get("against_preprocessing")),
         runtime=Runtime(given.get("provider") or DEFAULT.providers, given.get("optimize", False)),
         **{key: given.get(key) for key in ("sample", "labels", "against", "shapes", "ranges", "recipe")},
     )
-    bench.preprocessing = preprocessing or bench.preprocessing  # What was typed outranks the recipe.
     bench.tolerance = given.get("tolerance")
     for text in given.get("apply", ()):
         names, parameters = read_settings(text)
@@ -35,6 +33,11 @@ def open_workbench(args: Namespace) -> Workbench:
             bench.enable(name)
         bench.enable(last, **parameters)
     return bench
+
+
+def _preprocessing(text: str | None) -> dict[str, str] | None:
+    preset, values = read_settings(text or "")
+    return {**({"preset": preset} if preset else {}), **values} or None
 
 
 def read_settings(text: str) -> tuple[str, dict[str, str]]:

@@ -42,4 +42,5 @@ def _restated(stated: ir.Shape, inferred: Shape | None) -> ir.Shape:
     if inferred is not None and len(inferred) != len(stated):
         return ir.Shape(inferred)
     sizes = zip(stated, inferred or [None] * len(stated), strict=True)
-    return ir.Shape([new if isinstance(old, int) else old for old, new in sizes])
+    denotations = [stated.get_denotation(axis) for axis in range(len(stated))]
+    return ir.Shape([new if isinstance(old, int) else old for old, new in sizes], denotations=denotations)

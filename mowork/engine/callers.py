@@ -1,13 +1,17 @@
-"""The original model's Caller: inferred from the graph, with what the user declares in `preprocessing`."""
+"""An opened model's Caller: from the graph and its metadata, with what the user declares in `preprocessing`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from mowork.engine.caller_record import Record, read_record
+from mowork.engine.image_metadata import denoted_layout, with_image_metadata
 from mowork.engine.parameters import Parameter
+from mowork.engine.recorded_callers import assume, recall
 from mowork.errors import MoworkError, listed, unknown
 from mowork.graph import Snapshot, name
 from mowork.graph.inputs import Axes, find_axes, valid_range
@@ -38,13 +42,26 @@ def read_preprocessing(preprocessing: Any) -> dict[str, Any] | None:
     return values or None
 
 
-def original_caller(model: Snapshot, preprocessing: Any = None) -> Caller:
+def original_caller(model: Snapshot, preprocessing: Any = None, other: Snapshot | None = None) -> Caller:
+    """Each outranks the one before: the graph, its `Image.*` metadata, a record, and `preprocessing`.
+
+    The record is the model's own, or that of the `other` model, which may have been rewritten from this one.
+    """
+    own, others = read_record(model), read_record(other) if other else Record()
+    preps = with_image_metadata(model, {name(value): _inferred(model, value) for value in model.inputs})
+    recalled, notes = recall(model, preps, own, others)
+    values = read_preprocessing(preprocessing)
+    if values is None and not own.entries:
+        recalled = assume(preps, others) | recalled
+    preps |= recalled
+    true_shapes = {prep.true_shape for prep in preps.values()}
     overridable = [value for value in model.graph.inputs if model.is_overridable(value)]
     caller = Caller(
-        {name(value): _inferred(model, value) for value in model.inputs},
+        {key: prep for key, prep in preps.items() if key not in true_shapes},
         {name(value): Preprocessing(_dtype(model, value), model.shape(value)) for value in overridable},
+        tuple(notes),
     )
-    if (values := read_preprocessing(preprocessing)) is None:
+    if values is None:
         return caller
     by_input = settings.settings_by_input(caller, **values)
     if not by_input:
@@ -52,7 +69,24 @@ def original_caller(model: Snapshot, preprocessing: Any = None) -> Caller:
             "No input of this model looks like a picture, so `preprocessing` must say which it is for. "
             f'Add "input", from: {listed(caller, 12)}.'
         )
-    return caller.updated({key: _declared(key, caller[key], **given) for key, given in by_input.items()})
+    changes = {key: _declared_again(key, caller[key], own, given) for key, given in by_input.items()}
+    return caller.updated(changes)
+
+
+def second_caller(model: Snapshot, first: Snapshot, preprocessing: Any, stated: Any) -> Caller:
+    """For a model to compare with `first`. Unless it is `stated`, it shares the first's `preprocessing`."""
+    if stated is not None:
+        return original_caller(model, stated, first)
+    caller = original_caller(model, None, first)
+    recorded = [caller[entry.input] for entry in read_record(model).inputs if entry.input in caller]
+    is_known = bool(recorded) and all(
+        not p.could_normalize or "normalization" in p.in_model for p in recorded
+    )
+    # One that takes whole pixels has the preprocessing inside.
+    takes_pixels = any(prep.is_picture and prep.dtype == "uint8" for prep in caller.values())
+    if is_known or takes_pixels or preprocessing is None:
+        return caller
+    return original_caller(model, preprocessing, first)
 
 
 def with_stated_sizes(caller: Caller, model: Snapshot) -> Caller:
@@ -72,6 +106,8 @@ def with_stated_sizes(caller: Caller, model: Snapshot) -> Caller:
 def _inferred(model: Snapshot, value: ir.Value) -> Preprocessing:
     dtype = model.dtype(value)
     shape, axes = (None, Axes()) if dtype is None else (model.shape(value), find_axes(model, value))
+    if (axes.is_guess or not axes.layout) and dtype is not None and (denoted := denoted_layout(value)):
+        axes = Axes(denoted)
     if axes.layout:
         lengths = zip(axes.layout, shape or (None,) * len(axes.layout), strict=True)
         shape = tuple(n if axis != "C" or isinstance(n, int) else axes.channels or n for axis, n in lengths)
@@ -93,14 +129,30 @@ def _dtype(model: Snapshot, value: ir.Value) -> str:
     return "object" if dtype is None or dtype == ir.DataType.UNDEFINED else dtype.numpy().name
 
 
+def _declared_again(key: str, prep: Preprocessing, record: Record, given: dict[str, Any]) -> Preprocessing:
+    """Like `_declared`, but a recipe's preprocessing describes its source, also when run on its own result."""
+    for source in (entry.preprocessing for entry in record.sources if entry.input == key):
+        with suppress(MoworkError):
+            declared = _declared(key, source, **given)
+            if declared == source:
+                return prep
+            if source.could_normalize and prep.could_normalize and "reverse_channels" not in given:
+                if prep.reverse_channels != source.reverse_channels:
+                    declared = declared.with_channels_reversed()
+                steps = ("reverse_channels", "normalization", "could_normalize")
+                return replace(prep, **{step: getattr(declared, step) for step in steps})
+    return _declared(key, prep, **given)
+
+
 def _declared(
     key: str, prep: Preprocessing, layout: Any = None, reverse_channels: bool | None = None, **terms: Any
 ) -> Preprocessing:
     prep = settings.declare_layout(key, prep, layout)
     if reverse_channels and "C" not in (prep.layout or ""):
         raise MoworkError(f'{key!r} has no known channel axis to reverse. Add "layout" to `preprocessing`.')
-    reverse = settings.is_bgr(terms.get("preset")) if reverse_channels is None else reverse_channels
-    prep = replace(prep, reverse_channels=reverse)
+    if reverse_channels is None:
+        reverse_channels = prep.reverse_channels or settings.is_bgr(terms.get("preset"))
+    prep = replace(prep, reverse_channels=reverse_channels)
     if not terms:
         return prep
     normalization = settings.fit_to_input(settings.read_normalization(**terms), key, prep)

@@ -9,6 +9,7 @@ from mowork.engine.annotations import refresh_shapes
 from mowork.engine.builder import Builder
 from mowork.engine.callers import with_stated_sizes
 from mowork.engine.edit import Edit
+from mowork.engine.image_metadata import copy_denotations
 from mowork.errors import MoworkError
 from mowork.graph import Names, Snapshot, name, topology
 from mowork.graph.protos import declared_shape
@@ -56,7 +57,7 @@ class _Work:
 
 def commit(before: Snapshot, caller: Caller, rewrite: str, edits: Mapping[str, Edit]) -> Commit:
     """Apply `edits`, by site. They must not overlap."""
-    draft = _Draft(before)
+    draft = _Draft(before, caller)
     works = [draft.build(Origin(rewrite, site, edit.label), edit) for site, edit in edits.items()]
     old_names = {old: name(old) for work in works for old in work.swaps}
     for phase in (draft.declare_inputs, draft.rewire, draft.sweep, draft.hand_over_names):
@@ -86,8 +87,8 @@ def _next_caller(caller: Caller, edits: Iterable[Edit], after: Snapshot) -> Call
 class _Draft:
     """A clone under edit. Each phase runs for every edit before the next begins."""
 
-    def __init__(self, before: Snapshot) -> None:
-        self.before = before
+    def __init__(self, before: Snapshot, caller: Caller) -> None:
+        self.before, self.caller = before, caller
         self.model = before.model.clone()
         self.index = Snapshot(self.model, before.source)
         self.names = Names([*self.index.by_name, *self.index.values, *before.retired])
@@ -126,6 +127,8 @@ class _Draft:
                 raise MoworkError(f"the input {old.name!r} is also an output, so it cannot change")
             inputs[inputs.index(old)] = new
             new.doc_string = old.doc_string
+            was, now = self.caller.get(name(new)), work.edit.caller.get(name(new))
+            copy_denotations(old, new, was.layout if was else None, now.layout if now else None)
             new.metadata_props.update(old.metadata_props)
             for reader, slot in old.uses():
                 if old not in work.swaps or reader in work.builder.nodes:

@@ -87,7 +87,7 @@ class Recipe:
     def json(self) -> str:
         content = {"preprocessing": self.preprocessing, "rewrites": [entry.data() for entry in self.entries]}
         data = {"format": FORMAT, "version": VERSION, **content}
-        return json.dumps(data, indent=2, default=_encode) + "\n"
+        return json.dumps(data, indent=2, default=encode_value) + "\n"
 
     def save(self, path: PathLike) -> None:
         write_text(path, self.json())
@@ -99,7 +99,7 @@ class Recipe:
     @classmethod
     def parse(cls, text: str, title: str = "The text") -> Recipe:
         try:
-            data = json.loads(text, object_hook=_decode)
+            data = json.loads(text, object_hook=decode_array)
         except (ValueError, TypeError, KeyError, RecursionError, zlib.error) as error:
             raise MoworkError(
                 f"{title} is not a recipe, or is damaged: {error}. Recipes are JSON."
@@ -135,7 +135,7 @@ def _check_fields(data: Any, kinds: dict[str, Any], required: str) -> None:
         raise MoworkError(f"The recipe lacks {required!r} in {str(data)[:80]}. {advice}")
 
 
-def _encode(value: Any) -> Any:
+def encode_value(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Mapping):
@@ -147,13 +147,13 @@ def _encode(value: Any) -> Any:
 
 
 def _comparable(value: Any) -> Any:
-    """Like `_encode`, but for any object: a user's rewrite may take one, though such a recipe cannot be saved."""
+    """Like `encode_value`, but for any object: a user's rewrite may take one, though such a recipe cannot be saved."""
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, zlib.crc32(value.tobytes()), hash(value.tobytes())]
     return dict(value) if isinstance(value, Mapping) else repr(value)
 
 
-def _decode(data: dict[str, Any]) -> Any:
+def decode_array(data: dict[str, Any]) -> Any:
     if data.keys() != {"array", "dtype", "shape"}:
         return data
     size = prod(data["shape"]) * np.dtype(data["dtype"]).itemsize

@@ -7,6 +7,7 @@ from functools import cached_property
 from mowork.cache import Cache
 from mowork.engine.commit import Commit
 from mowork.engine.recipe import Entry
+from mowork.engine.recorded_callers import with_record
 from mowork.engine.rewrite import Rewrite
 from mowork.engine.step import Step, apply
 from mowork.graph import Snapshot
@@ -33,6 +34,12 @@ class History:
     def commits(self) -> list[Commit]:
         first = [self.against] if self.against else []
         return first + [commit for step in self.steps for commit in step.commits]
+
+    @cached_property
+    def result(self) -> Snapshot:
+        """`current` as it is saved: with the record of what its caller must do."""
+        models = [self.original, *(commit.after for commit in self.commits)]
+        return with_record(list(zip(models, self.callers, strict=True))[bool(self.against) :])
 
     def is_built_in(self, commit: Commit) -> bool:
         return any(commit in step.commits and not step.rewrite.own for step in self.steps)

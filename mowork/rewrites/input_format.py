@@ -3,13 +3,10 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import onnx_ir as ir
 
 from mowork.engine import Change, Edit, Expression, Input, Option, Refusal, op, rewrite
-from mowork.graph import Snapshot, is_op
-from mowork.graph.inputs import uses_downstream
-from mowork.graph.provenance import origin
-from mowork.rewrites.reasons import no_picture, why_not_convertible
+from mowork.graph import Snapshot
+from mowork.rewrites.reasons import done_before, no_picture, why_not_convertible
 from mowork.samples import pixels
 from mowork.samples.caller import Caller
 from mowork.samples.preprocessing import Preprocessing
@@ -82,14 +79,9 @@ def _obstacle(
         return f"its axes are {old.layout}, and {layout} is not another order of them"
     if reverse and ("C" not in (layout or "") or old.size("C") is None):
         return "its number of channels is free, so their reverse order is not known"
-    if reverse and _was_reversed(model, value):
-        return "its channels have been reversed already"
+    if reverse and "reverse_channels" in old.in_model:
+        return done_before("its channels have been reversed already")
     return ""
-
-
-def _was_reversed(model: Snapshot, value: ir.Value) -> bool:
-    uses = uses_downstream(model, value, lambda node, _: is_op(node, "Cast", "Transpose"))
-    return any(is_op(n, "Gather") and (made := origin(n)) and made.rewrite == "input-format" for n, _ in uses)
 
 
 def _convert(
@@ -109,7 +101,7 @@ def _convert(
         x = op("Transpose", x, perm=perm, name=f"{name}/as_{old.layout}")
     channel_axis = (old.layout or "").find("C")
     if reverse:
-        new = new.with_channels_reversed()
+        new = replace(new.with_channels_reversed(), in_model=new.in_model | {"reverse_channels"})
         x = op("Gather", x, np.arange(old.size("C") or 0)[::-1], axis=channel_axis, name=f"{name}/reversed")
 
     def expect(feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

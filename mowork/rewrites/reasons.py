@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from mowork.engine import Refusal
+from mowork.engine.caller_record import KEY
 from mowork.errors import listed
 from mowork.graph import Snapshot, has_references, is_op
 from mowork.samples.caller import Caller
@@ -28,6 +29,10 @@ def title(node: ir.Node) -> str:
 
 def no_picture(caller: Caller) -> Refusal:
     return Refusal([], f"no input looks like a picture: choose with `input`, from {listed(caller)}")
+
+
+def done_before(what: str) -> str:
+    return f"{what}, says the model's {KEY!r} metadata. Start from the model that it was made from"
 
 
 def why_not_convertible(model: Snapshot, value: ir.Value) -> str:

@@ -18,6 +18,8 @@ class Caller(Mapping[str, Preprocessing]):
     inputs: Mapping[str, Preprocessing]
     optional: Mapping[str, Preprocessing] = field(default_factory=dict)
     """Initializers that a caller may override."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """What was assumed or left unused in working this out."""
 
     def __getitem__(self, name: str) -> Preprocessing:
         return self.inputs[name]

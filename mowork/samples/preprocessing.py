@@ -28,6 +28,10 @@ class KeepAspect:
     """The name of the input that takes each picture's size before padding, as int32 [N, 3]."""
 
 
+RESIZE_KINDS: dict[str, type] = {"fixed": Resize, "keep-aspect": KeepAspect}
+"""By the name under which a saved model records it. Each is a dataclass of numbers, text and tuples."""
+
+
 class Action(NamedTuple):
     description: str
     function: Callable[..., np.ndarray]
@@ -56,6 +60,8 @@ class Preprocessing:
     layout_is_guess: bool = False
     valid_range: tuple[float, float] | None = None
     """The least and the greatest value that a random input should hold."""
+    in_model: frozenset[str] = field(default=frozenset(), compare=False)
+    """The steps that a rewrite has put into the model: "normalization", "reverse_channels"."""
 
     def size(self, axis: str) -> int | None:
         """The length of the axis with this letter: None if it is free, and 1 if there is no such axis."""

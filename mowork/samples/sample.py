@@ -11,7 +11,7 @@ import numpy as np
 from mowork.cache import Cache
 from mowork.samples import pixels
 from mowork.samples.caller import Caller
-from mowork.samples.feeds import converted, feed_for, resized_for, with_batch
+from mowork.samples.feeds import converted, feed_for, raw_values, resized_for, with_batch
 from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.random_inputs import check_size, choose_shapes, fixed_size, random_pixels, random_values
 
@@ -69,10 +69,13 @@ class Sample:
     def _make(
         self, name: str, chain: Chain, first: Preprocessing, shapes: Shapes, unrelated: bool
     ) -> list[Feed]:
+        rounding = _rounding_resize(chain) if unrelated else None
         if name in self.arrays:
             batch = fixed_size(chain, "N") if first.is_picture and first.size("N") is None else None
             given = self.arrays[name]
-            key: tuple = (name, batch)
+            if rounding and not first.resize:
+                given = feed_for(name, _rounded(name, raw_values(given, first), rounding), first, None)[name]
+            key: tuple = (name, batch, rounding)
             return self._derive(name, key, lambda: {name: with_batch(name, given, first, batch)}, chain)
         wants_pixels = any(
             s.normalization or s.resize or (s.is_integer and (s.is_picture or not first.is_integer))
@@ -80,7 +83,7 @@ class Sample:
         )
         if all(prep.is_picture for prep in chain) and (wants_pixels or self.picture is not None):
             whole = unrelated and len({prep.is_integer for prep in chain}) > 1
-            return self._from_picture(name, chain, shapes[name], whole)
+            return self._from_picture(name, chain, shapes[name], whole, rounding)
         key = (name, shapes[name], wants_pixels, first.dtype)
         if not wants_pixels:
             return self._derive(name, key, lambda: {name: random_values(name, first, shapes)}, chain)
@@ -95,7 +98,9 @@ class Sample:
             feeds.append(self._cached(key, partial(converted, name, feeds[-1], old, new)))
         return feeds
 
-    def _from_picture(self, name: str, chain: Chain, shape: tuple[int, ...], whole: bool) -> list[Feed]:
+    def _from_picture(
+        self, name: str, chain: Chain, shape: tuple[int, ...], whole: bool, rounding: Preprocessing | None
+    ) -> list[Feed]:
         sizes = {"N": 1, "C": 1} | dict(zip(chain[0].layout or "", shape, strict=True))
         if (picture := self.picture) is None:
             origin: tuple = (name, *(sizes[axis] for axis in "NHWC"))
@@ -111,6 +116,9 @@ class Sample:
                     origin, lambda: {name: pixels.cast(pixels.resize(raw, *size), "uint8")}
                 )
                 raw = resized[name]
+        if rounding:
+            origin, full = (origin, rounding), raw
+            raw = self._cached(origin, lambda: {name: _rounded(name, full, rounding)})[name]
 
         def feed(prep: Preprocessing) -> Feed:
             geometry = (origin, prep.resize, *map(prep.size, "HWC"))
@@ -126,6 +134,16 @@ class Sample:
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
         return feed
+
+
+def _rounding_resize(chain: Chain) -> Preprocessing | None:
+    """A caller that rounds what it resizes, where the model of another takes any size and does not round."""
+    takes_any_size = any(s.is_picture and not (s.resize or s.size("H") or s.size("W")) for s in chain)
+    return next((s for s in chain if s.resize and s.is_integer), None) if takes_any_size else None
+
+
+def _rounded(name: str, raw: np.ndarray, prep: Preprocessing) -> np.ndarray:
+    return pixels.cast(resized_for(name, raw, prep), "uint8")
 
 
 def _cache_cost(feed: Feed) -> int:

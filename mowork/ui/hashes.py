@@ -16,8 +16,9 @@ def hashes(state: State) -> list[tuple[str, str, str]]:
         if model:
             digest = saving.digest(model)
             rows.append((f"{role}: {model.source.title}", _file_hash(model, digest), digest))
-    if (current := state.history.current) is not (state.against or state.original):
-        rows.append(("Rewritten", _saved_hash(current), saving.digest(current)))
+    if state.history.current is not (state.against or state.original):
+        result = state.history.result
+        rows.append(("Rewritten", _saved_hash(result), saving.digest(result)))
     return rows
 
 

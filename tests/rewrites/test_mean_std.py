@@ -216,6 +216,8 @@ def test_refusals():
 @pytest.mark.parametrize("target", ["onnx", "vpu"])
 def test_does_not_inject_the_same_twice(target):
     once = injected(identity(), mean=MEAN, std=2, target=target).proto()
+    assert "already normalises" in refusal(once, mean=MEAN, std=2, target=target)
+    del once.metadata_props[:]
     assert "already starts with" in refusal(once, mean=MEAN, std=2, target=target)
 
 

@@ -7,10 +7,12 @@ from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE, Output
 from mowork.analysis.outputs.detections import pair_boxes, read_boxes
 from mowork.engine.replay import History
 from mowork.graph.traits import unusual_types
+from mowork.samples.preprocessing import Preprocessing
 
 
 def about_history(history: History) -> Iterator[str]:
     """Steps that did not happen, and what was assumed."""
+    yield from dict.fromkeys(note for caller in history.callers for note in caller.notes)
     for step in history.steps:
         if step.error:
             yield f"{step.rewrite.name} was left out. {step.error}"
@@ -30,13 +32,17 @@ def about_history(history: History) -> Iterator[str]:
     if history.against:
         first, second = history.callers[:2]
         for old, (key, new) in zip(first.values(), second.items(), strict=False):
-            if new.is_picture and (old.dtype, old.layout) != (new.dtype, new.layout):
+            if new.is_picture and _feed(old) != _feed(new):
                 order = "BGR" if new.reverse_channels else "RGB"
                 values = f"as {new.normalization.formula()}" if new.normalization else "from 0 to 255"
                 yield (
                     f"The two models take different inputs. This assumes that the second takes {key} in {order}, "
-                    f"{values}; if it does not, they differ for that reason."
+                    f"{values}; if it does not, they differ for that reason: give against_preprocessing."
                 )
+
+
+def _feed(prep: Preprocessing) -> tuple[object, ...]:
+    return prep.dtype, prep.layout, prep.reverse_channels, prep.normalization
 
 
 def about_boxes(outputs: Sequence[Output]) -> Iterator[str]:

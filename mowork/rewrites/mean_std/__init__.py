@@ -8,7 +8,7 @@ from mowork.graph import Snapshot
 from mowork.rewrites.mean_std.sites import find_sites, own_normalization
 from mowork.rewrites.mean_std.stages import FloatStages
 from mowork.rewrites.mean_std.vpu import VpuStages
-from mowork.rewrites.reasons import Refused, no_picture
+from mowork.rewrites.reasons import Refused, done_before, no_picture
 from mowork.samples import settings
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import PRESETS, Normalization
@@ -70,10 +70,12 @@ def mean_std(
 def _normalize(
     model: Snapshot, name: str, declared: Preprocessing, target: str, layout: Any = None, **terms: Any
 ) -> Edit:
+    if "normalization" in declared.in_model:
+        raise Refused(done_before("the model already normalises it"))
     prep = declared if declared.resize else settings.declare_layout(name, declared, layout)
     assumed = bool(terms) and prep.could_normalize
     if assumed and settings.is_bgr(terms.get("preset")):
-        prep = replace(prep, reverse_channels=True)
+        prep = replace(prep, reverse_channels="reverse_channels" not in prep.in_model)
     normalization = prep.normalization
     if terms:
         normalization = settings.fit_to_input(settings.read_normalization(**terms), name, prep)
@@ -114,7 +116,9 @@ def _normalize(
         {site.value: stages.build(site.value, site) for site in sites},
         site=name,
         note=" ".join(notes),
-        caller={name: prep if prep.dtype == "int8" else raw},
+        caller={
+            name: replace(prep if prep.dtype == "int8" else raw, in_model=prep.in_model | {"normalization"})
+        },
         assumes={} if prep == declared else {name: prep},
         change=Change(reason, stages.slack(), expect=expect) if reason else None,
     )

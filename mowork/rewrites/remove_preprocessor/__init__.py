@@ -81,6 +81,8 @@ def remove_preprocessor(
 
 
 def _check_input(prep: Preprocessing, batch: int | None, dtype: str | None) -> None:
+    if prep.resize:
+        raise Refused("its caller has taken over a resize already, and does only one")
     if prep.dtype not in ("uint8", "float32") or len(prep.layout or "") != 4:
         raise Refused("the input is not a batch of uint8 or float32 pictures")
     if dtype == "uint8" and prep.dtype != "uint8":

@@ -91,7 +91,9 @@ class Removal:
         if self.keep_normalization or not self.block.arithmetic:
             return new
         both = as_normalization(callers_chain + self.block.arithmetic)
-        return replace(new, normalization=both, could_normalize=False)
+        return replace(
+            new, normalization=both, could_normalize=False, in_model=new.in_model - {"normalization"}
+        )
 
     def _kept_nodes(self) -> list[ir.Node]:
         """The Cast and the arithmetic that open the block, if the new input can still go through them."""

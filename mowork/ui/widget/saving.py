@@ -79,7 +79,7 @@ class SaveDrawer:
         if not force and (obstacle := obstacle_to_saving(state)):
             again = partial(self._run, lambda: self._save_model(path, force=True))
             return self._context.ask(f"Nothing was saved: {obstacle.rstrip('.')}.", "Save it anyway", again)
-        graph.save(state.history.current, writable(state, path))
+        graph.save(state.history.result, writable(state, path))
         if verdict is Verdict.NOT_RUN:
             unchecked = f"Saved {path.absolute()}, unchecked: the model could not be run."
             return self._context.show_message(unchecked, "warning")
