@@ -10,6 +10,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -100,8 +101,8 @@ def alarms(path: Path, args: argparse.Namespace) -> Counter[str]:
         )
 
     bench = mowork.Workbench(path)
-    original = onnx.load(path)
-    for name in bench.rewrites:
+    feeds, original = bench.feeds(), onnx.load(path)
+    for name in bench.rewrites if args.only in "built-in" else ():
         parameters = PARAMETERS.get(name, {})
         try:
             if bench.enable(name, **parameters).matches(name).applied:
@@ -109,7 +110,7 @@ def alarms(path: Path, args: argparse.Namespace) -> Counter[str]:
         except mowork.MoworkError:  # These parameters do not suit this model.
             continue
     for tool in OPTIMISERS:
-        if second := optimised(path, tool, args.folder):
+        if args.only in tool and (second := optimised(path, tool, args.folder)) and _runs(second, feeds):
             start, pair = time.perf_counter(), mowork.Workbench(path, against=second)
             found = pair.compare().counterexample
             if found and differ(run(original, found), run(onnx.load(second), found), 1e-2, 1e-3):
@@ -118,6 +119,12 @@ def alarms(path: Path, args: argparse.Namespace) -> Counter[str]:
             else:
                 note(tool, pair, start)
     return counts
+
+
+def _runs(path: Path, feeds: Feeds) -> bool:
+    with suppress(Exception):
+        return run(session(onnx.load(path), optimize=True), feeds) is not None
+    return False
 
 
 PARAMETERS = {"mean-std": {"preset": "imagenet"}, "input-format": {"dtype": "uint8", "layout": "NHWC"}}
@@ -132,7 +139,7 @@ def main() -> None:
     )
     parser.add_argument("--photo", help="the sample for models that take whole pixels")
     parser.add_argument("--count", type=int, default=24, help="mutants for each model")
-    parser.add_argument("--only", default="", help="part of the name of the nodes whose mutants to try")
+    parser.add_argument("--only", default="", help="part of the name of a mutant's node, or of a tool")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     total: Counter[str] = Counter()

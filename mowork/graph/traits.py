@@ -1,6 +1,6 @@
 """Whether a model draws random numbers or uses narrow types, which limits how its runs can be compared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import onnx_ir as ir
 
 from mowork.graph.snapshot import Snapshot, is_op
-from mowork.graph.topology import name
+from mowork.graph.topology import name, reads
 from mowork.graph.weights import PLAIN_TYPES
 
 Fact = TypeVar("Fact")
@@ -43,6 +43,16 @@ def draws_randomly(model: Snapshot, node: ir.Node) -> bool:
         training = model.constant(node.inputs[2])
         return training is None or bool(training.any())
     return is_op(node, *RANDOM_OPS)
+
+
+def data_tensors(model: Snapshot, inputs: Iterable[str]) -> set[str]:
+    """The tensors that depend on the values of these inputs. The rest are constants, or follow from sizes alone."""
+    found = set(inputs)
+    for node in model.graph:
+        depends = not is_op(node, "Shape", "Size") and any(value.name in found for value in reads(node))
+        if depends or draws_randomly(model, node):
+            found.update(map(name, node.outputs))
+    return found
 
 
 @cached_per_snapshot

@@ -16,6 +16,7 @@ from mowork.analysis.numeric.promises import Equalities, Promise, carried, joint
 from mowork.analysis.numeric.trace import Trace
 from mowork.graph import is_op, name, reads
 from mowork.graph.topology import downstream
+from mowork.graph.traits import data_tensors
 
 _SAME = 1e-4
 """Sketches nearer than this are taken for the same tensor."""
@@ -63,6 +64,9 @@ def equalities_by_values(
     chosen = {new: Promise(old, new) for new, old in pairs.outputs.earlier.items()}
     claimed = {promise.before for promise in chosen.values()}
     proposals = _propose(pairs, before, after)
+    data = data_tensors(after.model, after.feeds)
+    # Shapes and their parts are too much alike for a pair that differs to be believed.
+    proposals = [p for p in proposals if p.promise.after in data or not p.distance]
     for proposal in sorted(proposals, key=lambda proposal: proposal.distance):
         promise = proposal.promise
         if promise.after not in chosen and (proposal.distance < _SAME or promise.before not in claimed):

@@ -18,8 +18,8 @@ from mowork.analysis.numeric.finding import Finding, Unchecked
 from mowork.analysis.numeric.promises import Promise
 from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.search.intervals import Intervals
-from mowork.analysis.search.operators import is_size_free, size_limits
 from mowork.analysis.search.probing import RegionTest, made_up
+from mowork.analysis.search.region_traits import size_limits
 from mowork.analysis.search.regions import Region, Regions
 from mowork.graph import Snapshot, is_op, name, upstream
 from mowork.graph.extraction import named_bodies
@@ -91,24 +91,20 @@ class PlaceProber:
         for alike, *known in zip(waiting.values(), olds, news, strict=True):
             if not self._is_changed(alike[0], *known):
                 continue
-            self.found.places += len(alike)
+            self.found.places += len(alike) * regions.holds_data(alike[0].promise)
+            self.found.takes_sizes |= regions.depends_on_sizes(alike[0])
+            self.found.limits.update(*map(size_limits, (alike[0].before, alike[0].after)))
             for region in alike:
                 if region.key in self._passed or len(self.found.suspicions) > 8:
                     break
                 self._probe_region(step, regions, region, known if region is alike[0] else None, ran, under)
 
     def _is_changed(self, region: Region, olds: Tensors, news: Tensors) -> bool:
-        sides = (region.before, region.after)
         if region.computes_alike() and all(
             old in olds and new in news and measure(olds[old], news[new]).identical
             for old, new in zip(region.before.fixed, region.after.fixed, strict=False)
         ):
             return False
-        holds_sizes = any(is_op(node, "Shape", "Size") for node in region.nodes) or not is_size_free(
-            region.nodes
-        )
-        self.found.takes_sizes |= holds_sizes or any(side.fixed for side in sides)
-        self.found.limits.update(*map(size_limits, sides))
         return True
 
     def _probe_region(

@@ -14,15 +14,15 @@ from mowork.analysis.error import Error, failure, is_float, measure
 from mowork.analysis.numeric.rounding import JITTERS, beyond_rounding, discontinuity, jitter, resolution
 from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.search.intervals import ANY, Interval, hull, of_array
-from mowork.analysis.search.operators import (
+from mowork.analysis.search.operator_kinds import is_elementwise
+from mowork.analysis.search.probes import WIDE_INTEGERS, Probe, Prober, can_probe, neighbours
+from mowork.analysis.search.region_traits import (
     changed_rows,
     constants_of,
-    is_elementwise,
     is_exact,
     is_linear,
     tables,
 )
-from mowork.analysis.search.probes import WIDE_INTEGERS, Probe, Prober, can_probe, neighbours
 from mowork.analysis.search.regions import Region, Side
 from mowork.cache import Cache
 from mowork.graph import is_op

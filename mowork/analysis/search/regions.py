@@ -13,23 +13,15 @@ import onnx_ir as ir
 from mowork.analysis.diff.attributes import settings
 from mowork.analysis.numeric.check import Check
 from mowork.analysis.numeric.promises import Promise
+from mowork.analysis.search.operator_kinds import is_size_free
 from mowork.graph import Snapshot, is_op, name, reads, upstream
 from mowork.graph.extraction import named_bodies
 from mowork.graph.protos import SMALL_BYTES
-from mowork.graph.traits import draws_randomly
+from mowork.graph.topology import downstream
+from mowork.graph.traits import data_tensors, draws_randomly
 
 _NEAR = 48
 """How many tensors upstream of a region are searched for a source that its inputs share."""
-
-
-def data_tensors(model: Snapshot, inputs: Iterable[str]) -> set[str]:
-    """The tensors that depend on the values of these inputs. The rest are constants, or follow from sizes alone."""
-    found = set(inputs)
-    for node in model.graph:
-        depends = not is_op(node, "Shape", "Size") and any(value.name in found for value in reads(node))
-        if depends or draws_randomly(model, node):
-            found.update(map(name, node.outputs))
-    return found
 
 
 @dataclass(frozen=True)
@@ -118,9 +110,16 @@ class Regions:
             if self._partners.get(k) in (None, *self.data_before.intersection([self._partners.get(k)]))
         ]
         self._data_after = data_tensors(self._after, theirs)
+        self._sizes = set(downstream(self._before.graph, map(name, self._before.inputs))) - self.data_before
         self._places = {
             node: i for model in (self._before, self._after) for i, node in enumerate(model.graph)
         }
+
+    def depends_on_sizes(self, region: Region) -> bool:
+        """Whether it could be right at the sample's sizes and wrong at others."""
+        if not self._sizes.isdisjoint([region.promise.before, *region.before.fixed]):
+            return True
+        return self.holds_data(region.promise) and not is_size_free(region.nodes)
 
     def holds_data(self, promise: Promise) -> bool:
         return promise.before in self.data_before or promise.after in self._data_after

@@ -1,62 +1,18 @@
 """What a region's operators and constants say about which probes it needs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.numeric.rounding import RANKING, STEPPING
+from mowork.analysis.search.operator_kinds import LAYERS, SELECTING
 from mowork.analysis.search.probes import can_probe
 from mowork.analysis.search.regions import Region, Side
 from mowork.graph import ARITHMETIC, is_op, name
 from mowork.graph.inputs import REARRANGING
 
-_SELECTING = ("Min", "Max", "Clip", "Relu", "Abs", "Neg", "Where", "Not", "And", "Or", "Xor")
-_ELEMENTWISE = (
-    *(
-        *ARITHMETIC,
-        *_SELECTING,
-        "Identity",
-        "Dropout",
-        "Cast",
-        "CastLike",
-        "Sum",
-        "Mean",
-        "Pow",
-        "Mod",
-        "Reciprocal",
-    ),
-    *(
-        "Sqrt",
-        "Exp",
-        "Log",
-        "Erf",
-        "Sin",
-        "Cos",
-        "Tanh",
-        "Sigmoid",
-        "Softplus",
-        "Softsign",
-        "LeakyRelu",
-        "PRelu",
-        "Elu",
-    ),
-    *(
-        "Selu",
-        "Celu",
-        "Gelu",
-        "Mish",
-        "HardSigmoid",
-        "HardSwish",
-        "ThresholdedRelu",
-        "Shrink",
-        "IsNaN",
-        "IsInf",
-    ),
-    *("Round", "Floor", "Ceil", "Sign", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"),
-)
-_LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "BatchNormalization")
 _LIMITING = (
     "Slice",
     "Gather",
@@ -73,15 +29,6 @@ _LIMITING = (
 )
 
 
-def is_elementwise(nodes: Sequence[ir.Node]) -> bool:
-    return all(is_op(node, *_ELEMENTWISE) for node in nodes)
-
-
-def is_size_free(nodes: Sequence[ir.Node]) -> bool:
-    """Whether none of these operators takes a size or an axis to work along."""
-    return all(is_op(node, *_ELEMENTWISE, *_LAYERS, "Transpose") for node in nodes)
-
-
 def is_linear(side: Side) -> bool:
     """Two affine maps that agree on zeros and on random values agree everywhere."""
     constant = set(side.fixed)
@@ -94,7 +41,7 @@ def is_linear(side: Side) -> bool:
     return all(
         is_op(node, "Add", "Sub", "Sum", "Neg", "Concat")
         or (
-            is_op(node, *_LAYERS, *ARITHMETIC, *REARRANGING)
+            is_op(node, *LAYERS, *ARITHMETIC, *REARRANGING)
             and not is_op(node, "Cast")
             and has_one_operand(node)
         )
@@ -110,7 +57,7 @@ def is_exact(region: Region) -> bool:
         return constant is not None and bool((constant * 16 % 1 == 0).all())
 
     return all(
-        is_op(node, *_SELECTING, *REARRANGING, *RANKING, *STEPPING)
+        is_op(node, *SELECTING, *REARRANGING, *RANKING, *STEPPING)
         or (is_op(node, "Add", "Sub") and any(is_round(side, value) for value in node.inputs))
         for side in (region.before, region.after)
         for node in side.nodes
