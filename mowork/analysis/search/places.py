@@ -100,12 +100,13 @@ class PlaceProber:
                 self._probe_region(step, regions, region, known if region is alike[0] else None, ran, under)
 
     def _is_changed(self, region: Region, olds: Tensors, news: Tensors) -> bool:
-        if region.computes_alike() and all(
-            old in olds and new in news and measure(olds[old], news[new]).identical
-            for old, new in zip(region.before.fixed, region.after.fixed, strict=False)
-        ):
-            return False
-        return True
+        return not (
+            region.computes_alike()
+            and all(
+                old in olds and new in news and measure(olds[old], news[new]).identical
+                for old, new in zip(region.before.fixed, region.after.fixed, strict=False)
+            )
+        )
 
     def _probe_region(
         self,
