@@ -49,7 +49,7 @@ def show_workbench(bench: BaseWorkbench) -> None:
     else:
         widget.scheduler.wait_until_idle(UNATTENDED_TIMEOUT)
         view = widget.context.view
-        display(workbench_bundle(view.state, view.comparison, view.errors), raw=True)
+        display(workbench_bundle(view.state, view.comparison, view.errors, view.failure), raw=True)
 
 
 def _pass_interrupt_on(result: Any) -> None:

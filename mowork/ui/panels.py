@@ -32,8 +32,19 @@ MATCHES_A_PAGE = 40
 _LONGEST_LINE = 2000
 
 
-def verdict(comparison: Comparison, actions: Collection[str] = ()) -> Markup:
-    return render("verdict", actions, comparison=comparison, compared=bool(comparison.history.commits))
+def verdict(
+    comparison: Comparison, actions: Collection[str] = (), is_searching: bool = False, failure: str = ""
+) -> Markup:
+    """`failure` says why the search did not end."""
+    search = {"is_searching": is_searching, "failure": failure}
+    return render(
+        "verdict", actions, comparison=comparison, compared=bool(comparison.history.commits), **search
+    )
+
+
+def found_by_search(comparison: Comparison, actions: Collection[str] = ()) -> Markup:
+    """Goes above the first divergence's tensor, which looks right if only the search shows the fault."""
+    return render("found_by_search", actions, comparison=comparison)
 
 
 def changes(diff: Diff, actions: Collection[str] = ()) -> Markup:

@@ -44,9 +44,12 @@ def render_report(
     combinations = _combinations(state, comparison)
     steps = [step.rewrite.name for step in state.history.steps if step.commits]
     steps = steps if len(steps) > 1 and len(state.original.by_name) <= _MOST_NODES_WITH_TIMELINE else []
-    graphs = [(each.diff(), _errors(each, each is state)) for each in combinations.values()]
+    # A search for each combination is worth its time only to show which switch is to blame.
+    searches_all = bool(comparison.search and comparison.search.fault)
+    judged = [(each, each.compare(search=searches_all or each is state)) for each in combinations.values()]
+    graphs = [(each.diff(), _errors(result, each is state)) for each, result in judged]
     contents = _PanelStore(picture)
-    shown = [contents.add(each) for each in combinations.values()]
+    shown = [contents.add(each, result) for each, result in judged]
     data = {
         "keys": list(combinations),
         "steps": steps,
@@ -66,6 +69,7 @@ def render_report(
         panels=shown[0],
         summary={key: shown[0][key] for key in ("verdict", "changes")},
         new_caller=has_new_caller and panels.caller(callers[-1], code=False),
+        searches_all=searches_all,
         in_order=len(state.recipe) > MOST_COMBINED,
         graph=panels.graph(*graphs[0]),
         rewrites=[
@@ -104,10 +108,10 @@ def _combinations(state: State, comparison: Comparison) -> dict[str, State]:
     }
 
 
-def _errors(state: State, is_whole: bool) -> Errors | None:
+def _errors(comparison: Comparison, is_whole: bool) -> Errors | None:
     """Colours take another run of both sides, which a large model's sound combinations are not worth."""
-    comparison = state.compare()
-    is_worth_it = is_whole or comparison.first_divergence or len(state.original.by_name) <= _SMALL_NODES
+    is_small = len(comparison.history.original.by_name) <= _SMALL_NODES
+    is_worth_it = is_whole or comparison.first_divergence or is_small
     return comparison.node_errors() if is_worth_it else None
 
 
@@ -120,8 +124,7 @@ class _PanelStore:
         self.fragments: dict[str, int] = {}
         self.states: list[dict[str, Any]] = []
 
-    def add(self, state: State) -> dict[str, Markup]:
-        comparison = state.compare()
+    def add(self, state: State, comparison: Comparison) -> dict[str, Markup]:
         tensors = self._tensors(state, comparison)
         divergence = comparison.first_divergence
         made = {
@@ -151,9 +154,11 @@ class _PanelStore:
         fed, made = _input_dependent(diff.after), {}
         for key in dict.fromkeys([*first, *ends, *map(name, values)]):
             if self._characters_left > 0 or key in first:
-                with suppress(MoworkError):  # It lies inside a Loop, or the model does not run.
-                    pair = ends.get(key) or state.tensor(key)
-                    made[key] = tensor(pair, picture=self._picture and key in fed)
+                with suppress(MoworkError):  # The sample does not reach it, or the model does not run.
+                    iteration = divergence.iteration if divergence and key in first else 0
+                    pair = ends.get(key) or state.tensor(key, iteration=iteration)
+                    note = panels.found_by_search(comparison) if key in first else Markup()
+                    made[key] = note + tensor(pair, picture=self._picture and key in fed)
                     unstored = [part for part in _split_at_images(made[key]) if part not in self.fragments]
                     self._characters_left -= sum(map(len, unstored))
                     self._fragment_numbers(made[key])

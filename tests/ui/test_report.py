@@ -68,6 +68,21 @@ def test_it_opens_with_the_verdict_the_causes_and_the_callers_duty(report):
         assert words in opening
 
 
+def test_only_a_combination_that_was_searched_gets_a_colour(report):
+    text = everything(report)
+    assert "On the sample alone: identical" in text
+    assert not re.search("mw-badge (identical|close)", text)
+
+
+def test_a_fault_that_only_the_search_finds_is_not_passed_off_by_the_samples_values(tmp_path):
+    head = "g (float[4] x) => (float[4] y) <float lo = {0}, float hi = {6}>"
+    first, second = (parse(f"{head} {{ y = {node} }}") for node in ("Clip(x, lo, hi)", "Relu(x)"))
+    bench = mowork.Workbench(first, {"x": noise(4)}, against=second).enable("cleanup")
+    text = everything(bench.report(tmp_path / "report.html"))
+    assert "which do not show the fault" in text
+    assert "On the sample alone" not in text
+
+
 def test_its_switches_change_the_graph_and_the_numbers(report, opened):
     page = opened(report)
     added, verdict = page.locator(".mw-viewer g.box.added"), page.locator("[data-panel=verdict] .mw-badge")

@@ -47,6 +47,12 @@ function render({ model, el }) {
       model.send({ action: "enter", about: [target.labels[0].textContent, target.value] });
   });
 
+  listen("change", ({ target }) => {
+    if (target.type !== "number" || !target.dataset.do || !target.value || !target.reportValidity()) return;
+    const [action, ...about] = JSON.parse(target.dataset.do);
+    model.send({ action, about: [...about, target.valueAsNumber] });
+  });
+
   listen("change", async ({ target }) => {
     const [file] = target.dataset.upload ? target.files : [];
     if (!file) return;

@@ -5,7 +5,7 @@
  */
 export function answerClick(event, handle) {
   const target = event.target.closest("[data-do]");
-  if (!target) return;
+  if (!target || target.type === "number") return;
   const [action, ...about] = JSON.parse(target.dataset.do);
   if (action === "copy") copy(target.parentElement.querySelector("pre"), target);
   else handle(action, target.type === "checkbox" ? [...about, target.checked] : about, target);

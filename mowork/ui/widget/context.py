@@ -21,8 +21,9 @@ class ViewState:
 
     state: State
     comparison: Comparison | None = None
+    """First that of the samples alone, and then with the search."""
     failure: str = ""
-    """Why the run gave no comparison."""
+    """Why the run, or the search after it, did not end."""
     is_running: bool = False
     """Only once the run is slow. The old numbers stay through a quick one, and so do not flicker."""
     errors: Errors | None = None
@@ -31,6 +32,7 @@ class ViewState:
     explained_rewrite: str = ""
     tensor: tuple[str | None, str | None] = (None, None)
     """Its name after, or else its name before."""
+    iteration: int = 0
     channels: tuple[int | None, bool | None] = (None, None)
 
 

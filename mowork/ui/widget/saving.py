@@ -8,9 +8,9 @@ from pathlib import Path
 import ipywidgets as w
 
 from mowork import graph
-from mowork.analysis.numeric.comparison import Verdict
 from mowork.errors import MoworkError
 from mowork.files import write_text
+from mowork.messages import listener
 from mowork.runtime import Cancelled
 from mowork.safeguards import obstacle_to_saving, writable
 from mowork.state import State
@@ -75,14 +75,15 @@ class SaveDrawer:
 
     def _save_model(self, path: Path, force: bool = False) -> None:
         state = self._context.bench.state
-        verdict = state.compare().verdict if state.history.commits and not force else None
+        warnings: list[str] = []
+        listener.set(warnings.append)
         if not force and (obstacle := obstacle_to_saving(state)):
             again = partial(self._run, lambda: self._save_model(path, force=True))
             return self._context.ask(f"Nothing was saved: {obstacle.rstrip('.')}.", "Save it anyway", again)
         graph.save(state.history.result, writable(state, path))
-        if verdict is Verdict.NOT_RUN:
-            unchecked = f"Saved {path.absolute()}, unchecked: the model could not be run."
-            return self._context.show_message(unchecked, "warning")
+        if warnings or force:
+            caveat = " ".join(warnings) or "It did not pass the check."
+            return self._context.show_message(f"Saved {path.absolute()}. {caveat}", "warning")
         return self._done(path)
 
     def _load_recipe(self) -> None:

@@ -30,9 +30,9 @@ class StaticOutput:
 
     def _fill(self) -> None:
         view = self._context.view
-        bundle = workbench_bundle(view.state, view.comparison, view.errors)
+        bundle = workbench_bundle(view.state, view.comparison, view.errors, view.failure)
         for handle in (handles := self._handles):
             if handle is handles[-1] or handle not in self._finished:
                 handle.update(bundle, raw=True)
-        if view.comparison:
+        if view.comparison and view.comparison.search:
             self._finished = set(handles)

@@ -2,6 +2,7 @@
 
 from markupsafe import Markup
 
+from mowork.errors import MoworkError
 from mowork.ui import panels
 from mowork.ui.markup import error_text, render
 from mowork.ui.outputs import outputs
@@ -21,6 +22,7 @@ class Tabs:
             "tab": lambda name: context.update(tab=name),
             "explain": lambda name: context.update(tab="Explanation", explained_rewrite=name),
             "tensor": self.show_tensor,
+            "iteration": lambda number: context.update(iteration=number),
             "channels": lambda *channels: context.update(channels=channels),
         }
 
@@ -31,11 +33,14 @@ class Tabs:
             label = "Reading the tensor…" if view.tab == "Tensor" else ""
             self._context.scheduler.submit(Stage.TAB, lambda: self._fill(view), label=label)
 
-    def show_tensor(self, after: str | None, before: str | None = None) -> None:
+    def show_tensor(self, after: str | None, before: str | None = None, iteration: int | None = None) -> None:
         view, wanted = self._context.view, (after, None if after else before)
         if any(wanted):
-            channels = view.channels if wanted == view.tensor else (None, None)
-            self._context.update(tab="Tensor", tensor=wanted, channels=channels)
+            channels, current = (
+                (view.channels, view.iteration) if wanted == view.tensor else ((None, None), 0)
+            )
+            iteration = current if iteration is None else iteration
+            self._context.update(tab="Tensor", tensor=wanted, channels=channels, iteration=iteration)
 
     def _fill(self, view: ViewState) -> None:
         try:
@@ -67,5 +72,18 @@ def _content(view: ViewState) -> Markup | None:
         return render("remark", text=why_not) if why_not else None
     if view.tab == "Outputs":
         return outputs(view.comparison, state.labels, {"tensor"})
+    found = view.comparison.first_divergence
+    is_blamed = found and {found.node, found.tensor} & set(view.tensor)
+    note = panels.found_by_search(view.comparison, {"counterexample"}) if is_blamed else Markup()
+    return note + _tensor(view)
+
+
+def _tensor(view: ViewState) -> Markup:
+    control = render("iteration", iteration=view.iteration)
+    try:
+        pair = view.state.tensor(*view.tensor, view.step, view.iteration)
+    except MoworkError as error:  # Past the last iteration, the control is the way back.
+        return (control if view.iteration else Markup()) + render("remark", text=str(error))
     first, last = view.channels
-    return tensor(state.tensor(*view.tensor, view.step), {"channels"}, first=first, channels_last=last)
+    values = tensor(pair, {"channels"}, first=first, channels_last=last)
+    return values if pair.iteration is None else control + values

@@ -22,24 +22,34 @@ class VerdictBar:
         about = "For every float type, relative to the values' size. Leave it empty for each type's own"
         self.tolerance = on_edit(text("Tolerance", "by type", tooltip=about), self._set_tolerance)
         self.box = box("result", self.panel, self.progress, self.stop, self.tolerance, across=True)
-        context.clicks["tolerance"] = self._set_tolerance
+        self.counterexample: object = None
+        """The last one that was made the sample."""
+        context.clicks |= {"tolerance": self._set_tolerance, "counterexample": self._use_counterexample}
 
     def refresh(self, state: State) -> None:
         set_value(self.tolerance, "" if state.tolerance is None else f"{state.tolerance:g}")
 
     def compare(self, state: State) -> None:
-        """Run both sides, with a progress bar if there are several samples, and put the result in the view."""
+        """Put the samples' result in the view, and then the search's. Several samples get a progress bar."""
         comparison, failure = None, ""
         try:
+            if state.history.commits:
+                comparison = state.compare(self._show_progress, search=False)
+                set_class(self.progress, "gone", True)
+                self._context.update(state, comparison=comparison, is_running=False)
             comparison = state.compare(self._show_progress)
-        except (Cancelled, Exception) as error:
-            failure = "The run was stopped." if isinstance(error, Cancelled) else error_text(error)
+        except Cancelled:
+            failure = f"The {'search' if comparison else 'run'} was stopped."
+        except Exception as error:
+            failure = "The search failed. " * bool(comparison) + error_text(error)
         set_class(self.progress, "gone", True)
         self._context.update(state, comparison=comparison, failure=failure, is_running=False)
 
     def show(self, view: ViewState) -> None:
         if view.comparison:
-            self.panel.show(panels.verdict(view.comparison, {"divergence", "tolerance"}))
+            is_searching = view.comparison.search is None and not view.failure
+            actions = {"divergence", "tolerance", "counterexample", "retry"}
+            self.panel.show(panels.verdict(view.comparison, actions, is_searching, view.failure))
         elif view.failure:
             self.panel.show(render("pending", {"retry"}, word="not run", text=view.failure))
         elif view.is_running:
@@ -52,6 +62,12 @@ class VerdictBar:
             with self.progress.hold_sync():
                 self.progress.max, self.progress.value = total, done
                 self.progress.description = f"{done} of {total} samples"
+
+    def _use_counterexample(self) -> None:
+        context, comparison = self._context, self._context.view.comparison
+        if feeds := comparison and comparison.counterexample:
+            self.counterexample = feeds
+            context.perform("Sample", "Opening…", lambda: setattr(context.bench, "sample", feeds))
 
     def _set_tolerance(self, typed: object) -> None:
         def apply() -> None:

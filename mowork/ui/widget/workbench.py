@@ -164,14 +164,16 @@ class WorkbenchWidget:
             if step != self.context.view.step:
                 self.context.update(step=step)
 
-    def _show_divergence(self, node: str) -> None:
+    def _show_divergence(self, node: str, iteration: int = 0) -> None:
         self.viewer.step = None
         self.viewer.reveal([node])
-        self.tabs.show_tensor(node)
+        self.tabs.show_tensor(node, iteration=iteration)
 
     def _show_heading(self) -> None:
         state = self.context.bench.state
-        heading = render("heading", state=state, sample=_sample(state), drawers=_DRAWERS, open=self._open)
+        is_found = state.inputs.source is not None and state.inputs.source is self.verdict.counterexample
+        sample = "sample: the counterexample" if is_found else _sample(state)
+        heading = render("heading", state=state, sample=sample, drawers=_DRAWERS, open=self._open)
         self.heading.show(heading)
 
     def _close(self) -> None:

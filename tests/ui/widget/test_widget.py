@@ -16,6 +16,7 @@ from mowork import catalogue
 from mowork.examples import picture
 from mowork.runtime import Cancelled
 from mowork.state import State
+from mowork.ui.static import workbench_bundle
 from mowork.ui.widget import widget_of
 
 
@@ -163,10 +164,65 @@ def test_the_first_divergence_opens_and_its_tolerance_passes():
     assert 'data-verdict="diverged"' in user.set(user.widget.verdict.tolerance, "").verdict
 
 
-def test_a_tensor_that_cannot_be_read_says_why():
+def test_a_tensor_in_a_loop_is_read_in_any_iteration():
+    user = User().click("tensor", "planes")
+    assert "in iteration 0" in user.content
+    assert "not in 5" in user.click("iteration", 5).content
+    assert 'value="5"' in user.content
+    assert "Histogram" in user.click("iteration", -1).content
+    assert "Iteration" not in user.click("tensor", "stem").content
+
+
+def with_clip_as_relu(scale="Identity(x)"):
+    """A wrong edit that the sample leaves idle."""
+
+    @mowork.rewrite
+    def as_relu(model):
+        for node in model.nodes("Clip"):
+            yield mowork.Edit(node, {node.outputs[0]: mowork.op("Relu", node.inputs[0])})
+
+    head = "g (float[4] x) => (float[4] y) <float lo = {0}, float hi = {6}>"
+    return User(parse(f"{head} {{ t = {scale}  y = Clip(t, lo, hi) }}"), {"x": noise(4)})
+
+
+def test_the_search_follows_the_samples_and_one_click_adopts_its_counterexample():
+    user, seen = with_clip_as_relu(), []
+    user.widget.verdict.panel.observe(lambda change: seen.append(change.new), "value")
+    assert 'data-verdict="diverged"' in user.flip("as-relu").verdict
+    assert "On the sample alone: identical" in next(each for each in seen if '"searching"' in each)
+    assert not any("mw-badge identical" in each for each in seen)
+    assert user.bench.compare().tried in user.verdict
+    user.click("divergence", user.bench.compare().first_divergence.node, 0)
+    assert "do not show the fault" in user.content
+    assert "the counterexample" in user.click("counterexample").widget.heading.value
+    assert user.bench.compare(search=False).verdict == "diverged"
+    assert "bit-equal" not in user.content
+    assert "counterexample" not in user.verdict + user.content
+
+
+def test_a_suspect_edit_is_shown_and_saved_only_when_told_twice(tmp_path):
+    user = with_clip_as_relu("Sub(x, x)").flip("as-relu")
+    assert "mw-badge suspect" in user.verdict
+    assert "Show it" in user.verdict
+    user.drawer("save")
+    assert "the verdict is suspect" in user.press("Save model").message
+    assert not list(tmp_path.iterdir())
+    assert "did not pass" in user.click("accept").message
+
+
+def test_a_search_that_is_stopped_is_never_green(monkeypatch):
+    def stopped(*_):
+        raise Cancelled
+
     user = User()
-    user.widget.viewer.selected = {"node": None, "before": "planes", "after": "planes"}
-    assert "inside a Loop" in user.wait().content
+    with monkeypatch.context() as patch:
+        patch.setattr("mowork.state.search_for_faults", stopped)
+        view = user.flip("relu1").widget.context.view
+    saved = workbench_bundle(view.state, view.comparison, view.errors)
+    assert saved["text/plain"].count("unfinished") == 1
+    for html in (user.verdict, saved["text/html"]):
+        assert 'mw-badge idle">unfinished' in html
+    assert "mw-badge identical" in user.click("retry").verdict
 
 
 def test_a_bad_path_is_explained_and_the_widget_goes_on(tmp_path):
