@@ -94,8 +94,11 @@ class Output:
     error: Error
 
 
-def measure(before: Any, after: Any, slack: float = 0.0) -> Error:
-    """Compare two results of a model: arrays, or sequences and maps of them. Floats are forgiven `slack`."""
+def measure(before: Any, after: Any, slack: float = 0.0, by_slice: bool = True) -> Error:
+    """Compare two results of a model: arrays, or sequences and maps of them. Floats are forgiven `slack`.
+
+    With `by_slice`, a row or channel that is small throughout is judged by its own size.
+    """
     if before is after:
         return Error()
     if not (isinstance(before, np.ndarray) and isinstance(after, np.ndarray)):
@@ -111,7 +114,7 @@ def measure(before: Any, after: Any, slack: float = 0.0) -> Error:
         return Error()
     with np.errstate(all="ignore"):
         error = (
-            _measure_floats(old, new, before.shape, slack)
+            _measure_floats(old, new, before.shape if by_slice else (), slack)
             if is_float(old.dtype)
             else _measure_exact(old, new)
         )
@@ -161,7 +164,7 @@ def _measure_floats(old: np.ndarray, new: np.ndarray, shape: tuple[int, ...], sl
         worst = int(ratios.argmax())
         if ratios[worst] > needed:
             needed, index = float(ratios[worst]), start + worst
-    if needed * _MOST_STRICTER > tolerance and magnitude < _HUGE:
+    if shape and needed * _MOST_STRICTER > tolerance and magnitude < _HUGE:
         needed, index = max(
             [(needed, index), *_small_slices(old.reshape(shape), new.reshape(shape), magnitude, slack)]
         )

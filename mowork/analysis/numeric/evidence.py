@@ -78,7 +78,7 @@ class Checker:
         self.store, self.runtime = Store(memory_budget), runtime
         self.aborted = False
         """Whether the runtime has crashed or run out of memory, which may not happen again."""
-        self._traces: Cache[object, Trace] = Cache(6)
+        self._traces: Cache[object, Trace] = Cache(16)
         self._checks: Cache[object, Check] = Cache(32)
         self.probed: Cache[object, Any] = Cache(32)
         """What the search has found of each check."""

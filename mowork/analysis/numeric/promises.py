@@ -169,14 +169,19 @@ def introduced_or_failing(
 
 
 def carried(partners: Mapping[str, str], before: Trace, after: Trace) -> dict[str, Error]:
-    """The error of each tensor when both models run freely: all that has piled up by then."""
+    """The error of each tensor when both models run freely: all that has piled up by then.
+
+    It is judged by the whole tensor's size, since it comes from large and small channels alike.
+    """
     floor = joint_precision(before.model, after.model)
     names = [name(value) for node in after.model.graph for value in node.outputs if value.name in partners]
     errors = {}
     for batch, news in after.batches(names):
         olds: Tensors = before.fetch([partners[key] for key in batch], resumable=True)
         for key in batch:
-            error = measure(olds[partners[key]], news[key], resolution(before.model, partners[key]))
+            error = measure(
+                olds[partners[key]], news[key], resolution(before.model, partners[key]), by_slice=False
+            )
             errors[key] = error.at_least(floor(partners[key], key))
     return errors
 

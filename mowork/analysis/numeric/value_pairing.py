@@ -69,6 +69,8 @@ def equalities_by_values(
     proposals = [p for p in proposals if p.promise.after in data or not p.distance]
     for proposal in sorted(proposals, key=lambda proposal: proposal.distance):
         promise = proposal.promise
+        if proposal.distance >= _RELATED and _is_fed_otherwise(pairs, promise, chosen):
+            continue
         if promise.after not in chosen and (proposal.distance < _SAME or promise.before not in claimed):
             chosen[promise.after] = promise
             claimed.add(promise.before)
@@ -105,7 +107,9 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
                     wired_alike = made and old in read and (maker and maker.name) not in pairs.unsure
                     guess = distance >= _SAME and not wired_alike
                     error = (
-                        measure(olds[old], news[key]).at_least(floor(old, key)) if old == nearest else None
+                        measure(olds[old], news[key], by_slice=False).at_least(floor(old, key))
+                        if old == nearest
+                        else None
                     )
                     proposals.append(_Proposal(distance, Promise(old, key, unsure=guess), error))
             if distances.get(nearest, 1) >= _RELATED and len(np.unique(sketch.values)) > 4:
@@ -180,6 +184,14 @@ def _by_wiring(pairs: Correspondence, value: ir.Value) -> tuple[list[str], list[
 
     read = [key for use in value.uses() for key in across(use.node, use.idx, "inputs")]
     return across(value.producer(), value.index(), "outputs"), read
+
+
+def _is_fed_otherwise(pairs: Correspondence, promise: Promise, chosen: dict[str, Promise]) -> bool:
+    """Whether the two makers read tensors that are known to be different ones. Then they are no partners."""
+    new, old = pairs.after.value(promise.after).producer(), pairs.before.value(promise.before)
+    fed = {chosen[key].before for key in map(name, reads(new) if new else ()) if key in chosen}
+    sources = _near([old], lambda value: reads(node) if (node := value.producer()) else (), 3)
+    return bool(fed) and fed.isdisjoint(map(name, sources))
 
 
 def _is_gone(pairs: Correspondence, tensor: str) -> bool:

@@ -99,14 +99,11 @@ class PlaceProber:
                     break
                 self._probe_region(step, regions, region, known if region is alike[0] else None, ran, under)
 
-    def _is_changed(self, region: Region, olds: Tensors, news: Tensors) -> bool:
-        return not (
-            region.computes_alike()
-            and all(
-                old in olds and new in news and measure(olds[old], news[new]).identical
-                for old, new in zip(region.before.fixed, region.after.fixed, strict=False)
-            )
-        )
+    @staticmethod
+    def _is_changed(region: Region, olds: Tensors, news: Tensors) -> bool:
+        fixed = zip(region.before.fixed, region.after.fixed, strict=False)
+        are_equal = (a in olds and b in news and measure(olds[a], news[b]).identical for a, b in fixed)
+        return not (region.computes_alike() and all(are_equal))
 
     def _probe_region(
         self,

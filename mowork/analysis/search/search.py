@@ -220,7 +220,9 @@ class _Search:
         if not self._evidence.outputs:
             steps = [(index, step) for index in range(len(feeds) - 1) if (step := self._step(index))]
             return next(filter(None, (self._broken(i, s, s.equal.promises, feeds) for i, s in steps)), None)
-        before, after = self._trace(0, feeds), self._trace(len(feeds) - 1, feeds)
+        # The checker keeps the original's outputs, which the next toggle needs again.
+        before = self._checker.trace(self._models[0], feeds[0], self._evidence.start.runtime)
+        after = self._trace(len(feeds) - 1, feeds)
         with time_limit():
             before.outputs()
             outputs = compare_outputs(self._evidence.pairs(), before, after) if after.runs() else None
