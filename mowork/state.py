@@ -14,6 +14,7 @@ from mowork.analysis.numeric.compare import compare
 from mowork.analysis.numeric.comparison import Comparison, Verdict
 from mowork.analysis.numeric.evidence import Checker, feeds_along
 from mowork.analysis.numeric.finding import SearchResult
+from mowork.analysis.numeric.retry import find_inputs_that_run
 from mowork.analysis.numeric.tensors import TensorPair, pair_tensor
 from mowork.analysis.search.search import search_for_faults
 from mowork.cache import Cache
@@ -208,7 +209,9 @@ class State:
         return pair_tensor(self.compare(search=False), name, before, *self._span(step), iteration)
 
     def feeds(self, sample: int = 0) -> dict[str, Any]:
-        return feeds_along(self.history, self.inputs.samples[sample])[-1]
+        chosen = self.inputs.samples[sample]
+        find_inputs_that_run(self.caches.checker, self.history, chosen)
+        return feeds_along(self.history, chosen)[-1]
 
     def _span(self, step: str | None) -> tuple[int, int]:
         if step is None:

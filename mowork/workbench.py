@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from threading import RLock
@@ -290,7 +291,7 @@ class BaseWorkbench:
 
     def feeds(self, sample: int = 0) -> dict[str, Any]:
         """The sample, ready for the rewritten model."""
-        return {key: feed.copy() for key, feed in self.state.feeds(sample).items()}
+        return deepcopy(self.state.feeds(sample))
 
     def networkx(self, side: str = "after") -> Any:
         """The main graph "before" or "after", as a networkx.DiGraph of node names."""

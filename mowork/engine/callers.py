@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from mowork.engine.caller_record import Record, read_record
@@ -14,11 +15,12 @@ from mowork.engine.parameters import Parameter
 from mowork.engine.recorded_callers import assume, recall
 from mowork.errors import MoworkError, listed, unknown
 from mowork.graph import Snapshot, name
-from mowork.graph.inputs import Axes, find_axes, valid_range
+from mowork.graph.inputs import Axes, categories, find_axes, valid_range
+from mowork.graph.protos import declared_shape, input_proto
 from mowork.samples import pixels, settings
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import PRESETS, Normalization
-from mowork.samples.preprocessing import Preprocessing
+from mowork.samples.preprocessing import Container, Preprocessing
 
 _PARAMETERS = {key: Parameter(key, "text", None, parse=parse) for key, parse in settings.PARSERS.items()}
 _PARAMETERS["reverse_channels"] = Parameter("reverse_channels", "flag", None)
@@ -118,10 +120,27 @@ def _inferred(model: Snapshot, value: ir.Value) -> Preprocessing:
         could_normalize=dtype is not None and dtype.is_floating_point(),
         layout_is_guess=axes.is_guess,
         valid_range=valid_range(model, value),
+        choices=() if dtype is None else categories(model, value),
+        container=_container(input_proto(value).type, categories(model, value)) if dtype is None else None,
     )
     if prep.is_picture and prep.dtype == "int8":  # the only way that 0..255 fits
         return replace(prep, normalization=Normalization(mean=(128,)))
     return prep
+
+
+def _container(stated: onnx.TypeProto, keys: tuple[Any, ...]) -> Container | None:
+    kind = (stated.WhichOneof("value") or "").removesuffix("_type")
+    if kind == "map":
+        inner = stated.map_type.value_type
+        keys = keys or (("a", "b", "c") if stated.map_type.key_type == ir.DataType.STRING else (0, 1, 2))
+    elif kind in ("sequence", "optional"):
+        inner = getattr(stated, f"{kind}_type").elem_type
+    else:
+        return None
+    if not inner.tensor_type.elem_type:
+        return Container(kind, Preprocessing("object", None, container=_container(inner, keys)), keys)
+    shape = declared_shape(ir.Value(shape=ir.serde.deserialize_type_proto_for_shape(inner)))
+    return Container(kind, Preprocessing(ir.DataType(inner.tensor_type.elem_type).numpy().name, shape), keys)
 
 
 def _dtype(model: Snapshot, value: ir.Value) -> str:

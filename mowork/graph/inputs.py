@@ -28,6 +28,17 @@ _CHANNELS_FIRST = (
 _POSITIVE = {("Div", 1), ("Mod", 1), ("Sqrt", 0), ("Log", 0), ("Reciprocal", 0)}
 _COUNTS = {("Loop", 0), ("Range", 1), ("ConstantOfShape", 0), ("Expand", 1), ("Tile", 1), ("TopK", 1)}
 
+_LOSSES = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
+_SELECTING = ("ArrayFeatureExtractor", "StringNormalizer", "Tokenizer")
+# The attributes that hold what an operator can look up.
+_KEYS = {
+    "OneHotEncoder": ("cats_strings", "cats_int64s"),
+    "CategoryMapper": ("cats_strings", "cats_int64s"),
+    "LabelEncoder": ("keys_strings", "keys_int64s", "keys_floats", "keys_tensor", "classes_strings"),
+    "DictVectorizer": ("string_vocabulary", "int64_vocabulary"),
+    "TfIdfVectorizer": ("pool_strings", "pool_int64s"),
+}
+
 _InputAxes = tuple[int | None, ...]
 """Which of the input's axes each of a tensor's own is."""
 
@@ -149,9 +160,12 @@ def valid_range(model: Snapshot, value: ir.Value) -> tuple[float, float] | None:
     dtype = model.dtype(value)
     is_integer = dtype is not None and dtype.is_integer()
     ranges: list[tuple[float, float]] = []
-    uses = uses_downstream(model, value, lambda node, slot: not slot and is_op(node, *REARRANGING))
-    for node, slot in uses:
+    for node, slot in uses_downstream(model, value, _rearranges):
         if is_op(node, "Gather", "GatherElements") and slot == 1:
+            ranges.append((0, _table_length(model, node) - 1))
+        elif is_op(node, *_LOSSES) and slot == 1 and (classes := _length(model, node.inputs[0], 1)):
+            ranges.append((0, classes - 1))
+        elif is_op(node, "Scatter", "ScatterElements") and slot == 1:
             ranges.append((0, _table_length(model, node) - 1))
         elif (node.op_type, slot) in _POSITIVE:
             ranges.append((1, 8) if is_integer else (0.5, 1.5))
@@ -164,8 +178,37 @@ def valid_range(model: Snapshot, value: ir.Value) -> tuple[float, float] | None:
 
 
 def _table_length(model: Snapshot, gather: ir.Node) -> int:
-    table, axis = gather.inputs[0], gather.attributes.get("axis")
-    shape = None if table is None or (axis and axis.is_ref()) else model.shape(table)
-    index = axis.value if axis else 0
-    length = shape[index] if shape and -len(shape) <= index < len(shape) else None
-    return max(length, 1) if isinstance(length, int) else 1
+    axis = gather.attributes.get("axis")
+    return 1 if axis and axis.is_ref() else _length(model, gather.inputs[0], axis.value if axis else 0) or 1
+
+
+def _length(model: Snapshot, value: ir.Value | None, axis: int) -> int | None:
+    shape = None if value is None else model.shape(value)
+    length = shape[axis] if shape and -len(shape) <= axis < len(shape) else None
+    return length if isinstance(length, int) else None
+
+
+def _rearranges(node: ir.Node, slot: int) -> bool:
+    return not slot and is_op(node, *REARRANGING)
+
+
+def categories(model: Snapshot, value: ir.Value) -> tuple[int | float | str, ...]:
+    """The keys that encoders look the input up in. Of several encoders' keys, those that all know, if any."""
+    known: list[list[int | float | str]] = []
+    dtype = model.dtype(value)
+    for node, slot in uses_downstream(
+        model, value, lambda n, s: _rearranges(n, s) or n.op_type in _SELECTING
+    ):
+        for key in () if slot or has_references(node) else _KEYS.get(node.op_type, ()):
+            if (attribute := node.attributes.get(key)) is None:
+                continue
+            keys = attribute.value.numpy().ravel().tolist() if key == "keys_tensor" else attribute.value
+            keys = [each.decode(errors="replace") if isinstance(each, bytes) else each for each in keys]
+            if keys and (dtype is None or isinstance(keys[0], str) == (dtype == ir.DataType.STRING)):
+                known.append([each for each in keys if each == each])
+    # Where only some columns are categories, the others must keep their range of values.
+    is_mixed = dtype is not None and dtype.is_floating_point() and _length(model, value, -1) != 1
+    if not known or (is_mixed and len(value.uses()) > 1):
+        return ()
+    shared = set(known[0]).intersection(*known[1:])
+    return tuple(dict.fromkeys(each for keys in known for each in keys if each in shared or not shared))

@@ -66,11 +66,13 @@ def _decode(source: BinaryIO | Image.Image, name: str) -> np.ndarray:
             raise Image.DecompressionBombError
         if not image.width * image.height:
             raise MoworkError(f"{name} has no pixels. Give another picture.")
+        # Pillow holds some files' 16-bit grey as int32, and there even a dark picture has 16 bits.
+        may_be_8_bit = image.mode == "I" and image.format not in ("PNG", "PPM")
         if image is source:  # the user's own, which must not be turned
             image = ImageOps.exif_transpose(image)
         else:
             ImageOps.exif_transpose(image, in_place=True)
-        return _rgb(image, name)
+        return _rgb(image, name, may_be_8_bit)
     except Image.DecompressionBombError:
         raise MoworkError(
             f"{name} has more than {MAX_PIXELS // 10**6} million pixels, which is the limit. Scale it down."
@@ -89,7 +91,7 @@ def _open(file: BinaryIO) -> Image.Image:
     return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def _rgb(image: Image.Image, name: str) -> np.ndarray:
+def _rgb(image: Image.Image, name: str, may_be_8_bit: bool) -> np.ndarray:
     if image.mode == "P" and image.has_transparency_data:  # Pillow warns if that goes straight to RGB.
         image = image.convert("RGBA")
     if image.mode[0] not in "IF":
@@ -98,4 +100,4 @@ def _rgb(image: Image.Image, name: str) -> np.ndarray:
     levels = np.asarray(image)
     if image.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:
         raise MoworkError(f"{name} has 32-bit samples, whose range is unknown. Save it with 8 or 16 bits.")
-    return read_picture((levels >> 8).astype(np.uint8))
+    return read_picture((levels if may_be_8_bit and levels.max() <= 255 else levels >> 8).astype(np.uint8))

@@ -32,6 +32,14 @@ RESIZE_KINDS: dict[str, type] = {"fixed": Resize, "keep-aspect": KeepAspect}
 """By the name under which a saved model records it. Each is a dataclass of numbers, text and tuples."""
 
 
+class Container(NamedTuple):
+    kind: str
+    """ONNX's word for it: sequence, map or optional."""
+    item: "Preprocessing"
+    keys: tuple[Any, ...] = ()
+    """For a made-up map."""
+
+
 class Action(NamedTuple):
     description: str
     function: Callable[..., np.ndarray]
@@ -60,6 +68,10 @@ class Preprocessing:
     layout_is_guess: bool = False
     valid_range: tuple[float, float] | None = None
     """The least and the greatest value that a random input should hold."""
+    choices: tuple[Any, ...] = ()
+    """The categories that the graph looks the input up in."""
+    container: Container | None = None
+    """For an input that is not a tensor."""
     in_model: frozenset[str] = field(default=frozenset(), compare=False)
     """The steps that a rewrite has put into the model: "normalization", "reverse_channels"."""
 

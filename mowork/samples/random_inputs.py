@@ -3,82 +3,27 @@
 import math
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from mowork.errors import MoworkError
+from mowork.samples.free_sizes import IS_LENGTH, IS_MASK, IS_POSITION, LENGTH, Sizes, choose_sizes
+from mowork.samples.guesses import FEW_VALUES, USUAL, Guess, Values
 from mowork.samples.preprocessing import Preprocessing
-from mowork.shapes import Shape
+from mowork.samples.ranges import Range
 
 MAX_VALUES = 250_000_000
-_PICTURE_SIDE, _OTHER_SIDE, _AUDIO_SAMPLES, _LENGTH = 224, 64, 16000, 16
 _WIDEST = 8  # past Relu6's bound
+_FAR = 1e6  # An end of a range beyond this says "no limit", and values near it would overflow.
+_ITEMS = 3
 
-# Where the graph does not show what an input holds, its name often does.
-_IS_LENGTH = re.compile(r"(^|[^a-z])(seq)?len(s|gths?)?($|[^a-z])", re.IGNORECASE)
 _IS_INDEX = re.compile(r"(^|[^a-z])(s?ids?|tokens?|index|indices|labels?)($|[^a-z])", re.IGNORECASE)
-_IS_MASK = re.compile(r"mask", re.IGNORECASE)
 _IS_PICTURE_SIZE = re.compile(r"(true|im|img|image|orig|target)_?(shape|size|info)", re.IGNORECASE)
 _IS_RATE = re.compile(r"(^|[^a-z])(speed|scales|scale_factor|temperature)($|[^a-z])", re.IGNORECASE)
-
-
-def choose_shapes(
-    inputs: Mapping[str, Sequence[Preprocessing]], given: Mapping[str, tuple[int, ...]]
-) -> dict[str, tuple[int, ...]]:
-    """A shape for each input, in the layout of its first Preprocessing, that the later ones accept too."""
-    shapes = {name: given[name] if name in given else _fixed_by_any(chain) for name, chain in inputs.items()}
-    named: dict[str, int] = {}
-    batch = 1
-    for name, shape in shapes.items():
-        for declared, length in zip(inputs[name][0].shape or (), shape, strict=False):
-            if isinstance(declared, str) and isinstance(length, int):
-                named.setdefault(declared, length)
-        if inputs[name][0].is_picture and inputs[name][0].size("N") is None:
-            batch = next((n for n in shape[:1] if isinstance(n, int)), batch)
-    chosen = {}
-    # Higher ranks first: they show that a name which a vector shares is the batch.
-    for name in sorted(shapes, key=lambda name: -len(shapes[name])):
-        lengths = []
-        for axis, length in enumerate(shapes[name]):
-            if not isinstance(length, int):
-                usual = _usual_length(name, inputs[name][0], axis, len(shapes[name]), batch)
-                length = named.setdefault(length, usual) if length else usual
-            lengths.append(length)
-        chosen[name] = tuple(lengths)
-    return chosen
-
-
-def fixed_size(chain: Sequence[Preprocessing], axis: str) -> int | None:
-    """The length that the first of these Preprocessing to fix `axis` needs the raw sample to have."""
-    sizes = (prep.size(axis) for prep in chain if axis == "N" or prep.resize is None)
-    return next((size for size in sizes if size is not None), None)
-
-
-def _fixed_by_any(chain: Sequence[Preprocessing]) -> Shape:
-    """The first one's shape, with each size that a later one fixes."""
-    first = chain[0]
-    if first.shape is None:
-        return (None,)
-    if first.layout and first.is_picture:
-        return tuple(fixed_size(chain, a) or n for a, n in zip(first.layout, first.shape, strict=True))
-    shapes = [prep.shape for prep in chain if prep.layout == first.layout]
-    alike = [shape for shape in shapes if shape and len(shape) == len(first.shape)]
-    return tuple(next((n for n in axis if isinstance(n, int)), axis[0]) for axis in zip(*alike, strict=True))
-
-
-def _usual_length(name: str, prep: Preprocessing, axis: int, rank: int, batch: int) -> int:
-    letter = prep.layout[axis] if prep.layout else None
-    declared = str(prep.shape[axis]).lower() if prep.shape else ""
-    likely_batch = not letter and axis == 0 and (rank > 1 or _IS_LENGTH.search(name))
-    if letter == "N" or "batch" in declared or likely_batch:
-        return batch
-    if letter == "C":
-        counts = [np.shape(term)[-1] for term in prep.normalization.terms().values() if np.ndim(term)]
-        return max(counts, default=3)
-    if "samples" in declared:
-        return _AUDIO_SAMPLES
-    return _PICTURE_SIDE if prep.is_picture else _OTHER_SIDE if letter else _LENGTH
+_IS_SAMPLE_RATE = re.compile(r"sr|sampl(e|ing)_?rate", re.IGNORECASE)
 
 
 def check_size(name: str, shape: Sequence[int]) -> None:
@@ -89,43 +34,122 @@ def check_size(name: str, shape: Sequence[int]) -> None:
         )
 
 
-def random_pixels(name: str, shape: tuple[int, ...]) -> np.ndarray:
+def random_pixels(name: str, shape: tuple[int, ...], levels: range = range(256)) -> np.ndarray:
     check_size(name, shape)
-    return _generator(name).integers(0, 256, shape, np.uint8)
+    return _generator(name).integers(levels.start, levels.stop, shape, np.uint8)
 
 
-def random_values(name: str, prep: Preprocessing, shapes: Mapping[str, tuple[int, ...]]) -> np.ndarray:
-    """An array for the input `name`, given the shapes of all the inputs."""
-    shape, kind, generator = shapes[name], np.dtype(prep.dtype).kind, _generator(name)
+def pixel_levels(prep: Preprocessing, limits: Range | None) -> range:
+    """The pixel values that `prep` turns into values within `limits`, in every channel."""
+    if limits is None:
+        return range(256)
+    black, white = (prep.normalization.apply(np.array([level])).astype(float) for level in (0, 255))
+    first, second = ((end - black) / (white - black) * 255 for end in limits)
+    low, high = np.clip([np.minimum(first, second).max(), np.maximum(first, second).min()], -1, 256)
+    return range(max(math.ceil(low - 1e-4), 0), min(math.floor(high + 1e-4), 255) + 1)
+
+
+def random_input(
+    name: str, prep: Preprocessing, sizes: Sizes, guess: Guess = USUAL, limits: Range | None = None
+) -> Any:
+    """An array, a list of them or a dict for the input `name`, within `limits`."""
+    if prep.dtype == "object" and (prep.container or prep.shape is None):
+        return _container(name, prep, guess)
+    shape = sizes.shapes[name]
     check_size(name, shape)
-    largest = max(shapes.values(), key=lambda other: (len(other), math.prod(other)))
-    values: np.ndarray
-    if kind == "O":
-        if prep.shape is None:
-            raise MoworkError(f"{name!r} is not a tensor, so it cannot be made up. Give it in `sample`.")
-        values = generator.integers(0, 10, shape).astype(str)
-    elif _IS_MASK.search(name) and kind != "f":
-        values = np.ones(shape, np.uint8)
-        if len(shape) > 1:  # Some padding, or a model that ignores its mask would pass.
-            values[..., shape[-1] - shape[-1] // 4 :] = 0
-    elif kind == "b":
-        values = generator.integers(0, 2, shape, np.uint8) if math.prod(shape) > 1 else np.ones(shape)
-    elif _IS_LENGTH.search(name) and len(shape) < len(largest) and prep.is_integer:
-        values = np.full(shape, min(largest[1:]) if len(largest) == 2 else _LENGTH)
-    elif _IS_PICTURE_SIZE.search(name) and len(largest) == 4 and shape[-1:] in ((2,), (3,)):
-        sides = largest[1:] if largest[3] <= 4 else (*largest[2:], 1)
-        values = np.broadcast_to(sides[: shape[-1]], shape)
-    elif prep.is_integer:
-        low, high = prep.valid_range or _integer_range(name, prep.dtype)
-        low, high = max(int(low), np.iinfo(prep.dtype).min), min(int(high), np.iinfo(prep.dtype).max)
-        values = generator.integers(low, high, shape, endpoint=True)
-    elif prep.valid_range or _IS_RATE.search(name):
-        values = generator.uniform(*(prep.valid_range or (0.5, 1.5)), shape)
-    elif _IS_MASK.search(name):
-        values = generator.integers(0, 2, shape, np.uint8)
+    low, high = limits or (-math.inf, math.inf)
+    if choices := [choice for choice in prep.choices if not limits or low <= choice <= high]:
+        values = _generator(name).permutation(np.resize(choices, max(len(choices), math.prod(shape))))
+        values = values[: math.prod(shape)].reshape(shape)
+    elif prep.dtype == "object":
+        values = _generator(name).integers(0, 10, shape).astype(str)
     else:
-        values = _signed(generator, math.prod(shape)).reshape(shape)
-    return np.array(values, prep.dtype, order="C")
+        values = _numbers(name, prep, sizes, guess, limits)
+    array = np.array(values, prep.dtype, order="C")
+    return _inside(array, limits) if limits else array
+
+
+def _container(name: str, prep: Preprocessing, guess: Guess) -> Any:
+    if prep.container is None:
+        raise MoworkError(f"{name!r} is of a type that cannot be made up. Give it in `sample`.")
+    kind, item, keys = prep.container
+    if kind == "map":
+        item = replace(item, shape=(len(keys),))
+    sizes = choose_sizes({name: [item]}, {}, replace(guess, shapes={}))
+    if kind == "sequence":
+        labels = [f"{name} {index}" for index in range(_ITEMS)]
+        sizes = sizes._replace(shapes=dict.fromkeys(labels, sizes.shapes[name]))
+        return [random_input(label, item, sizes, guess) for label in labels]
+    made = random_input(name, item, sizes, guess)
+    return dict(zip(keys, made.tolist(), strict=True)) if kind == "map" else made
+
+
+def _numbers(name: str, prep: Preprocessing, sizes: Sizes, guess: Guess, limits: Range | None) -> np.ndarray:
+    shape, kind, generator = sizes.shapes[name], np.dtype(prep.dtype).kind, _generator(name)
+    count, is_mask = math.prod(shape), IS_MASK.search(name)
+    style = guess.values if kind in "iu" or count <= FEW_VALUES else Values.USUAL
+    if name in guess.operands and style is Values.USUAL:
+        return np.resize(guess.operands[name], shape)
+    if is_mask and kind != "f":
+        values = np.ones(shape, np.uint8)
+        if len(shape) > 1 and guess.values is not Values.ONES:
+            values[..., shape[-1] - shape[-1] // 4 :] = (
+                0  # Padding, or a model that ignores its mask would pass.
+            )
+        return values
+    if kind == "b":
+        return generator.integers(0, 2, shape, np.uint8) if count > 1 else np.full(shape, guess.flags)
+    if style in (Values.ONES, Values.ZEROS):
+        return np.full(shape, int(style is Values.ONES))
+    if style is Values.USUAL and (named := _by_name(name, prep, sizes)) is not None:
+        return named
+    valid = prep.valid_range or ((0, 1) if style is Values.SMALL else None)
+    if prep.is_integer:
+        low, high = _overlap(valid, limits) or _integer_range(name, prep.dtype)
+        low, high = max(int(low), np.iinfo(prep.dtype).min), min(int(high), np.iinfo(prep.dtype).max)
+        return generator.integers(low, high, shape, prep.dtype if high >= 2**63 else np.int64, endpoint=True)
+    if is_mask and not valid:
+        return generator.integers(0, 2, shape, np.uint8)
+    if span := _overlap(valid or ((0.5, 1.5) if _IS_RATE.search(name) else None), limits):
+        return generator.uniform(*span, shape)
+    return _signed(generator, count).reshape(shape)
+
+
+def _by_name(name: str, prep: Preprocessing, sizes: Sizes) -> np.ndarray | None:
+    """Values that must agree with the other inputs' sizes, or with a convention."""
+    shape = sizes.shapes[name]
+    largest = max(sizes.shapes.values(), key=lambda other: (len(other), math.prod(other)))
+    if IS_LENGTH.search(name) and len(shape) < len(largest) and prep.is_integer:
+        return np.full(shape, min(largest[1:]) if len(largest) == 2 else LENGTH)
+    if _IS_PICTURE_SIZE.search(name) and len(largest) == 4 and shape[-1:] in ((2,), (3,)):
+        sides = largest[1:] if largest[3] <= 4 else (*largest[2:], 1)
+        return np.broadcast_to(sides[: shape[-1]], shape)
+    if IS_POSITION.search(name) and prep.is_integer and shape:
+        positions = np.arange(sizes.past, sizes.past + shape[-1])
+        return np.broadcast_to(positions.clip(*prep.valid_range or (0, None)), shape).astype(np.int64)
+    if _IS_SAMPLE_RATE.fullmatch(name) and math.prod(shape) == 1 and np.dtype(prep.dtype).itemsize > 1:
+        return np.full(shape, 16000)
+    return None
+
+
+def _overlap(valid: Range | None, limits: Range | None) -> Range | None:
+    """Where to draw from. The user's `limits` outrank what the graph suggests."""
+    if limits is None:
+        return valid
+    low, high = limits
+    if valid and max(low, valid[0]) <= min(high, valid[1]):
+        return max(low, valid[0]), min(high, valid[1])
+    if low < -_FAR:
+        low = max(low, min(0, high) - _WIDEST)
+    return low, min(high, max(0, low) + _WIDEST) if high > _FAR else high
+
+
+def _inside(array: np.ndarray, limits: Range) -> np.ndarray:
+    ends = np.array(limits if array.dtype.kind != "V" else np.float32(limits), array.dtype)  # type: ignore[arg-type]
+    if array.dtype.kind == "f":  # The nearest float may lie just outside.
+        rounded_out = [float(ends[0]) < limits[0], float(ends[1]) > limits[1]]
+        ends = np.where(rounded_out, np.nextafter(ends, ends[::-1]), ends)
+    return np.array(np.clip(array, *ends), array.dtype)
 
 
 def _integer_range(name: str, dtype: str) -> tuple[int, int]:

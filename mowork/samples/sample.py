@@ -1,10 +1,12 @@
 """One sample, and the feed that each model's preprocessing makes from it."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from math import prod
 
 import numpy as np
 
@@ -12,18 +14,21 @@ from mowork.cache import Cache
 from mowork.samples import pixels
 from mowork.samples.caller import Caller
 from mowork.samples.feeds import converted, feed_for, raw_values, resized_for, with_batch
+from mowork.samples.free_sizes import Sizes, choose_sizes, fixed_size
+from mowork.samples.given_shapes import Shapes
+from mowork.samples.guesses import USUAL, Guess, alternatives
 from mowork.samples.preprocessing import Preprocessing
-from mowork.samples.random_inputs import check_size, choose_shapes, fixed_size, random_pixels, random_values
+from mowork.samples.random_inputs import check_size, pixel_levels, random_input, random_pixels
+from mowork.samples.ranges import Ranges
 
 Feed = dict[str, np.ndarray]
-Shapes = Mapping[str, tuple[int, ...]]
 Chain = list[Preprocessing]
 """One input's preprocessing for each model in turn, the original first."""
 _CACHE_BYTES, _CACHE_ENTRIES = 256 * 2**20, 256
 
 
 class Sample:
-    """A picture, or arrays for the original model, or with neither, seeded random values."""
+    """A picture, or arrays for the original model, or neither. Inputs that it does not give are made up."""
 
     def __init__(
         self,
@@ -31,13 +36,19 @@ class Sample:
         picture: np.ndarray | None = None,
         arrays: Feed | None = None,
         shapes: Shapes | None = None,
-        ranges: Mapping[str, tuple[float, float]] | None = None,
+        ranges: Ranges | None = None,
+        ignored: Sequence[str] = (),
     ) -> None:
         self.name = name
         self.picture = picture
         self.kind = "picture" if picture is not None else "random" if arrays is None else "arrays"
         self.arrays = arrays or {}
-        self._shapes = shapes or {}
+        self.ignored = ignored
+        """The names of arrays that came with it, for inputs that the model does not have."""
+        given = {key: array.shape for key, array in self.arrays.items() if isinstance(array, np.ndarray)}
+        self._shapes = {**(shapes or {}), **given}
+        self._guess = USUAL
+        self._settled: dict[Hashable, Guess] = {}
         self.ranges = ranges or {}
         """The least and the greatest value that an input of the original model can hold, where the user has said."""
         self._cache: Cache[Hashable, Feed] = Cache(_CACHE_BYTES, _cache_cost)
@@ -46,6 +57,43 @@ class Sample:
     def __repr__(self) -> str:
         return f"Sample({self.name!r}, {self.kind})"
 
+    def made_up(self, caller: Caller) -> list[str]:
+        pictured = caller.pictures if self.picture is not None else []
+        return [name for name in caller if name not in self.arrays and name not in pictured]
+
+    def alternatives(self, caller: Caller, base: Guess = USUAL) -> Iterator[Guess]:
+        """Other ways to make up inputs, or to size the picture."""
+        inputs = [
+            replace(prep, shape=self._shapes.get(name, prep.shape))
+            for name, prep in caller.items()
+            if name not in self.arrays
+        ]
+        return alternatives(inputs, self.picture, base)
+
+    def has_alternatives(self, caller: Caller) -> bool:
+        return any(self.alternatives(caller))
+
+    def guessing(self, guess: Guess) -> "Sample":
+        """A copy to try `guess` with."""
+        trial = copy(self)
+        trial._guess, trial._settled, trial._cache = guess, {}, Cache(_CACHE_BYTES, _cache_cost)
+        return trial
+
+    def settle(self, callers: Sequence[Caller], guess: Guess) -> None:
+        """From now on, feed these callers by `guess`. Others may fix other sizes, and need another."""
+        self._settled[_constraints(callers)] = guess
+
+    def is_settled(self, callers: Sequence[Caller]) -> bool:
+        return _constraints(callers) in self._settled
+
+    def guess(self, callers: Sequence[Caller]) -> Guess:
+        return self._settled.get(_constraints(callers), self._guess) if self._settled else self._guess
+
+    def size(self, caller: Caller) -> int:
+        """How many values the inputs have in all, without making them."""
+        sizes = choose_sizes({name: [prep] for name, prep in caller.items()}, self._shapes, self._guess)
+        return sum(map(prod, sizes.shapes.values()))
+
     def feeds(self, callers: Sequence[Caller], unrelated: bool = False) -> list[Feed]:
         """A feed for each caller, the original's first. Equal preprocessing gives one read-only array.
 
@@ -53,12 +101,13 @@ class Sample:
         """
         names = dict.fromkeys(name for caller in callers for name in caller)
         chains = {name: [caller[name] for caller in callers if name in caller] for name in names}
-        shapes = choose_shapes(chains, self._shapes)
+        guess = self.guess(callers)
+        sizes = choose_sizes(chains, self._shapes, guess)
         made = {}
         with self._lock:
             for name, chain in chains.items():
                 distinct = list(dict.fromkeys(map(_essentials, chain)))
-                feeds = self._make(name, distinct, chain[0], shapes, unrelated)
+                feeds = self._make(name, distinct, chain[0], sizes, guess, unrelated)
                 made[name] = dict(zip(distinct, feeds, strict=True))
         return [
             {name: array for name, array in self.arrays.items() if name in caller.optional}
@@ -67,7 +116,7 @@ class Sample:
         ]
 
     def _make(
-        self, name: str, chain: Chain, first: Preprocessing, shapes: Shapes, unrelated: bool
+        self, name: str, chain: Chain, first: Preprocessing, sizes: Sizes, guess: Guess, unrelated: bool
     ) -> list[Feed]:
         rounding = _rounding_resize(chain) if unrelated else None
         if name in self.arrays:
@@ -77,18 +126,23 @@ class Sample:
                 given = feed_for(name, _rounded(name, raw_values(given, first), rounding), first, None)[name]
             key: tuple = (name, batch, rounding)
             return self._derive(name, key, lambda: {name: with_batch(name, given, first, batch)}, chain)
-        wants_pixels = any(
+        shape, limits = sizes.shapes[name], self.ranges.get(name)
+        levels = pixel_levels(first, limits)
+        wants_pixels = bool(levels) and any(
             s.normalization or s.resize or (s.is_integer and (s.is_picture or not first.is_integer))
             for s in chain
         )
         if all(prep.is_picture for prep in chain) and (wants_pixels or self.picture is not None):
             whole = unrelated and len({prep.is_integer for prep in chain}) > 1
-            return self._from_picture(name, chain, shapes[name], whole, rounding)
-        key = (name, shapes[name], wants_pixels, first.dtype)
+            return self._from_picture(name, chain, shape, guess, levels, whole, rounding)
         if not wants_pixels:
-            return self._derive(name, key, lambda: {name: random_values(name, first, shapes)}, chain)
+            key = (name, first.dtype, guess, *sizes.shapes.values())
+            return self._derive(
+                name, key, lambda: {name: random_input(name, first, sizes, guess, limits)}, chain
+            )
         raw = Preprocessing("uint8", first.shape, first.layout)
-        return self._derive(name, key, lambda: {name: random_pixels(name, shapes[name])}, [raw, *chain])[1:]
+        key = (name, shape, levels)
+        return self._derive(name, key, lambda: {name: random_pixels(name, shape, levels)}, [raw, *chain])[1:]
 
     def _derive(self, name: str, key: tuple, make: Callable[[], Feed], chain: Chain) -> list[Feed]:
         """`make` gives the feed of the first in `chain`; each later feed is converted from the one before."""
@@ -99,14 +153,24 @@ class Sample:
         return feeds
 
     def _from_picture(
-        self, name: str, chain: Chain, shape: tuple[int, ...], whole: bool, rounding: Preprocessing | None
+        self,
+        name: str,
+        chain: Chain,
+        shape: tuple[int, ...],
+        guess: Guess,
+        levels: range,
+        whole: bool,
+        rounding: Preprocessing | None,
     ) -> list[Feed]:
         sizes = {"N": 1, "C": 1} | dict(zip(chain[0].layout or "", shape, strict=True))
         if (picture := self.picture) is None:
-            origin: tuple = (name, *(sizes[axis] for axis in "NHWC"))
-            raw = self._cached(origin, lambda: {name: random_pixels(name, origin[1:])})[name]
+            origin: tuple = (name, levels, *(sizes[axis] for axis in "NHWC"))
+            raw = self._cached(origin, lambda: {name: random_pixels(name, origin[2:], levels)})[name]
         else:
-            size = [sizes[a] if name in self._shapes else fixed_size(chain, a) or 0 for a in "HW"]
+            stated = (shapes.get(name, ()) for shapes in (self._shapes, guess.shapes))
+            pairs = (pair for each in stated for pair in zip(chain[0].layout or "", each, strict=False))
+            chosen = {axis for axis, length in pairs if isinstance(length, int)}
+            size = [sizes[a] if a in chosen or guess.sides else fixed_size(chain, a) or 0 for a in "HW"]
             origin, raw = (name,), picture[None]
             if any(size) and any(whole or s.resize or [s.size(a) or 0 for a in "HW"] != size for s in chain):
                 # The callers would resize differently, so all start from the size that one of them needs.
@@ -144,6 +208,11 @@ def _rounding_resize(chain: Chain) -> Preprocessing | None:
 
 def _rounded(name: str, raw: np.ndarray, prep: Preprocessing) -> np.ndarray:
     return pixels.cast(resized_for(name, raw, prep), "uint8")
+
+
+def _constraints(callers: Sequence[Caller]) -> Hashable:
+    """Without the inputs' names, which a second model may change."""
+    return frozenset(prep for caller in callers for prep in caller.values())
 
 
 def _cache_cost(feed: Feed) -> int:

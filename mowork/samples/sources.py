@@ -8,25 +8,25 @@ from typing import Any, overload
 
 import numpy as np
 
-from mowork.errors import MoworkError, listed, unknown
+from mowork.errors import MoworkError, listed
 from mowork.samples import arrays, pictures
 from mowork.samples.caller import Caller
-from mowork.samples.random_inputs import check_size
+from mowork.samples.given_shapes import Shapes, read_shapes
 from mowork.samples.ranges import Ranges
-from mowork.samples.sample import Sample, Shapes
-from mowork.samples.values import read_numbers, split_by_input
-from mowork.shapes import fits, show_shape
+from mowork.samples.sample import Sample
+from mowork.samples.tensor_files import DataSet, grouped, is_numbered
+from mowork.shapes import show_shape
 
 
 def read_samples(
     sample: Any, caller: Caller, shapes: Any = None, ranges: Ranges | None = None
 ) -> Sequence[Sample]:
-    """The samples for the model that `caller` feeds. `shapes`, {input: shape}, sets free dimensions."""
-    shapes = _read_shapes(shapes, caller)
+    """The samples for the model that `caller` feeds. `shapes` sets free dimensions."""
+    shapes = read_shapes(shapes, caller)
     if sample is None:
         return [Sample("random inputs", shapes=shapes, ranges=ranges)]
     items = sample if isinstance(sample, list | tuple) else [sample]
-    sources = [found for item in items for found in _expand(item)]
+    sources = grouped(found for item in items for found in _expand(item))
     if not sources:
         raise MoworkError("The list of samples is empty. Give at least one, or None for random inputs.")
     return _Samples(sources, caller, shapes, ranges)
@@ -39,7 +39,7 @@ class _Samples(Sequence[Sample]):
         self._sources, self._caller, self._shapes, self._ranges = sources, caller, shapes, ranges
         self._kept = {0: self._read(0)}
         for index, source in enumerate(sources):
-            if index and not isinstance(source, Path) and not pictures.is_picture(source):
+            if index and not isinstance(source, Path | DataSet) and not pictures.is_picture(source):
                 self._read(index)  # already in memory, so a fault can be shown now
 
     def __len__(self) -> int:
@@ -62,15 +62,15 @@ class _Samples(Sequence[Sample]):
         source, caller = self._sources[index], self._caller
         path = source if isinstance(source, Path) else Path(getattr(source, "filename", None) or "")
         number = f" {index + 1}" if len(self) > 1 else ""
-        if isinstance(source, Path) and source.suffix.lower() in arrays.SUFFIXES:
+        if isinstance(source, DataSet):
+            path, source = Path(source.name), source.read(caller)
+        elif isinstance(source, Path) and source.suffix.lower() in arrays.SUFFIXES:
             source = arrays.load_arrays(source, "sample")
         as_picture = caller.pictures and pictures.is_picture(source)
         if isinstance(source, Mapping | np.ndarray) and not as_picture:
-            return Sample(
-                path.name or f"arrays{number}",
-                arrays=arrays.checked_feed(source, caller),
-                ranges=self._ranges,
-            )
+            feed, ignored = arrays.checked_feed(source, caller)
+            name = path.name or f"arrays{number}"
+            return Sample(name, None, feed, self._shapes, self._ranges, ignored)
         picture = pictures.read_picture(source)
         if not caller.pictures:
             inputs = listed(f"{name} {show_shape(prep.shape)}" for name, prep in caller.items())
@@ -84,10 +84,11 @@ class _Samples(Sequence[Sample]):
 
 def _expand(source: Any) -> list[Any]:
     if not isinstance(source, str | os.PathLike):
+        source = arrays.from_torch(source)
         if not (isinstance(source, Mapping | np.ndarray) or pictures.is_picture(source)):
             raise MoworkError(
                 f"A {type(source).__name__} cannot be a sample. Give a picture (a path or a Pillow image), "
-                "{input name: array}, an .npz file, or a list or folder of them."
+                "{input name: array}, an .npz or .pb file, or a list or folder of them."
             )
         return [source]
     # Absolute, because the files are read later, perhaps after a notebook has changed its folder.
@@ -99,39 +100,15 @@ def _expand(source: Any) -> list[Any]:
         found = [
             file
             for file in path.rglob("*")
-            if file.suffix.lower() in pictures.SUFFIXES | arrays.SUFFIXES
+            if (file.suffix.lower() in pictures.SUFFIXES | arrays.NUMPY_SUFFIXES or is_numbered(file))
             and not any(part.startswith(".") for part in file.relative_to(path).parts)
             and file.is_file()
         ]
     except OSError as error:
         raise MoworkError(f"Cannot read the sample {source}: {error.strerror}. Check the path.") from error
     if not found:
-        raise MoworkError(f"The folder {source} holds no pictures and no .npz or .npy files. Choose another.")
+        raise MoworkError(
+            f"The folder {source} holds no pictures and no .npz, .npy or input_0.pb files. Choose another."
+        )
     # With numbers padded, 2.png comes before 10.png.
     return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file).lower()))
-
-
-def _read_shapes(shapes: Any, caller: Caller) -> Shapes:
-    if shapes is None:
-        return {}
-    if (by_input := split_by_input(shapes)) is None:
-        if len(caller) != 1:
-            raise MoworkError(
-                f"Give `shapes` as {{input name: shape}}. The inputs are: {listed(caller, 12)}."
-            )
-        by_input = dict.fromkeys(caller, shapes)
-    read = {}
-    for name, given in by_input.items():
-        if name not in caller:
-            raise unknown("input", name, caller)
-        separated = re.sub("[x×]", ",", given) if isinstance(given, str) else given
-        numbers = read_numbers(separated, f"shape of {name!r}")
-        shape, least = tuple(map(int, numbers)), 1 if caller[name].is_picture else 0
-        if shape != numbers or min(shape) < least or not fits(shape, caller[name].shape):
-            raise MoworkError(
-                f"{name!r} cannot have the shape {given}: the model takes {show_shape(caller[name].shape)}. "
-                "Keep its fixed dimensions, and give a positive whole number for each free one."
-            )
-        check_size(name, shape)
-        read[name] = shape
-    return read

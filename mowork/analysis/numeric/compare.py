@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from mowork.analysis.numeric.comparison import Comparison, SampleResult, Verdict
 from mowork.analysis.numeric.evidence import Checker, Evidence
+from mowork.analysis.numeric.retry import examine, range_notes
 from mowork.analysis.numeric.weakness import weaknesses
 from mowork.engine.replay import History
 from mowork.samples.sample import Sample
@@ -19,10 +20,12 @@ def compare(
     results = []
     worst: tuple[tuple[float, ...], Evidence] | None = None
     weak: list[str] | None = None
+    outside: list[str] = []
     for done, sample in enumerate(samples):
         if progress:
             progress(done, len(samples))
-        evidence = checker.examine(history, sample)
+        evidence = examine(checker, history, sample)
+        outside += range_notes(evidence)
         results.append(result := _summarise(evidence))
         excess = max((error.excess() for error in result.worst), default=0.0)
         rank = (list(Verdict).index(result.verdict()), max(excess, 1), result.largest_error)
@@ -31,6 +34,7 @@ def compare(
         if weak != []:
             weak = [words for words in weaknesses(evidence) if weak is None or words in weak]
     assert worst is not None
+    worst[1].notes += outside[:3]
     if progress:
         progress(len(samples), len(samples))
     return Comparison(history, worst[1], tuple(results), tuple(weak or ()))

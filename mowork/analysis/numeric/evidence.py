@@ -114,7 +114,7 @@ class Checker:
         return evidence
 
     def trace(self, model: Snapshot, feeds: dict[str, Any], runtime: Runtime) -> Trace:
-        key = model, *_digests([feeds]), runtime
+        key = model, *digests([feeds]), runtime
         return self._traces.get(key, lambda: Trace(self.store, model, feeds, runtime))
 
     def _attempt(
@@ -139,7 +139,7 @@ class Checker:
 
     def _check_commits(self, evidence: Evidence, history: History, feeds: list[dict[str, Any]]) -> None:
         """As far as the first whose result cannot run."""
-        for commit, fed, digest in zip(history.commits, feeds[1:], _digests(feeds[1:]), strict=True):
+        for commit, fed, digest in zip(history.commits, feeds[1:], digests(feeds[1:]), strict=True):
             before = evidence.end
             try:
                 step = self._checks.get((commit, before, digest), partial(check, commit, before, fed))
@@ -221,7 +221,7 @@ def _listed(feed: Any) -> Any:
     return [_listed(item) for item in feed] if isinstance(feed, list) else np.asarray(feed).tolist()
 
 
-def _digests(feeds: list[dict[str, Any]]) -> list[object]:
+def digests(feeds: list[dict[str, Any]]) -> list[object]:
     """Equal feeds must find the same trace, whichever recipe they were made for."""
     known: dict[int, object] = {}
     for array in (array for fed in feeds for array in fed.values() if id(array) not in known):
