@@ -15,9 +15,9 @@ FEW_VALUES = 8
 """A float input of up to this many values may be a setting, such as a scale, and not data."""
 # A decoder's step; audio frames; lengths that survive many halvings; then one, and five, seconds of speech.
 _LENGTHS = (1, 512, 256, 64, 128, 32, 576, 1024, 2, 3, 4, 8, 80, 100, 4096, 16000, 80000)
-# Multiples of every usual stride; lines of text; the sizes that classifiers and detectors are trained at.
+# Lines of text, a multiple of every usual stride, and the sizes that classifiers and detectors are trained at.
 _SIDES = (
-    *((256, 256), (48, 320), (32, 320), (224, 224)),
+    *((48, 320), (256, 256), (32, 320), (224, 224)),
     *((side, side) for side in (32, 28, 64, 96, 112, 128, 227, 299, 320, 384, 416, 512, 640)),
 )
 
@@ -96,7 +96,9 @@ def _fixed_count(prep: Preprocessing) -> int:
 
 
 def _is_setting(prep: Preprocessing) -> bool:
-    return not prep.is_picture and (np.dtype(prep.dtype).kind in "iub" or _fixed_count(prep) <= FEW_VALUES)
+    if prep.is_picture:  # Unless it only looks like one, and is a divisor or an index.
+        return prep.is_integer and prep.valid_range is not None
+    return np.dtype(prep.dtype).kind in "iub" or _fixed_count(prep) <= FEW_VALUES
 
 
 def _could_be_audio(prep: Preprocessing) -> bool:

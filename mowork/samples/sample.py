@@ -16,7 +16,7 @@ from mowork.samples.caller import Caller
 from mowork.samples.feeds import converted, feed_for, raw_values, resized_for, with_batch
 from mowork.samples.free_sizes import Sizes, choose_sizes, fixed_size
 from mowork.samples.given_shapes import Shapes
-from mowork.samples.guesses import USUAL, Guess, alternatives
+from mowork.samples.guesses import USUAL, Guess, Values, alternatives
 from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.random_inputs import check_size, pixel_levels, random_input, random_pixels
 from mowork.samples.ranges import Ranges
@@ -128,7 +128,8 @@ class Sample:
             return self._derive(name, key, lambda: {name: with_batch(name, given, first, batch)}, chain)
         shape, limits = sizes.shapes[name], self.ranges.get(name)
         levels = pixel_levels(first, limits)
-        wants_pixels = bool(levels) and any(
+        may_be_pixels = bool(levels) and (guess.values is Values.USUAL or not first.valid_range)
+        wants_pixels = may_be_pixels and any(
             s.normalization or s.resize or (s.is_integer and (s.is_picture or not first.is_integer))
             for s in chain
         )

@@ -226,3 +226,75 @@ def test_bad_preprocessing(preprocessing, message):
 def test_an_integer_input_cannot_have_been_normalised_so(preset):
     with pytest.raises(MoworkError, match="uint8, which cannot hold"):
         caller_of("uint8[1, 4, 5, 3] x", preprocessing=preset)
+
+
+TEXT = "int64[batch, time] input_ids, int64[batch, time] attention_mask, float[batch, 3, h, w] x"
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        *({"batch": 4, "h": 5}, {"batch": "4", "h": np.int64(5)}, "batch=4,h=5", " batch = 4; h = 5\r\n"),
+        *("batch:4 h:5", '{"batch": 4, "h": 5}', "batch[4], h[5]", "h=5 input_ids[4, 16]", "input_ids=4X16, h: 5"),
+    ],
+)
+def test_sizes_by_dimension_name(shapes):
+    caller = caller_of(TEXT)
+    (made_up,), (pictured,) = (feeds(sample, caller, shapes=shapes) for sample in (None, PHOTO))
+    assert [array.shape for array in made_up.values()] == [(4, 16), (4, 16), (4, 3, 5, 224)]
+    assert pictured["x"].shape == (4, 3, 5, 13)
+
+
+@pytest.mark.parametrize(
+    ("sample", "shapes", "message"),
+    [
+        (None, "bacth=4", "Did you mean 'batch'"),
+        (None, "batch=1.5", "one whole number"),
+        (None, "batch=four", "whole numbers"),
+        (None, "batch=2, input_ids[3, 4]", "both"),
+        (None, "time=1e9", "limit"),
+        ({"input_ids": [[1]], "attention_msk": [[1]]}, None, "Did you mean 'attention_mask'"),
+        ({"input_ids": [[1]], "picture": PHOTO}, None, "no input 'picture'"),
+        ({"token_type_ids": [[1]]}, None, "no input 'token_type_ids'"),
+        ({"input_ids": [[1], [1, 2]]}, None, "padding=True"),
+    ],
+)
+def test_bad_names_and_sizes(sample, shapes, message):
+    with pytest.raises(MoworkError, match=message):
+        read_samples(sample, caller_of(TEXT), shapes)
+
+
+def test_a_size_may_be_a_formula_of_others():
+    caller = Caller({"a": Preprocessing("float32", (1, "2*n + 1")), "b": Preprocessing("float32", (1, "n"))})
+    assert feeds({"b": noise(1, 5)}, caller)[0]["a"].shape == (1, 11)
+
+
+@given(
+    st.sampled_from(["float32", "float16", "float64", "int64", "uint8"]),
+    st.sampled_from(["x", "mask", "sr", "position_ids", "lengths"]),
+    st.floats(-100, 100),
+    st.floats(101, 1e30) | st.just(np.inf),
+    st.sampled_from([(), (1,), (2, 9)]),
+)
+def test_made_up_values_stay_in_their_range(dtype, name, low, high, shape):
+    caller = Caller({name: Preprocessing(dtype, shape)})
+    (sample,) = read_samples(None, caller, None, read_ranges((low, high), caller))
+    values = sample.feeds([caller])[0][name]
+    assert values.shape == shape and values.dtype == dtype
+    assert low <= values.min().item() <= values.max().item() <= high and np.isfinite(values).all()
+
+
+@pytest.mark.parametrize("limits", [(-1, 1), (0, np.inf), (50, 60)])
+def test_made_up_pictures_stay_in_their_range(limits):
+    caller = Caller({"x": replace(FIXED, normalization=PRESETS["imagenet"])})
+    values = read_samples(None, caller, None, {"x": limits})[0].feeds([caller])[0]["x"]
+    assert limits[0] <= values.min() < values.max() - 1 < limits[1] - 1
+
+
+@pytest.mark.parametrize(("level", "read"), [(200, 200), (200 * 256, 200)])
+def test_an_int32_picture(level, read):
+    assert (read_picture(Image.fromarray(np.full((2, 2), level, np.int32))) == read).all()
+
+
+def test_a_dark_16_bit_file_stays_dark():
+    assert not read_picture(b"P5 1 1 65535 \x00\xc8").any()
