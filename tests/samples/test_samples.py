@@ -14,7 +14,9 @@ from mowork.samples import pixels
 from mowork.samples.caller import Caller
 from mowork.samples.feeds import as_picture
 from mowork.samples.normalization import PRESETS, MeanImage, Normalization
+from mowork.samples.pictures import read_picture
 from mowork.samples.preprocessing import KeepAspect, Preprocessing, Resize
+from mowork.samples.ranges import read_ranges
 from mowork.samples.sources import read_samples
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (9, 13, 3), np.uint8)
@@ -235,7 +237,13 @@ TEXT = "int64[batch, time] input_ids, int64[batch, time] attention_mask, float[b
     "shapes",
     [
         *({"batch": 4, "h": 5}, {"batch": "4", "h": np.int64(5)}, "batch=4,h=5", " batch = 4; h = 5\r\n"),
-        *("batch:4 h:5", '{"batch": 4, "h": 5}', "batch[4], h[5]", "h=5 input_ids[4, 16]", "input_ids=4X16, h: 5"),
+        *(
+            "batch:4 h:5",
+            '{"batch": 4, "h": 5}',
+            "batch[4], h[5]",
+            "h=5 input_ids[4, 16]",
+            "input_ids=4X16, h: 5",
+        ),
     ],
 )
 def test_sizes_by_dimension_name(shapes):

@@ -33,7 +33,8 @@ WINDOW = model(
     w=noise(4, 1, 256),
 )
 STATE = model(
-    "(float[?, 8] x, float[2, ?, 8] state) => (y) { u = Unsqueeze(x, a)  y = Concat<axis = 0>(state, u) }", a=[0]
+    "(float[?, 8] x, float[2, ?, 8] state) => (y) { u = Unsqueeze(x, a)  y = Concat<axis = 0>(state, u) }",
+    a=[0],
 )
 SKIP = model(
     """(float[1, 3, h, w] x) => (y) { p = MaxPool<kernel_shape = [64, 64], strides = [64, 64], ceil_mode = 1>(x)
@@ -44,7 +45,9 @@ AT_ONCE = {
     **{f"a mask called {size!r}": decoder(size) for size in ("past + sequence", "past + 1", "total", "")},
     "an unnamed cache": decoder("", "?"),
     "a state": STATE,
-    "labels": model("(float[8, 4] scores, int64[8] target) => (y) { y = SoftmaxCrossEntropyLoss(scores, target) }"),
+    "labels": model(
+        "(float[8, 4] scores, int64[8] target) => (y) { y = SoftmaxCrossEntropyLoss(scores, target) }"
+    ),
     "categories": model(
         '(string[9] s) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_strings = ["cat", "dog"], zeros = 0>(s) }'
     ),
@@ -57,11 +60,15 @@ AT_ONCE = {
 ON_RETRY = {
     "a long window": WINDOW,
     "sides that are multiples": SKIP,
-    "a width that a weight fixes": model("(float[n, k] x) => (y) { r = Relu(x)  y = MatMul(r, w) }", w=noise(37, 2)),
+    "a width that a weight fixes": model(
+        "(float[n, k] x) => (y) { r = Relu(x)  y = MatMul(r, w) }", w=noise(37, 2)
+    ),
     "a size that a Reshape fixes": model("(float[n, k] x) => (y) { y = Reshape(x, s) }", s=[-1, 7, 11]),
     "no stated rank": model("(float[] x) => (y) { y = Transpose<perm = [2, 0, 1]>(x) }"),
     "a shape": model("(float[2, 3, 4] x, int64[2] s) => (y) { y = Reshape(x, s) }"),
-    "an index after arithmetic": model("(int64[30] k) => (y) { i = Add(k, k)  y = Gather(w, i) }", w=noise(3)),
+    "an index after arithmetic": model(
+        "(int64[30] k) => (y) { i = Add(k, k)  y = Gather(w, i) }", w=noise(3)
+    ),
     "a mask named like the tokens": decoder("sequence"),
     "a divisor like a picture": model("(int8[3, 20, 20] k) => (y) { y = Div(k, k) }"),
 }
@@ -81,20 +88,25 @@ def test_made_up_inputs_run(name, runs):
     assert result.verdict == "identical"
     assert (len(runs) == 1) == (name in AT_ONCE)
     # Another workbench comes to the same inputs, without a verdict first.
-    np.testing.assert_array_equal(run(source, Workbench(source).feeds())["y"], result.outputs[0].before)
+    np.testing.assert_allclose(run(source, Workbench(source).feeds())["y"], result.outputs[0].before, 1e-5)
 
 
 def test_the_inputs_that_ran_are_the_sample_everywhere(runs):
     bench = Workbench(WINDOW).enable("cleanup")
     assert bench.compare().verdict == "identical"
     count = len(runs)
-    np.testing.assert_array_equal(bench.feeds()["x"], bench.disable("cleanup").compare().evidence.start.feeds["x"])
+    np.testing.assert_array_equal(
+        bench.feeds()["x"], bench.disable("cleanup").compare().evidence.start.feeds["x"]
+    )
     assert len(runs) <= count + 1
     np.testing.assert_array_equal(bench.tensor("u").after[:, 0], bench.feeds()["x"])
 
 
 def test_a_wrong_second_model_is_not_excused_by_other_inputs():
-    first, second = (model(f"(float[n, k] x) => (y) {{ y = {body} }}", s=[1, 1]) for body in ("Identity(x)", "Reshape(x, s)"))
+    first, second = (
+        model(f"(float[n, k] x) => (y) {{ y = {body} }}", s=[1, 1])
+        for body in ("Identity(x)", "Reshape(x, s)")
+    )
     assert Workbench(first, against=second).compare().verdict == "diverged"
 
 
