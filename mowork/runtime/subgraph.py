@@ -115,7 +115,9 @@ class Subgraph:
         return proto
 
     def _add_input(self, graph: onnx.GraphProto, value: ir.Value, array: Any, optimise: bool) -> None:
-        if not isinstance(array, np.ndarray):
+        if not isinstance(array, np.ndarray) or (
+            value.is_graph_input() and isinstance(value.type, ir.OptionalType)
+        ):
             graph.input.append(protos.input_proto(value))
             return
         dtype = ir.DataType.from_numpy(array.dtype)
