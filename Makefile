@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: lab test lint course bench
 
 lab: $(VENV)/.has-base
-	$(BIN)/mowork lab --dir notebooks $(MODEL) $(ARGS)
+	$(BIN)/mowork lab $(MODEL) $(ARGS)
 
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)

@@ -1,12 +1,15 @@
 """The rewrites on offer: the built-in ones, then those that the user has defined in this process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import chain, count
 from typing import Any, Protocol
 from weakref import WeakSet
 
 from mowork import engine
 from mowork.engine import Rewrite
 from mowork.errors import MoworkError
+from mowork.graph.schemas import NEWEST_OPSET
 from mowork.rewrites import BUILT_IN
 
 
@@ -32,7 +35,7 @@ def rewrite(function: Callable[..., Any] | None = None, /, **declaration: Any) -
         return rewrite(name=function, **declaration)
     if function is None:
         return lambda function: rewrite(function, **declaration)
-    made = declare(function, **declaration)
+    made = declare(function, _own, **declaration)
     _own[made.name] = made
     for listener in list(listeners):
         listener.offer(made)
@@ -44,8 +47,12 @@ def transform(function: Callable[..., Any] | None = None, /, **declaration: Any)
     return rewrite(function, whole_model=True, **declaration)
 
 
-def declare(function: Callable[..., Any], **declaration: Any) -> Rewrite:
-    made = engine.rewrite(function, own=True, **declaration)
+def declare(function: Callable[..., Any], others: Mapping[str, Rewrite], /, **declaration: Any) -> Rewrite:
+    """A function replaces one of the `others` by its name, so one that has no name gets a number."""
+    made = engine.rewrite(function, own=True, **{"opset": NEWEST_OPSET, **declaration})
     if any(made.name == built_in.name for built_in in BUILT_IN):
         raise MoworkError(f"{made.name} is a built-in rewrite. Give yours another name.")
-    return made
+    if declaration.get("name") or getattr(function, "__name__", "<lambda>") != "<lambda>":
+        return made
+    names = chain([made.name], (f"{made.name}-{number}" for number in count(2)))
+    return replace(made, name=next(n for n in names if n not in others or others[n].function is function))

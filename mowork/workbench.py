@@ -116,22 +116,24 @@ class BaseWorkbench:
     def enable(self, rewrite: str | Callable[..., Any], /, **parameters: Any) -> Self:
         """Switch a rewrite on, with these parameters and the defaults for the rest.
 
-        In place of a name, give a function from ModelProto to ModelProto to make it a step.
+        In place of a name, give a function that gives edits, or one from ModelProto to ModelProto.
         """
         with self._lock:
             state = self.state
-            if callable(rewrite):
-                made = _as_rewrite(rewrite)
-                state, rewrite = replace(state, rewrites={**state.rewrites, made.name: made}), made.name
-            chosen = state.rewrite(rewrite)
-            entry = state.recipe.get(chosen.name) or Entry(chosen.name)
-            state = _with(state, replace(entry, parameters=chosen.read(parameters)))
+            is_plain_function = callable(rewrite) and not isinstance(rewrite, Rewrite)
+            chosen = _as_rewrite(rewrite, state) if callable(rewrite) else state.rewrite(rewrite)
+            state = _enabled(state, chosen, parameters)
+            # Only a call shows which of the two a function is.
+            if is_plain_function and any(
+                s.wants_snapshot for s in state.history.steps if s.rewrite is chosen
+            ):
+                state = _enabled(state, replace(chosen, whole_model=False), parameters)
             self._adopt(_checked(state, {chosen.name}))
         return self
 
     def disable(self, rewrite: str | Callable[..., Any]) -> Self:
         with self._lock:
-            name = self.state.rewrite(_name_of(rewrite)).name
+            name = self.state.rewrite(_name_of(rewrite, self.state)).name
             self._adopt(self.state.with_entries([entry for entry in self.state.recipe if entry.name != name]))
         return self
 
@@ -196,6 +198,7 @@ class BaseWorkbench:
                         f"The recipe uses {entry.name!r}, which is not defined. If it is your own rewrite, "
                         f"run its definition first. {unknown('rewrite', entry.name, state.rewrites)}"
                     )
+                state.caches.replayer.forget(state.rewrite(entry.name))
             entries = [replace(e, parameters=state.rewrite(e.name).read(e.parameters)) for e in recipe]
             state = _checked(state.with_entries(entries), {entry.name for entry in recipe})
             for step in state.history.steps:
@@ -252,7 +255,7 @@ class BaseWorkbench:
         with self._lock:
             state = replace(self.state, rewrites={**self.state.rewrites, rewrite.name: rewrite})
             if entry := state.recipe.get(rewrite.name):
-                kept = {key: value for key, value in entry.parameters.items() if key in rewrite.parameters}
+                kept = rewrite.still_valid(entry.parameters)
                 state = _with(state, replace(entry, parameters=kept))
             self._adopt(state)
 
@@ -269,7 +272,7 @@ class BaseWorkbench:
 
     def matches(self, rewrite: str | Rewrite) -> Matches:
         """Every site: applied, switched off, or refused with a reason."""
-        return self.state.matches(_name_of(rewrite))
+        return self.state.matches(_name_of(rewrite, self.state))
 
     def diff(self, step: str | None = None) -> Diff:
         """What changed in the graph: through the whole recipe, or through the one rewrite named."""
@@ -338,7 +341,7 @@ class BaseWorkbench:
 
     def _switch(self, rewrite: str | Rewrite, match: str | int | Match, on: bool) -> Self:
         with self._lock:
-            name = self.state.rewrite(_name_of(rewrite)).name
+            name = self.state.rewrite(_name_of(rewrite, self.state)).name
             if (entry := self.state.recipe.get(name)) is None:
                 raise MoworkError(f"{name} is not switched on. Enable it first.")
             sites = [found.site for found in self.matches(name)]
@@ -371,16 +374,25 @@ def _checked(state: State, names: set[str]) -> State:
     return state
 
 
-def _as_rewrite(function: Callable[..., Any]) -> Rewrite:
+def _enabled(state: State, rewrite: Rewrite, parameters: Mapping[str, Any]) -> State:
+    if state.rewrites.get(rewrite.name) is not rewrite:
+        state = replace(state, rewrites={**state.rewrites, rewrite.name: rewrite})
+    state.caches.replayer.forget(rewrite)
+    entry = state.recipe.get(rewrite.name) or Entry(rewrite.name)
+    return _with(state, replace(entry, parameters=rewrite.read(parameters)))
+
+
+def _as_rewrite(function: Callable[..., Any], state: State) -> Rewrite:
     if isinstance(function, Rewrite):
         return function
-    return catalogue.declare(function, whole_model=not inspect.isgeneratorfunction(function))
+    return catalogue.declare(function, state.rewrites, whole_model=not inspect.isgeneratorfunction(function))
 
 
-def _name_of(rewrite: Any) -> str:
+def _name_of(rewrite: Any, state: State) -> str:
     if isinstance(rewrite, Rewrite):
         return rewrite.name
-    return plain_name(rewrite.__name__) if hasattr(rewrite, "__name__") else rewrite
+    by_name = plain_name(rewrite.__name__) if hasattr(rewrite, "__name__") else rewrite
+    return next((key for key, known in state.rewrites.items() if known.function is rewrite), by_name)
 
 
 def _say(message: str) -> None:

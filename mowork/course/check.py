@@ -76,16 +76,18 @@ def lookalikes(x: Any) -> str:
 
 @_exercise
 def normalisation(parameters: Any) -> str:
-    if not isinstance(parameters, Mapping):
+    if not isinstance(parameters, Mapping) or not all(isinstance(key, str) for key in parameters):
         raise MoworkError('Give the parameters as a dict, such as {"mean": [1, 2, 3], "multiplier": 4}.')
     bench = Workbench("example:classifier").enable("mean-std", **parameters)
     (match,) = bench.matches("mean-std")
     if not match.applied:
         raise MoworkError(f"mean-std refuses: {match.reason}.")
+    if (result := bench.compare(search=False)).verdict == "not run":
+        raise MoworkError(f"The rewritten model does not run. {result.reason}")
     (last_stage,) = bench.networkx().predecessors("stem/conv")
     core_ml = bench.feeds()["image"] * 0.02 + np.reshape([-2.4, -2.3, -2.0], (3, 1, 1))
     gap = bench.tensor(last_stage).after - core_ml
-    if np.ptp(gap, axis=(2, 3)).max() > 1e-3:
+    if not np.isfinite(gap).all() or np.ptp(gap, axis=(2, 3)).max() > 1e-3:
         raise MoworkError(f"You asked for {match.note} One more grey level must add 0.02 to y.")
     if (largest := np.abs(gap).max()) > 1e-3:
         raise MoworkError(
@@ -132,7 +134,10 @@ def merged_transposes(rewrite: Any) -> str:
     (step,) = bench.state.history.steps
     if step.error:
         raise MoworkError(step.error)
-    wrong = [output.name for output in bench.compare().outputs if not output.error.identical]
+    result = bench.compare(search=False)
+    if len(result.outputs) != len(pairs):
+        raise MoworkError(f"The rewritten model does not run. {result.reason} A perm names each axis once.")
+    wrong = [output.name for output in result.outputs if not output.error.identical]
     if wrong:
         first, second = pairs[wrong[0]]
         raise MoworkError(

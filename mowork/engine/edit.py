@@ -127,6 +127,11 @@ class Edit(_AtNodes):
             return self.replace
         return {self.matched[-1].outputs[0]: self.replace}
 
+    @property
+    def site_name(self) -> str:
+        names = [node.name for node in self.matched[-1:]] or [value.name for value in self.replacements]
+        return self.site or next(map(str, names), "")
+
 
 @dataclass(eq=False)
 class Refusal(_AtNodes):
@@ -135,3 +140,7 @@ class Refusal(_AtNodes):
     reason: str
     _: KW_ONLY
     site: str = ""
+
+    @property
+    def site_name(self) -> str:
+        return self.site or next((str(node.name) for node in self.matched[-1:]), "")

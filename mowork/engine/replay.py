@@ -1,5 +1,6 @@
 """A toggle is a replay of the recipe from the longest prefix already seen. Nothing is ever undone."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -60,6 +61,11 @@ class Replayer:
     def __init__(self) -> None:
         self._steps: Cache[object, Step] = Cache(_STEPS_KEPT)
         self._previews: Cache[object, Step] = Cache(_STEPS_KEPT)
+        self._generations: Counter[str] = Counter()
+
+    def forget(self, rewrite: Rewrite) -> None:
+        """Have a user's rewrite run anew: a helper, a variable or a file that it reads may have changed."""
+        self._generations[rewrite.name] += rewrite.own
 
     def replay(self, history: History, entries: Sequence[Entry], rewrites: Mapping[str, Rewrite]) -> History:
         for entry in entries:
@@ -70,5 +76,5 @@ class Replayer:
     def step(self, history: History, rewrite: Rewrite, entry: Entry, preview: bool = False) -> Step:
         model, caller = history.current, history.callers[-1]
         cache = self._previews if preview else self._steps
-        key = model, caller, rewrite, entry
+        key = model, caller, rewrite, entry, self._generations[rewrite.name]
         return cache.get(key, lambda: apply(rewrite, entry, model, caller, preview))

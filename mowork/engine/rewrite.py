@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, overload
 
 from mowork.engine.edit import Edit, Refusal
 from mowork.engine.parameters import Parameter, declare
+from mowork.engine.versions import WRITTEN_FOR
 from mowork.errors import MoworkError, unknown
 from mowork.graph import Snapshot
 from mowork.samples.caller import Caller
@@ -26,6 +28,8 @@ class Rewrite:
     example_parameters: Mapping[str, Any] = field(default_factory=dict, repr=False)
     repeat: bool = field(default=False, repr=False)
     """Whether one edit can uncover another, so that the rewrite runs until none is left."""
+    opset: int = field(default=WRITTEN_FOR, repr=False)
+    """The newest opset that it is written for. An edit of an operator that changed later is refused."""
     own: bool = field(default=False, repr=False)
     """Whether a user wrote it."""
     whole_model: bool = field(default=False, repr=False)
@@ -51,6 +55,14 @@ class Rewrite:
             read = parameter.read(value)
             if type(read) is not type(parameter.default) or repr(read) != repr(parameter.default):
                 values[parameter.name] = read
+        return values
+
+    def still_valid(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of an earlier definition's values that this one takes."""
+        values: dict[str, Any] = {}
+        for key, value in given.items():
+            with suppress(MoworkError):
+                values |= self.read({key: value})
         return values
 
     def call(self, model: Any, caller: Caller, values: Mapping[str, Any]) -> Any:

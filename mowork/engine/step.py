@@ -1,7 +1,7 @@
 """Apply one rewrite to one snapshot. Widget, report and command line all read the resulting Step."""
 
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -9,18 +9,19 @@ import onnx
 import onnx_ir as ir
 
 from mowork.engine.callers import with_stated_sizes
-from mowork.engine.commit import Commit, commit
+from mowork.engine.commit import AppliedEdit, Commit, commit
 from mowork.engine.edit import Edit, Refusal
 from mowork.engine.matches import Match, Matches, Status
 from mowork.engine.recipe import Entry
+from mowork.engine.repetition import Rounds
 from mowork.engine.rewrite import Rewrite
+from mowork.engine.versions import refuse_newer
 from mowork.errors import MoworkError
 from mowork.graph import Names, Snapshot, load, name
 from mowork.graph.saving import to_proto
 from mowork.runtime.control import stoppable_python
 from mowork.samples.caller import Caller
 
-_MOST_ROUNDS = 50
 _Outcome = tuple[list[Match], list[Commit]]
 
 
@@ -35,6 +36,8 @@ class Step:
     error: str = ""
     """Why the rewrite failed, if it did. The model is then as it was."""
     bad_parameters: bool = False
+    wants_snapshot: bool = False
+    """Whether it failed because it gives edits, though it was taken for a function of a ModelProto."""
 
     @property
     def idle_because(self) -> str:
@@ -53,11 +56,20 @@ def apply(rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Caller, prev
         run = _apply_whole if rewrite.whole_model else _apply_edits
         matches, commits = run(rewrite, entry, before, caller, preview)
     except Exception as error:  # Whatever a user's function raises, the workbench goes on.
-        has_message = isinstance(error, MoworkError | _BadRewrite)
+        has_message = isinstance(error, MoworkError | _BadRewrite | _WantsSnapshot)
         bad_parameters = isinstance(error, MoworkError) and not rewrite.own
         reason = str(error) if has_message else f"{rewrite.name} failed with {_describe(error, rewrite)}"
         refusal = Match(rewrite.name, "", Status.REFUSED, reason=reason)
-        return Step(rewrite, entry, before, Matches([refusal]), (), reason, bad_parameters)
+        return Step(
+            rewrite,
+            entry,
+            before,
+            Matches([refusal]),
+            (),
+            reason,
+            bad_parameters,
+            isinstance(error, _WantsSnapshot),
+        )
     if not matches:
         reason = rewrite.nothing or "nothing in this model matches"
         matches = [Match(rewrite.name, "", Status.REFUSED, reason=reason)]
@@ -68,22 +80,62 @@ def _apply_edits(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller
     applied: list[Match] = []
     order: dict[str, int] = {}
     commits: list[Commit] = []
+    rounds: Rounds | None = None
     while True:
-        found = _find(rewrite, entry, model, caller)
+        found = refuse_newer(model, rewrite.opset, _find(rewrite, entry, model, caller))
         matches, edits = _select_edits(rewrite.name, found, entry.off, [match.site for match in applied])
-        for match in matches:
-            order.setdefault(match.site, len(order))
         if preview:
             return [replace(m, status=Status.OFF) if m.applied else m for m in matches], []
+        if edits and commits:
+            rounds = rounds or Rounds(rewrite.name, commits[0].before)
+            rounds.add(model)
+            if rounds.is_endless:
+                raise _BadRewrite(
+                    f"{rewrite.name} still matches after {rounds.count} rounds, with {len(model.by_name)} nodes. "
+                    "With repeat=True, it must not match its own result for ever"
+                )
+            if rounds.is_full:
+                reason = f"it stopped after {rounds.count} rounds to save memory. Save the model, and run it on that"
+                matches = [
+                    replace(m, status=Status.REFUSED, reason=reason) if m.applied else m for m in matches
+                ]
+                edits = {}
+        for match in matches:
+            order.setdefault(match.site, len(order))
         if edits:
-            try:
-                commits.append(commit(model, caller, rewrite.name, edits))
-            except MoworkError as error:
-                raise _BadRewrite(f"{rewrite.name} would break the graph: {error}") from error
+            commits.append(_commit(rewrite, model, caller, edits))
             model, caller = commits[-1].after, commits[-1].caller
-        if not edits or not rewrite.repeat or len(commits) == _MOST_ROUNDS:
+        if not edits or not rewrite.repeat:
             return sorted(applied + matches, key=lambda match: order[match.site]), commits
         applied += [match for match in matches if match.applied]
+
+
+def _commit(rewrite: Rewrite, model: Snapshot, caller: Caller, edits: dict[str, Edit]) -> Commit:
+    try:
+        made = commit(model, caller, rewrite.name, edits)
+    except MoworkError as error:
+        raise _BadRewrite(f"{rewrite.name} would break the graph: {error}") from error
+    for applied in made.edits if rewrite.own else ():
+        if reason := _why_void(applied, made.after):
+            raise _BadRewrite(f"{rewrite.name}'s edit at {applied.site} {reason}")
+    return made
+
+
+def _why_void(applied: AppliedEdit, after: Snapshot) -> str:
+    """Why an edit did not do what it said; empty if it did."""
+    edit = applied.edit
+    dropped = [name(old) for old, new in edit.replacements.items() if new is None]
+    if kept := [key for key in dropped if key in after.values]:
+        return f"gives None for {kept[0]!r}, which is still needed. Does a function lack its return?"
+    replaces = any(new is not old for old, new in edit.replacements.items())
+    removes = any(name(node) not in after.by_name for node in edit.matched)
+    if replaces or removes or edit.inputs or edit.caller:
+        return ""
+    return "changes nothing. Give the expression that replaces the last node's output"
+
+
+class _WantsSnapshot(Exception):
+    """A function that was given a ModelProto reads its model as a rewrite does."""
 
 
 class _BadRewrite(Exception):
@@ -134,8 +186,7 @@ def _select_edits(
     for item in found:
         nodes = tuple(item.matched)
         tensors = list(item.replacements) if isinstance(item, Edit) else []
-        site = item.site or next(iter([*map(name, nodes[-1:]), *map(name, tensors)]), "")
-        site = site and sites.fresh(site)
+        site = item.site_name and sites.fresh(item.site_name)
         if isinstance(item, Refusal):
             matches.append(Match(rewrite, site, Status.REFUSED, nodes, item.reason))
             continue
@@ -158,15 +209,30 @@ def _apply_whole(rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Calle
     site = "whole model"
     if preview or site in entry.off:
         return [Match(rewrite.name, site, Status.OFF)], []
-    with stoppable_python(rewrite.function):
-        result = rewrite.call(to_proto(before), caller, entry.parameters)
+    advice = f"{rewrite.name} is given a ModelProto. If it gives edits, declare it with @mowork.rewrite"
+    try:
+        with stoppable_python(rewrite.function):
+            result = rewrite.call(to_proto(before), caller, entry.parameters)
+    except (AttributeError, TypeError) as error:
+        if _reads_as_snapshot(error, before):
+            raise _WantsSnapshot(f"{advice} ({_describe(error, rewrite)})") from error
+        raise
     result = result[0] if isinstance(result, tuple) and result else result  # onnxsim adds its own verdict.
+    if isinstance(result, Edit | Refusal | list | Iterator):
+        raise _WantsSnapshot(f"{advice} (it returned a {type(result).__name__})")
     if not isinstance(result, onnx.ModelProto):
         raise _BadRewrite(f"{rewrite.name} returned a {type(result).__name__}. It should return a ModelProto")
     after = Snapshot(load(result).model, before.source, before.retired.union(before.by_name, before.values))
     return [Match(rewrite.name, site, Status.APPLIED)], [
         Commit(rewrite.name, before, after, with_stated_sizes(caller, after))
     ]
+
+
+def _reads_as_snapshot(error: AttributeError | TypeError, model: Snapshot) -> bool:
+    if isinstance(error, TypeError):
+        return "'GraphProto' object is not iterable" in str(error)
+    counterpart = {onnx.ModelProto: model, onnx.GraphProto: model.graph}.get(type(error.obj))
+    return counterpart is not None and error.name in dir(counterpart)
 
 
 def _describe(error: Exception, rewrite: Rewrite) -> str:

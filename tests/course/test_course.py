@@ -179,3 +179,60 @@ def test_the_exported_course_shows_what_its_prose_says_and_works_offline(exporte
     expect(page.locator("[data-verdict=identical]:visible").first).to_be_visible()
     assert [url for url in requests if not url.startswith((exported.as_uri(), "data:", "blob:"))] == []
     assert problems == []
+
+
+@pytest.mark.filterwarnings("ignore:merge failed")
+@pytest.mark.parametrize(
+    ("perm", "mark"),
+    [
+        (lambda p, q: [p[axis] for axis in q], "Right"),
+        (lambda p, q: [*p, *q], "Not yet"),
+        (lambda p, q: [a + b for a, b in zip(p, q, strict=True)], "Not yet"),
+        (lambda p, q: p[:2], "Not yet"),
+        (lambda p, q: [0, 0, 0], "Not yet"),
+        (lambda p, q: None, "Not yet"),
+        (lambda p, q: p[q], "Not yet"),
+    ],
+)
+def test_only_the_right_perm_is_right(perm, mark):
+    def merge(model):
+        for second in model.nodes("Transpose"):
+            if first := second.inputs[0].producer():
+                p, q = (node.attributes.get_ints("perm") for node in (first, second))
+                yield mowork.Edit([first, second], mowork.op("Transpose", first.inputs[0], perm=perm(p, q)))
+
+    assert check.merged_transposes(merge).mark == mark
+
+
+@pytest.mark.parametrize(
+    ("judge", "answers"),
+    [
+        (check.reading, ["block1/relu", [1, 24, 16, 16.5]]),
+        (check.reading, ["image", [1, 24, 16, 16]]),
+        (check.lookalikes, [[float("nan")] * 8]),
+        (check.lookalikes, [[1e39] * 8]),
+        (check.lookalikes, [[0] * 8]),
+        (check.normalisation, [{1: 2}]),
+        (check.normalisation, [{}]),
+        (check.normalisation, [{"mean": 120, "multiplier": 3e38}]),
+        (check.normalisation, [{"divisor": 1e-38, "multiplier": 3e38, "mean": 3e38}]),
+        (check.normalisation, [{"mean": [120, 115, 100], "std": 50, "layout": "NHWC"}]),
+        (check.normalisation, [{"mean": [120, 115, 100], "std": 50, "input": "y"}]),
+        (check.normalisation, [{"mean": "missing.npy"}]),
+        (check.resize, [[0, 60, 200, float("inf")]]),
+        (check.border, [31.5]),
+        (check.border, [True]),
+        (check.merged_transposes, [lambda model: model]),
+        (check.merged_transposes, [lambda model: []]),
+        (check.merged_transposes, [lambda: None]),
+        (check.merged_transposes, [print]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:overflow", "ignore:print returned")
+def test_a_wrong_answer_is_never_right(judge, answers):
+    assert judge(*answers).mark == "Not yet"
+
+
+def test_make_lab_works_on_copies_that_git_ignores():
+    assert "--dir" not in (ROOT / "Makefile").read_text()
+    assert f"{cli._parser().parse_args(['lab']).dir}/" in (ROOT / ".gitignore").read_text().split()

@@ -307,3 +307,25 @@ def test_the_pedestrian_is_still_found(corpus, saved, dtype, tolerance, verdict)
 def test_a_real_post_processor_s_loops_still_run(corpus, saved, name, parameters):
     bench = removed(corpus / "detectors" / name / "model.onnx", **parameters)
     assert run(saved(bench), bench.feeds(), optimise=True)["detection_boxes:0"].shape[::2] == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "old", "words"),
+    [
+        ("z = Mul(features, old)", np.float32(20), "has 20 as"),
+        ("z = Mul(features, old)", np.float32(1 / 12), "has 1 / 12 as"),
+        ("z = Div(features, old)", np.float32([240]), "has 240 as"),
+        ("z = Min(features, old)", np.float32(19), "has 19 as"),
+        ("side = Cast <to = 1> (old) z = Mul(features, side)", np.int32(12), "has 12 as"),
+    ],
+)
+def test_a_lone_constant_that_holds_the_old_size_is_found(nodes, old, words):
+    model = detector(edits=[("(nchw, kernel)", f"(nchw, kernel) {nodes}"), ("] features", "] z")], old=old)
+    assert words in refusal(model, size=16)
+    removed(model)
+
+
+def test_a_mean_or_a_side_that_stays_is_not_taken_for_the_old_size():
+    removed(detector("A", normalize=MEANS, means=np.float32(20)), size=16)
+    scaled = [("(nchw, kernel)", "(nchw, kernel) z = Mul(features, old)"), ("] features", "] z")]
+    removed(detector(edits=scaled, old=np.float32(12)), size=(12, 16))

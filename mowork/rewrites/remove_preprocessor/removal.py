@@ -12,7 +12,7 @@ from mowork.graph import ARITHMETIC, Names, is_op, name, upstream
 from mowork.rewrites.arithmetic import Arithmetic, as_chain, as_normalization, gain, zero_pixel
 from mowork.rewrites.reasons import Refused
 from mowork.rewrites.remove_preprocessor.block import Block
-from mowork.rewrites.remove_preprocessor.fixed_sizes import failure_at, hard_coded_size
+from mowork.rewrites.remove_preprocessor.fixed_sizes import failure_at, hard_coded_size, remaining_nodes
 from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size, check_no_thresholds, resize_error
 from mowork.rewrites.remove_preprocessor.sizes import SizeTensor, identify_sizes
 from mowork.rewrites.remove_preprocessor.stages import CAST, arithmetic
@@ -162,7 +162,9 @@ class Removal:
         height, width = (self._new_prep.size(axis) or getattr(self.resizer, "shortest", 0) for axis in "HW")
         blank = np.zeros((self.probe.batch, height, width, self.probe.channels), np.float32)
         given = self._tensors(sizes, blank, (height, width))
-        if obstacle := hard_coded_size(self.probe, self.proof, removed) or failure_at(self.probe, given):
+        rest = remaining_nodes(self.probe.model, removed, {self.block.end, *sizes})
+        constant = hard_coded_size(self.probe, self.proof, self.block, rest, (height, width))
+        if obstacle := constant or failure_at(self.probe, given):
             raise Refused(
                 f"the rest of the model is built for its own size, not for {height} × {width} ({obstacle}). "
                 "Leave size out, or export the model again at that size"

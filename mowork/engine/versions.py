@@ -1,0 +1,39 @@
+"""An operator's meaning can change in a new opset, so a rewrite edits only versions that it was written for."""
+
+from collections.abc import Iterable, Iterator
+
+from mowork.engine.edit import Edit, Operation, OperationOutput, Refusal
+from mowork.graph import Snapshot, name, reachable
+from mowork.graph.schemas import NEWEST_OPSET, find_schema
+
+WRITTEN_FOR = 28
+"""Raise it only after checking every rewrite against the operators that changed. Gemm did in opset 29."""
+
+
+def refuse_newer(model: Snapshot, opset: int, found: Iterable[Edit | Refusal]) -> Iterator[Edit | Refusal]:
+    """In place of each edit that matches or makes an operator changed after `opset`, a refusal."""
+    imported = [model.opset(), *(f.opset_imports.get("", 0) for f in model.model.functions.values())]
+    for item in found:
+        if max(imported) > opset and isinstance(item, Edit) and (reason := _why_newer(model, opset, item)):
+            item = Refusal(item.nodes, reason, site=item.site_name)
+        yield item
+
+
+def _why_newer(model: Snapshot, known: int, edit: Edit) -> str:
+    touched = [*edit.matched, *filter(None, (value.producer() for value in edit.replacements))]
+    nodes = [model.by_name[name(node)] for node in touched if name(node) in model.by_name]
+    used = [(n.op_type, model.opset(n)) for node in nodes for n in model.nested(node) if not n.domain]
+    here = model.opset(nodes[-1] if nodes else None)
+    made = reachable(_operations(edit.replacements.values()), lambda made: _operations(made.inputs))
+    used += [(operation.op_type, here) for operation in made if not operation.domain]
+    for op_type, opset in used:
+        if opset > max(known, NEWEST_OPSET):
+            return f"{op_type} may have changed by opset {opset}, and this rewrite is written for {known} at most"
+        if (schema := find_schema(op_type, opset)) and schema.since_version > known:
+            return f"{op_type} changed in opset {schema.since_version}, and this rewrite is written for {known} at most"
+    return ""
+
+
+def _operations(expressions: Iterable[object]) -> list[Operation]:
+    items = (item.operation if isinstance(item, OperationOutput) else item for item in expressions)
+    return [item for item in items if isinstance(item, Operation)]
