@@ -9,6 +9,7 @@ import onnx_ir as ir
 from mowork.draw.wording import dtype_text, shape_text, shorten, values_text
 from mowork.graph import Snapshot
 from mowork.graph.provenance import origin
+from mowork.graph.stand_ins import container_text
 from mowork.shapes import drop_placeholders
 
 # The attributes that a box shows, each with the value for which it is left out.
@@ -36,8 +37,8 @@ def slot(model: Snapshot, node: ir.Node, index: int, outputs: bool = False) -> s
 
 
 def type_text(model: Snapshot, value: ir.Value, longest_size: int = 200) -> str:
-    if isinstance(value.type, ir.SequenceType):
-        return f"sequence of {dtype_text(value.dtype)}"
+    if text := container_text(value):
+        return text
     shape = model.shape(value)
     shape = shape and drop_placeholders(shape)
     sizes = shape and [shorten(size, longest_size) if isinstance(size, str) else size for size in shape]

@@ -11,7 +11,7 @@ from mowork.engine.callers import with_stated_sizes
 from mowork.engine.edit import Edit
 from mowork.engine.image_metadata import copy_denotations
 from mowork.errors import MoworkError
-from mowork.graph import Names, Snapshot, name, topology
+from mowork.graph import Names, Snapshot, name, tensor_notes, topology
 from mowork.graph.protos import declared_shape
 from mowork.graph.provenance import Origin
 from mowork.samples.caller import Caller
@@ -99,6 +99,7 @@ class _Draft:
         self.readers: dict[ir.Value, int] = {}
         """Counted once: asking a much-shared constant for its uses takes as long as it has them."""
         self.dropped: set[ir.Value] = set()
+        self.parameters = tensor_notes.quantization_parameters(before.values.values())
 
     def current(self, value: ir.Value) -> ir.Value:
         """What readers of `value` read now."""
@@ -132,7 +133,9 @@ class _Draft:
             new.metadata_props.update(old.metadata_props)
             for reader, slot in old.uses():
                 if old not in work.swaps or reader in work.builder.nodes:
-                    reader.replace_input_with(slot, new)
+                    tensor_notes.redirect(reader, slot, new)
+            if old not in work.swaps:
+                tensor_notes.inherit(new, old)
             if declared_shape(new) != declared_shape(old):
                 self.reshaped.append(new)
 
@@ -146,8 +149,10 @@ class _Draft:
                 raise MoworkError(f"its edits replace the tensor {old.name!r} by itself, in a circle")
             for reader, slot in old.uses():
                 if reader not in own:
-                    reader.replace_input_with(slot, new)
+                    tensor_notes.redirect(reader, slot, new)
             self.moved[old] = self._replace_output(work, old, new) if old.is_graph_output() else new
+            if not self.moved[old].is_graph_input():
+                tensor_notes.inherit(self.moved[old], old)
 
     def _replace_output(self, work: _Work, old: ir.Value, new: ir.Value) -> ir.Value:
         graph = old.graph
@@ -187,6 +192,8 @@ class _Draft:
     def _may_drop(self, initializer: ir.Value, work: _Work) -> bool:
         if initializer.is_graph_input() and initializer.graph is not self.model.graph:
             return False  # A body's inputs go by position.
+        if initializer.name in self.parameters and work.swaps.get(initializer) is None:
+            return False
         return initializer in work.swaps or not self.index.is_overridable(initializer)
 
     def _drop_functions(self, work: _Work) -> None:
@@ -227,6 +234,8 @@ class _Draft:
                 vacant.remove(predecessor)
                 node.name, node.doc_string = predecessor.name, predecessor.doc_string
                 node.metadata_props.update(predecessor.metadata_props)
+            if replaced := predecessor or next(iter(work.edit.matched), None):
+                tensor_notes.inherit_devices(node, self.before.by_name.get(name(replaced), replaced))
 
     def finish(self, works: list[_Work]) -> Snapshot:
         inputs = self.model.graph.inputs
@@ -241,6 +250,9 @@ class _Draft:
         for graph in (self.model.graph, *(function.graph for function in self.model.functions.values())):
             topology.sort(graph)
         after = Snapshot(self.model, self.before.source, frozenset(self.names.taken))
+        if known := self.parameters & self.index.values.keys():
+            moved = {key: self.current(self.index.value(key)) for key in known}
+            tensor_notes.follow_moves(after.values.values(), moved)
         if self.reshaped:
             held = [work for work in works if not (work.edit.change and work.edit.change.expect)]
             refresh_shapes(after, self.reshaped, {self.current(old) for work in held for old in work.swaps})

@@ -3,8 +3,9 @@
 import mmap
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import onnx
@@ -13,16 +14,13 @@ from google.protobuf.message import DecodeError
 
 from mowork.errors import MoworkError
 from mowork.files import PathLike, reading
-from mowork.graph import tensorflow, topology, wire
+from mowork.graph import limits, stand_ins, tensor_notes, tensorflow, text_formats, topology, wire
 from mowork.graph.names import defined, make_unique
 from mowork.graph.protos import body_protos, declared_shape, quiet_serde
 from mowork.graph.snapshot import Snapshot, Source, all_graphs
 from mowork.graph.weights import WeightReader, densify
 
 Model = PathLike | onnx.ModelProto | ir.Model
-
-MAX_NODES = 250_000
-MAX_NESTING = 24
 
 _OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
     b"version https://git-lfs": "a Git LFS pointer, not the model. Fetch the model with `git lfs pull`",
@@ -37,12 +35,12 @@ _OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
 
 def load(model: Model, progress: Callable[[str], None] = lambda _: None) -> Snapshot:
     if isinstance(model, onnx.ModelProto):
-        return _from_proto(model, model.graph.name or "model")
+        return _from_proto(model, _title(model.graph.name))
     if isinstance(model, ir.Model):
         tensors = [value.const_value for graph in all_graphs(model) for value in graph.initializers.values()]
         external = [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
         beside = Path(external[0].base_dir, "model.onnx") if external else None
-        return _from_proto(ir.to_proto(model), model.graph.name or "model", beside=beside)
+        return _from_proto(ir.to_proto(model), _title(model.graph.name), beside=beside)
     if not isinstance(model, str | os.PathLike):
         raise MoworkError(
             f"A model is a path, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}."
@@ -53,14 +51,27 @@ def load(model: Model, progress: Callable[[str], None] = lambda _: None) -> Snap
     return _from_proto(proto, path.name, path, readable, weights)
 
 
+def _title(graph_name: str | bytes | None) -> str:
+    """Some exporters name the graph after the path of a file."""
+    return PureWindowsPath(str(graph_name or "")).name or "model"
+
+
 def _parse(path: Path, shown: PathLike) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     with reading(shown, "model") as file:
-        start = file.read(64).lstrip().lower()
-        if not start:
+        head = file.read(64)
+        start, text_format = head.lstrip().lower(), text_formats.format_of(path)
+        if head[4:8] == b"ORTM":
+            raise MoworkError(
+                f"{path.name} is in ONNX Runtime's own format (.ort), which cannot be turned back into ONNX. "
+                "Open the .onnx file that it was made from."
+            )
+        if not (start or (head and text_format)):
             raise MoworkError(f"{path.name} is empty. Export or download the model again.")
         for signature, what in _OTHER_FORMATS.items():
             if start.startswith(signature):
                 raise MoworkError(f"{path.name} is {what}.")
+        if text_format and not head.startswith(b"\x08"):  # A binary model opens under any name.
+            return text_formats.read(path, text_format), {}
         try:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 return wire.parse(path, data)
@@ -81,10 +92,12 @@ def _from_proto(
     beside: Path | None = None,
     weights: dict[str, np.ndarray] | None = None,
 ) -> Snapshot:
-    _check_size(proto, title)
+    _check_whole(proto, title)
+    limits.check_size(proto, title)
+    reader = WeightReader(beside, weights or {})
     try:
         with quiet_serde():
-            model = ir.serde.deserialize_model(_without_sparse_weights(proto))
+            model = _deserialize(proto, reader)
     except (ir.serde.SerdeError, ValueError, TypeError, IndexError, NotImplementedError) as error:
         cause: BaseException = error
         while cause.__cause__:
@@ -94,19 +107,43 @@ def _from_proto(
         model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
     graphs = all_graphs(model)
     _check_text(model, graphs, title)
-    reader = WeightReader(beside, weights or {})
-    reader.adopt(graphs)
+    reader.adopt(model, graphs)
+    annotated = tensor_notes.resolve_parameters(graphs)
     make_unique(graphs)
+    for value, parameters in annotated.items():
+        tensor_notes.point_at(value, parameters)
     try:
         for graph in graphs[: 1 + len(model.functions)]:
             topology.sort(graph)
     except MoworkError as error:
         raise MoworkError(f"{title} is broken: {error} Export it again.") from error
     training_info = tuple(map(deepcopy, proto.training_info))
-    return Snapshot(model, Source(title, path, tuple(reader.side_files.values()), training_info))
+    for info in training_info:
+        for tensor in stand_ins.messages(info, onnx.TensorProto):
+            reader.inline(tensor)
+    parts = tuple(tensorflow.saved_model_files(path)) if path and path != beside else ()
+    return Snapshot(model, Source(title, path, tuple(reader.side_files.values()), training_info, parts))
 
 
-def _check_size(proto: onnx.ModelProto, title: str) -> None:
+def _deserialize(proto: onnx.ModelProto, reader: WeightReader) -> ir.Model:
+    """Few models hold what onnx-ir does not, so only those are copied and searched for it."""
+    tops = [proto.graph.node, *(function.node for function in proto.functions)]
+    graphs = [proto.graph, *(body for nodes in tops for body in body_protos(nodes))]
+    model = None
+    if not any(graph.sparse_initializer for graph in graphs):
+        with suppress(ir.serde.SerdeError):  # Any other cause comes up again below.
+            model = ir.serde.deserialize_model(proto)
+    if model is None:
+        model = stand_ins.deserialize(_without_sparse_weights(proto, reader))
+    for stored in proto.functions:  # onnx-ir skips what is said of a function's inputs.
+        inputs = {v.name: v for v in model.functions[stored.domain, stored.name, stored.overload].inputs}
+        for info in stored.value_info:
+            if info.name in inputs:
+                stand_ins.describe_value(inputs[info.name], info, model)
+    return model
+
+
+def _check_whole(proto: onnx.ModelProto, title: str) -> None:
     if not proto.graph.output:
         raise MoworkError(
             f"{title} holds no graph with outputs: it is not an ONNX model, or it is cut off. "
@@ -116,15 +153,6 @@ def _check_size(proto: onnx.ModelProto, title: str) -> None:
         raise MoworkError(
             f"{title} names no opset: it is cut off, or was built without one. Export it again."
         )
-    level = [proto.graph.node, *(function.node for function in proto.functions)]
-    count = 0
-    for _ in range(MAX_NESTING + 1):
-        count += sum(map(len, level))
-        if count > MAX_NODES:
-            raise MoworkError(f"{title} has more than {MAX_NODES:,} nodes, the limit. Open a part of it.")
-        level = [a.g.node for nodes in level for node in nodes for a in node.attribute if a.HasField("g")]
-    if level:
-        raise MoworkError(f"{title} nests bodies more than {MAX_NESTING} deep, the limit. Flatten it.")
 
 
 def _check_text(model: ir.Model, graphs: list[ir.Graph], title: str) -> None:
@@ -139,20 +167,18 @@ def _check_text(model: ir.Model, graphs: list[ir.Graph], title: str) -> None:
         raise MoworkError(f"{title} holds damaged text, {damaged[:40]!r}. Export or download it again.")
 
 
-def _without_sparse_weights(proto: onnx.ModelProto) -> onnx.ModelProto:
-    def sparse_parts(model: onnx.ModelProto) -> tuple[list[onnx.GraphProto], list[onnx.AttributeProto]]:
-        graphs = [model.graph, *body_protos(model.graph.node)]
-        constants = [node for graph in graphs for node in graph.node if node.op_type == "Constant"]
-        values = [a for node in constants for a in node.attribute if a.HasField("sparse_tensor")]
-        return [graph for graph in graphs if graph.sparse_initializer], values
-
-    if not any(sparse_parts(proto)):
-        return proto
+def _without_sparse_weights(proto: onnx.ModelProto, reader: WeightReader) -> onnx.ModelProto:
+    """A copy in which sparse initializers and Constants are dense."""
     dense = deepcopy(proto)
-    graphs, values = sparse_parts(dense)
-    for graph in graphs:
+    for sparse in stand_ins.messages(dense, onnx.SparseTensorProto):
+        reader.inline(sparse.values)
+        reader.inline(sparse.indices)
+    for graph in stand_ins.messages(dense, onnx.GraphProto):
         graph.initializer.extend(map(densify, graph.sparse_initializer))
         del graph.sparse_initializer[:]
-    for value in values:
-        value.CopyFrom(onnx.helper.make_attribute("value", densify(value.sparse_tensor)))
+    for node in stand_ins.messages(dense, onnx.NodeProto):
+        for value in node.attribute if node.op_type == "Constant" and node.domain in ("", "ai.onnx") else ():
+            if value.HasField("sparse_tensor"):
+                tensor = densify(value.sparse_tensor)
+                value.CopyFrom(onnx.helper.make_attribute("value", tensor, value.doc_string))
     return dense

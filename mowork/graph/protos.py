@@ -8,6 +8,7 @@ from threading import get_ident
 import onnx
 import onnx_ir as ir
 
+from mowork.graph import stand_ins
 from mowork.graph.topology import name, reads
 from mowork.shapes import Shape, drop_placeholders
 
@@ -37,7 +38,7 @@ def declared_shape(value: ir.Value) -> Shape | None:
 
 def input_proto(value: ir.Value, shape: Shape | None = None) -> onnx.ValueInfoProto:
     if not isinstance(value.type, ir.TensorType):
-        return ir.serde.serialize_value(value)
+        return stand_ins.restore(ir.serde.serialize_value(value))
     shape = declared_shape(value) if shape is None else shape
     return onnx.helper.make_tensor_value_info(name(value), value.type.dtype, shape)
 
@@ -54,7 +55,7 @@ def bare_model(model: ir.Model, nodes: Iterable[ir.Node]) -> onnx.ModelProto:
         ir.serde.serialize_node_into(proto.graph.node.add(), node)
     for body in body_protos(proto.graph.node):
         del body.value_info[:]
-    return proto
+    return stand_ins.restore(proto, model)
 
 
 def add_weight(graph: onnx.GraphProto, tensor_name: str, tensor: ir.TensorProtocol) -> None:
@@ -76,7 +77,7 @@ def as_declared(model: ir.Model) -> onnx.ModelProto:
     for key, value in graph.initializers.items():
         assert value.const_value is not None
         add_weight(proto.graph, key, value.const_value)
-    return proto
+    return stand_ins.restore(proto, model)
 
 
 def add_initializer(graph: onnx.GraphProto, tensor_name: str, tensor: ir.TensorProtocol) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,32 +11,49 @@ import onnx
 import onnx_ir as ir
 
 from mowork.errors import MoworkError
-from mowork.files import PathLike, atomic_write
-from mowork.graph import wire
+from mowork.files import PathLike, atomic_write, check_target, same_file
+from mowork.graph import side_files, stand_ins, text_formats, wire
 from mowork.graph.protos import SMALL_BYTES, quiet_serde
 from mowork.graph.snapshot import Snapshot, all_graphs
-from mowork.graph.weights import raw_bytes
+from mowork.graph.weights import raw_bytes, replace_attribute_tensors
 
 _PROTOBUF_LIMIT = 2**31 - 2**26
 _ALIGNMENT = 64
+_NOT_WRITTEN = {".tflite": "TFLite", ".ort": "ONNX Runtime's own format"}
 
 
 def save(snapshot: Snapshot, path: PathLike, external_data: bool | None = None) -> Path:
     """Weights go to a side file if the source's did or if they pass 2 GB, unless `external_data` says."""
     target = Path(path).expanduser()
     check_not_source(snapshot, target)
-    if target.is_dir():
-        raise MoworkError(f"{path} is a folder. Give a file name, such as {target / 'model.onnx'}.")
-    if target.suffix.lower() == ".tflite":
-        raise MoworkError(f"mowork writes ONNX, not TFLite. Save it as {target.stem}.onnx.")
+    check_name(path)
+    size = _weight_bytes(snapshot)
+    is_text = text_formats.format_of(target) is not None
     if external_data is None:
-        external_data = bool(snapshot.source.side_files) or _weight_bytes(snapshot) > _PROTOBUF_LIMIT
-    if external_data:
-        _save_with_side_file(snapshot, target)
-    else:
-        with atomic_write(target) as file:
-            write_as_one_file(snapshot, file.write)
+        limit = text_formats.MAX_WEIGHT_BYTES if is_text else _PROTOBUF_LIMIT
+        external_data = bool(snapshot.source.side_files) or size > limit
+    if is_text and not external_data and size > text_formats.MAX_WEIGHT_BYTES:
+        raise MoworkError("The weights pass 32 MB, the limit for text. Save them as external data.")
+    with side_files.replacing(target):
+        if external_data:
+            side_files.write_pair(
+                target,
+                lambda write, name: text_formats.encode(_detach_weights(snapshot, write, name), target),
+            )
+        else:
+            with atomic_write(target) as file:
+                if is_text:
+                    file.write(text_formats.encode(to_proto(snapshot), target))
+                else:
+                    write_as_one_file(snapshot, file.write)
     return target
+
+
+def check_name(path: PathLike) -> None:
+    """Whether a model can be saved there at all."""
+    target = check_target(path)
+    if other := _NOT_WRITTEN.get(target.suffix.lower()):
+        raise MoworkError(f"mowork writes ONNX, not {other}. Save it as {target.stem}.onnx.")
 
 
 def to_proto(snapshot: Snapshot) -> onnx.ModelProto:
@@ -45,8 +63,7 @@ def to_proto(snapshot: Snapshot) -> onnx.ModelProto:
 
 
 def check_not_source(snapshot: Snapshot, target: Path) -> None:
-    sources = [snapshot.source.path, *(side_file.path for side_file in snapshot.source.side_files)]
-    if target.exists() and any(path and path.exists() and target.samefile(path) for path in sources):
+    if any(same_file(target, path) for path in snapshot.source.files if path.exists()):
         raise MoworkError(
             f"{target.name} belongs to the source model, which is never overwritten. Choose another name."
         )
@@ -55,7 +72,7 @@ def check_not_source(snapshot: Snapshot, target: Path) -> None:
 def digest(snapshot: Snapshot) -> str:
     """SHA-256 of the graph and its weights, the same wherever the weights are stored."""
     total = hashlib.sha256()
-    total.update(_detach_weights(snapshot, total.update, "").SerializeToString(deterministic=True))
+    total.update(_detach_weights(snapshot, total.update, lambda: "").SerializeToString(deterministic=True))
     return total.hexdigest()
 
 
@@ -77,7 +94,11 @@ def _serialise(snapshot: Snapshot, model: ir.Model) -> onnx.ModelProto:
     for tensor in map(snapshot.weight, snapshot.values.values()):
         if isinstance(tensor, ir.LazyTensor):
             tensor.numpy()  # If it cannot be computed, onnx-ir would bury the reason.
-    proto = ir.serde.serialize_model(model)
+    proto = stand_ins.restore(ir.serde.serialize_model(model), snapshot.model)
+    annotations = proto.graph.quantization_annotation  # onnx-ir repeats that of a weight that is an output.
+    distinct = [copy.deepcopy(each) for each in {a.tensor_name: a for a in annotations}.values()]
+    del annotations[:]
+    annotations.extend(distinct)
     proto.training_info.extend(snapshot.source.training_info)
     for info in proto.training_info:
         trained = {binding.key for binding in (*info.initialization_binding, *info.update_binding)}
@@ -96,7 +117,7 @@ def write_as_one_file(snapshot: Snapshot, write: Callable[[Any], object]) -> Non
     weights = {
         key: value.const_value
         for key, value in graph.initializers.items()
-        if value.const_value and value.dtype != ir.DataType.STRING and not (value.meta or value.doc_string)
+        if value.const_value and value.dtype != ir.DataType.STRING and not _is_annotated(value)
     }
     model.graph = ir.GraphView(  # type: ignore[assignment]
         graph.inputs,
@@ -108,45 +129,57 @@ def write_as_one_file(snapshot: Snapshot, write: Callable[[Any], object]) -> Non
         name=graph.name,
         metadata_props=graph.metadata_props,
     )
-    proto = _serialise(snapshot, model)
-    described = [value for value in map(graph.initializers.__getitem__, weights) if value.metadata_props]
-    proto.graph.value_info.extend(
-        ir.serde.serialize_value(value) for value in described if not value.is_graph_input()
+    wire.write(write, _serialise(snapshot, model), weights)
+
+
+def _is_annotated(value: ir.Value) -> bool:
+    denotations = (
+        [value.shape.get_denotation(axis) for axis in range(len(value.shape))] if value.shape else []
     )
-    wire.write(write, proto, weights)
+    denotations.append(value.type.denotation if value.type else None)
+    return bool(value.meta or value.doc_string or value.metadata_props or any(denotations))
 
 
-def _save_with_side_file(snapshot: Snapshot, target: Path) -> None:
-    side = target.with_name(target.name + ".data")
-    check_not_source(snapshot, side)
-    # Both files are complete before either takes its place.
-    with atomic_write(target) as model_file, atomic_write(side) as side_file:
-        model_file.write(_detach_weights(snapshot, side_file.write, side.name).SerializeToString())
-        model_file.flush()
+def _is_large(tensor: ir.TensorProtocol) -> bool:
+    return tensor.dtype != ir.DataType.STRING and tensor.nbytes >= SMALL_BYTES // 4
 
 
-def _detach_weights(snapshot: Snapshot, write: Callable[[Any], object], location: str) -> onnx.ModelProto:
-    """Write the large weights, and return the model that refers to them in the file `location`."""
+def _detach_weights(
+    snapshot: Snapshot, write: Callable[[Any], object], location: Callable[[], str]
+) -> onnx.ModelProto:
+    """Write the large weights, and return the model that refers to them in the file `location()`."""
     snapshot.source.check_unchanged()
     written = 0
+    offsets: deque[int] = deque()
 
-    def detach(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    def store(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         nonlocal written
-        if tensor.dtype == ir.DataType.STRING or tensor.nbytes < SMALL_BYTES // 4:
+        if _is_large(tensor):
+            offsets.append(offset := written + -written % _ALIGNMENT)
+            write(bytes(offset - written))
+            write(raw_bytes(tensor))
+            written = offset + tensor.nbytes
+        return tensor
+
+    def refer(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if not _is_large(tensor):
             return tensor
-        offset = written + -written % _ALIGNMENT
-        write(bytes(offset - written))
-        write(raw_bytes(tensor))
-        written = offset + tensor.nbytes
-        shape, name = ir.Shape(tensor.shape.numpy()), tensor.name or ""
-        return ir.ExternalTensor(location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=name)
+        return ir.ExternalTensor(
+            location(),
+            offsets.popleft(),
+            tensor.nbytes,
+            tensor.dtype,
+            shape=ir.Shape(tensor.shape.numpy()),
+            name=tensor.name or "",
+            doc_string=tensor.doc_string,
+            metadata_props=dict(tensor.metadata_props),
+        )
 
     model = snapshot.model.clone()
-    for graph in all_graphs(model):
-        for value in graph.initializers.values():
-            value.const_value = value.const_value and detach(value.const_value)
-        for node in graph:
-            for key, attribute in list(node.attributes.items()):
-                if attribute.type is ir.AttributeType.TENSOR and not attribute.is_ref():
-                    node.attributes[key] = ir.AttrTensor(key, detach(attribute.value))
+    graphs = all_graphs(model)
+    for change in (store, refer):  # The file's name is known only once all is written.
+        for graph in graphs:
+            for value in graph.initializers.values():
+                value.const_value = value.const_value and change(value.const_value)
+        replace_attribute_tensors(model, graphs, change)
     return _serialise(snapshot, model)

@@ -32,6 +32,13 @@ class Source:
     path: Path | None = None
     side_files: tuple[SideFile, ...] = ()
     training_info: tuple[onnx.TrainingInfoProto, ...] = field(default=(), repr=False)
+    parts: tuple[Path, ...] = ()
+    """The files of a SavedModel."""
+
+    @property
+    def files(self) -> list[Path]:
+        """All that the model consists of on disk."""
+        return [*filter(None, [self.path]), *self.parts, *(side.path for side in self.side_files)]
 
     def check_unchanged(self) -> None:
         for side_file in self.side_files:

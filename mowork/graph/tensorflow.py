@@ -19,6 +19,15 @@ def is_tensorflow(path: Path) -> bool:
     return _kind(path) is not None
 
 
+def saved_model_files(path: Path) -> list[Path]:
+    """Given a SavedModel's folder or its graph; none for any other model."""
+    if not path.is_dir() and path.name != SAVED_MODEL:
+        return []
+    folder = path if path.is_dir() else path.parent
+    patterns = (SAVED_MODEL, "fingerprint.pb", "keras_metadata.pb", "variables/**/*", "assets*/**/*")
+    return [file for pattern in patterns for file in sorted(folder.glob(pattern)) if file.is_file()]
+
+
 def convert(path: Path, progress: Callable[[str], None]) -> Path:
     """The model at `path` as an ONNX file in the cache. `progress` is told each stage of a new conversion."""
     kind = _kind(path)
@@ -34,7 +43,7 @@ def convert(path: Path, progress: Callable[[str], None]) -> Path:
         if path.is_file() and path.name != SAVED_MODEL:
             raise MoworkError(f"{path} is a SavedModel's graph. Name it {SAVED_MODEL}, beside its variables.")
         path = path.parent if path.is_file() else path
-        files = [path / SAVED_MODEL, *sorted(path.glob("variables/*")), *sorted(path.glob("assets/*"))]
+        files = saved_model_files(path)
     cached = _cache_folder() / f"{_fingerprint(files)}.onnx"
     if not cached.is_file():
         model = _run_worker(kind, path, progress)

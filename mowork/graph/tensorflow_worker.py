@@ -99,12 +99,20 @@ def convert(kind: str, path: str, stage: Callable[[str], None]) -> bytes:
 
 
 def end_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
+    """Wait on a private copy of the input. On Windows, a DLL that loads while stdin is being read hangs."""
+    parent = os.dup(0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def wait() -> None:
+        os.read(parent, 1)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def main(kind: str, path: str) -> None:
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    end_with_parent()
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     # Whatever the libraries print goes with their logs, not into the answer.
     answer = os.fdopen(os.dup(1), "wb")

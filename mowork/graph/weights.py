@@ -1,7 +1,7 @@
 """Weights as read-only arrays: copied out of protos, or mapped from the model's side files."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -21,6 +21,7 @@ PLAIN_TYPES = frozenset(
 )
 """The types that NumPy has itself, and that ONNX Runtime therefore takes and gives as arrays."""
 
+_TENSOR_ATTRIBUTES = (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS)
 _DATA_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 
@@ -32,7 +33,22 @@ def frozen(array: np.ndarray, tensor_name: str | None = None) -> ir.Tensor:
 
 def raw_bytes(tensor: ir.TensorProtocol) -> bytes | memoryview:
     """As a file holds them, without a copy where the array is laid out that way already."""
+    if isinstance(tensor, ir.PackedTensor):
+        return tensor.numpy_packed().data
     return tensor.tobytes() if tensor.dtype.bitwidth < 8 else np.ravel(tensor.numpy()).view(np.uint8).data
+
+
+def replace_attribute_tensors(
+    model: ir.Model, graphs: list[ir.Graph], change: Callable[[ir.TensorProtocol], ir.TensorProtocol]
+) -> None:
+    """In the attributes of the graphs' nodes, and in the defaults of the model's functions."""
+    holders: list[ir.Node | ir.Function] = [node for graph in graphs for node in graph]
+    for holder in [*holders, *model.functions.values()]:
+        for key, old in list(holder.attributes.items()):
+            if old.type in _TENSOR_ATTRIBUTES and not old.is_ref():
+                is_one = old.type is ir.AttributeType.TENSOR
+                value = change(old.value) if is_one else [change(tensor) for tensor in old.value]
+                holder.attributes[key] = ir.Attr(key, old.type, value, doc_string=old.doc_string)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +76,7 @@ class WeightReader:
         self._already_read = already_read
         self.side_files: dict[str, SideFile] = {}
 
-    def adopt(self, graphs: list[ir.Graph]) -> None:
+    def adopt(self, model: ir.Model, graphs: list[ir.Graph]) -> None:
         private: list[tuple[ir.Value, ir.TensorProtocol]] = []
         for graph in graphs:
             for key, value in graph.initializers.items():
@@ -70,10 +86,7 @@ class WeightReader:
                 value.const_value = tensor = self._own(value.const_value, array)
                 if is_copied and tensor.dtype in PLAIN_TYPES and tensor.nbytes > SMALL_BYTES:
                     private.append((value, tensor))
-            for node in graph:
-                for key, attribute in list(node.attributes.items()):
-                    if attribute.type is ir.AttributeType.TENSOR and not attribute.is_ref():
-                        node.attributes[key] = ir.AttrTensor(key, self._own(attribute.value, None))
+        replace_attribute_tensors(model, graphs, lambda tensor: self._own(tensor, None))
         blocks = shared.pack(
             [tensor.nbytes for _, tensor in private], lambda i, file: file.write(raw_bytes(private[i][1]))
         )
@@ -81,6 +94,13 @@ class WeightReader:
             value.const_value = self._own(
                 tensor, block.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
             )
+
+    def inline(self, tensor: onnx.TensorProto) -> None:
+        """Move external values into a proto that is kept as a proto."""
+        if tensor.data_location == tensor.EXTERNAL:
+            tensor.raw_data = bytes(raw_bytes(self._own(ir.serde.deserialize_tensor(tensor), None)))
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
 
     def _own(self, tensor: ir.TensorProtocol, array: np.ndarray | None) -> ir.TensorProtocol:
         if tensor.dtype == _T.STRING:
@@ -117,12 +137,9 @@ class WeightReader:
                 "Download it again (with `git lfs pull`, if it comes from Git)."
             )
         raw = np.frombuffer(data, np.uint8, tensor.nbytes, offset)
-        if tensor.dtype.bitwidth < 8:
-            packed = onnx.TensorProto(
-                data_type=tensor.dtype, dims=tensor.shape.numpy(), raw_data=raw.tobytes()
-            )
-            return frozen(ir.serde.TensorProtoTensor(packed).numpy(), tensor.name)
         raw = raw.copy() if raw.size <= SMALL_BYTES else raw
+        if tensor.dtype.bitwidth < 8:
+            return ir.PackedTensor(raw, tensor.dtype, shape=tensor.shape.numpy(), name=tensor.name)
         return frozen(raw.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy()), tensor.name)
 
     def _open(self, location: str) -> SideFile:
@@ -166,6 +183,9 @@ def densify(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
         raise MoworkError(
             f"The sparse weight {sparse.values.name!r} would pass the limit of 2 GB when dense."
         )
-    dense = np.zeros(sparse.dims, values.dtype)
+    dense = np.full(sparse.dims, "" if values.dtype == object else 0, values.dtype)
     dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
-    return onnx.numpy_helper.from_array(dense, sparse.values.name)
+    tensor = onnx.numpy_helper.from_array(dense, sparse.values.name)
+    tensor.doc_string = sparse.values.doc_string
+    tensor.metadata_props.extend(sparse.values.metadata_props)
+    return tensor

@@ -10,7 +10,7 @@ from support import TRAPS, noise, parse, run
 
 import mowork
 from mowork import MoworkError, graph
-from mowork.graph import loading, saving
+from mowork.graph import limits, saving
 
 CLAMP = "g (float[N, 64] x) => (float[N, 64] y) { h = MatMul(x, w)  m = Min(h, one)  y = Max(m, low) }"
 
@@ -183,14 +183,14 @@ def test_sparse_weights_are_kept(as_node):
 
 def test_limits_are_refused(monkeypatch):
     body = "y0 = Identity(x)"
-    for depth in range(1, loading.MAX_NESTING + 2):
+    for depth in range(1, limits.MAX_NESTING + 2):
         branch = f"() => (float y{depth - 1}) {{ {body} }}"
         body = (
             f"y{depth} = If(c) <then_branch = t {branch}, else_branch = e () => (float z) {{ z = Neg(x) }}>"
         )
     with pytest.raises(MoworkError, match="nests bodies more than"):
         graph.load(parse(f"g (float x, bool c) => (float y{depth}) {{ {body} }}"))
-    monkeypatch.setattr(loading, "MAX_NODES", 2)
+    monkeypatch.setattr(limits, "MAX_NODES", 2)
     with pytest.raises(MoworkError, match="more than 2 nodes"):
         graph.load(clamp_model())
 
@@ -228,14 +228,14 @@ def test_saving_with_a_side_file_is_repeatable_and_movable(tmp_path):
     for _ in range(2):
         bench.save(out / "model.onnx")
         sizes.append({path.name: path.stat().st_size for path in out.iterdir()})
-    assert sizes[0] == sizes[1] and sizes[0]["model.onnx.data"] == 64 * 64 * 4
+    assert sizes[0] == sizes[1] and sizes[0][next(out.glob("model.onnx.*.data")).name] == 64 * 64 * 4
     moved = out.rename(tmp_path / "moved") / "model.onnx"
     onnx.checker.check_model(moved, full_check=True)
     np.testing.assert_array_equal(run(moved, {"x": noise(2, 64)})["y"], run(source, {"x": noise(2, 64)})["y"])
     assert {path: path.read_bytes() for path in source.parent.iterdir()} == before
 
 
-@pytest.mark.parametrize("target", ["model.onnx", "alias.onnx", "out.onnx", "out.onnx.data"])
+@pytest.mark.parametrize("target", ["model.onnx", "alias.onnx", "out.onnx.data"])
 def test_nothing_is_written_over_the_source_or_its_side_file(tmp_path, target):
     source = with_side_file(tmp_path, "out.onnx.data")
     (tmp_path / "alias.onnx").symlink_to(source)
@@ -266,7 +266,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatc
 def test_a_model_past_protobufs_limit_gets_a_side_file(tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "_PROTOBUF_LIMIT", 1000)
     saved = mowork.Workbench(clamp_model()).save(tmp_path / "out.onnx")
-    assert saved.stat().st_size < 1000 < (tmp_path / "out.onnx.data").stat().st_size
+    assert saved.stat().st_size < 1000 < next(tmp_path.glob("out.onnx.*.data")).stat().st_size
 
 
 @settings(max_examples=40)

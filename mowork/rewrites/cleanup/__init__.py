@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from mowork.engine import Change, Constant, Edit, Option, Refusal, rewrite
 from mowork.graph import Snapshot, name
+from mowork.graph.tensor_notes import quantization_parameters
 from mowork.rewrites.cleanup.dead import dead_ends, live_nodes, uncalled_functions
 from mowork.rewrites.cleanup.no_ops import no_ops
 from mowork.rewrites.cleanup.repeats import repeated_sizes
@@ -43,8 +44,9 @@ def cleanup(model: Snapshot, freeze_inputs: Annotated[bool, _FREEZE] = False) ->
 
 def _initializers(model: Snapshot, freeze: bool) -> Iterator[Edit | Refusal]:
     unused = []
+    annotated = quantization_parameters(model.values.values())
     for value in (value for graph in model.graphs for value in graph.initializers.values()):
-        used = value.is_graph_output() or bool(value.uses())
+        used = value.is_graph_output() or bool(value.uses()) or value.name in annotated
         if not model.is_overridable(value):
             unused += [] if used else [value]
         elif value.graph is not model.graph or value.const_value is None:
