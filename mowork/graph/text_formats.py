@@ -79,7 +79,7 @@ def _plain(proto: onnx.ModelProto, without: set[str]) -> bytes:
         if not tensor.external_data and not tensor.raw_data and tensor.data_type != tensor.STRING:
             tensor.raw_data = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data
         for key in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
-            tensor.ClearField(key)  # type: ignore[arg-type]
+            tensor.ClearField(key)
     for message in messages(proto, Message):
         for field, value in message.ListFields():
             if field.name in without or value in ("", b""):
