@@ -1,5 +1,6 @@
-"""Shapes as PNG or PDF, through the Cairo renderer that Graphviz carries."""
+"""Shapes as PNG or PDF, through the renderer that Graphviz carries: Cairo, or Quartz on macOS."""
 
+import sys
 from collections.abc import Mapping, Sequence
 
 import graphviz
@@ -9,7 +10,6 @@ from mowork.draw.layout import POINTS_PER_INCH, Point
 from mowork.draw.shapes import Curve, Pane, Rect, Text, Triangle, moved
 from mowork.draw.wording import dot_text, text_width
 
-FONT = "Arial,Liberation Sans,Helvetica,sans-serif"
 SECONDS = 60
 MOST_PIXELS = 60e6
 LONGEST_SIDE = 32000  # Cairo's limit, in pixels
@@ -35,7 +35,7 @@ def to_cairo(pane: Pane, colours: Mapping[str, str], format: str) -> bytes:
                 dot_text(shape.text),
                 pos=f"{shape.x + (0 if shape.centred else width / 2):.1f},{pane.height - shape.y:.1f}",
                 width="0.02",
-                fontname=FONT + " Bold" * shape.bold,
+                fontname=font_name(sys.platform, shape.bold),
                 fontsize=str(shape.size),
                 fontcolor=colours[shape.fill],
             )
@@ -61,6 +61,15 @@ def to_cairo(pane: Pane, colours: Mapping[str, str], format: str) -> bytes:
         zoom = min(2, within_area, LONGEST_SIDE / max(pane.width, pane.height))
         graph.attr(dpi=f"{zoom * POINTS_PER_INCH:.2f}")
     return process.run(graph.source, "nop2", format, SECONDS)
+
+
+def font_name(platform: str, bold: bool) -> str:
+    """A font with the widths that `text_width` assumes, named as that platform's Graphviz reads it."""
+    if platform == "darwin":  # Core Text takes one PostScript name.
+        return "Helvetica" + "-Bold" * bold
+    # Pango on Windows warns of families that it lacks. On Linux, Graphviz may map Helvetica to the wider DejaVu.
+    families = "Arial" if platform == "win32" else "Arial,Liberation Sans,Helvetica,sans-serif"
+    return families + " Bold" * bold
 
 
 def _outline(rect: Rect) -> list[Point]:

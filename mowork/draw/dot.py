@@ -4,50 +4,82 @@ from collections.abc import Mapping
 
 import graphviz
 
+from mowork.draw import legend
+from mowork.draw.cards import Card
 from mowork.draw.ids import SIDES
 from mowork.draw.pages import Page, PageTree
-from mowork.draw.paint import SIGNS, arrow_mark, shown_side
-from mowork.draw.scene import Scene, scene_of
+from mowork.draw.paint import (
+    BoxError,
+    Errors,
+    arrow_mark,
+    change_badges,
+    error_badge,
+    shown_side,
+    worst_error,
+)
+from mowork.draw.scene import SceneBox, scene_of
 from mowork.draw.wording import dot_text, shorten
 
+Colours = Mapping[str, str]
 
-def to_dot(tree: PageTree, page: Page, view: str, colours: Mapping[str, str]) -> str:
+
+def to_dot(tree: PageTree, page: Page, view: str, errors: Errors | None, colours: Colours) -> str:
     text = {"fontname": "Helvetica", "fontcolor": colours["text"]}
     graph = graphviz.Digraph(
-        graph_attr=text | {"bgcolor": colours["canvas"]},
+        graph_attr=text | {"bgcolor": colours["canvas"], "pencolor": colours["border"], "labelloc": "t"},
         node_attr=text | {"shape": "box", "style": "rounded,filled", "fontsize": "11"},
         edge_attr=text | {"fontsize": "9", "arrowsize": "0.6"},
     )
-    scene = scene_of(tree, page)
+    marks: set[str] = set()
     if view == "side-by-side" and len(tree.sides) == 2:
         for side in SIDES:
             with graph.subgraph(name=f"cluster_{side}", graph_attr={"label": side.capitalize()}) as cluster:
-                _add(cluster, tree, scene, (side,), colours)
+                marks |= _add(cluster, tree, page, (side,), errors if side == "after" else None, colours)
     else:
-        _add(graph, tree, scene, tree.sides, colours)
+        marks = _add(graph, tree, page, tree.sides, None if view == "before" else errors, colours)
+    if cells := [
+        f'<td bgcolor="{colours[background or "canvas"]}"><font color="{colours[colour]}">{words}</font></td>'
+        for words, colour, background in legend.entries(marks)
+    ]:
+        graph.attr(label=f'<<table border="0" cellspacing="8"><tr>{"".join(cells)}</tr></table>>')
     return graph.source
 
 
 def _add(
-    graph: graphviz.Digraph, tree: PageTree, scene: Scene, sides: tuple[str, ...], colours: Mapping[str, str]
-) -> None:
-    prefix = sides[-1][0]
+    graph: graphviz.Digraph,
+    tree: PageTree,
+    page: Page,
+    sides: tuple[str, ...],
+    errors: Errors | None,
+    colours: Colours,
+) -> set[str]:
+    """Returns the marks that it used."""
+    scene, prefix, marks = scene_of(tree, page), sides[-1][0], set()
     for index, box in enumerate(scene.boxes):
         if side := shown_side(box.cards, sides):
-            card = box.cards[side]
-            lines = [f"{SIGNS.get(box.mark, '')} {card.title}"]
-            lines += [f"{row.label} {row.text}" for row in card.rows]
-            fill = box.mark or (card.family if box.kind == "node" else None)
-            graph.node(
-                f"{prefix}{index}",
-                graphviz.nohtml("\\n".join(dot_text(line.strip()) for line in lines)),
-                tooltip=dot_text(shorten(card.tooltip, 1000)),
-                fillcolor=colours[f"{fill}-tint" if fill else "pill"],
-                color=colours[box.mark or "border"],
-            )
+            error = worst_error(box, errors)
+            marks |= {box.mark, error.mark, *box.changes_inside}
+            graph.node(f"{prefix}{index}", **_attributes(box, box.cards[side], error, colours))
     for arrow in scene.arrows:
         if side := shown_side(arrow.labels, sides):
             mark = arrow_mark(tree, arrow)
+            marks.add(mark)
             ends = f"{prefix}{arrow.tail}", f"{prefix}{arrow.head}"
             style = "dashed" if mark == "removed" else None
             graph.edge(*ends, dot_text(f" {arrow.labels[side]}"), color=colours[mark or "line"], style=style)
+    return marks
+
+
+def _attributes(box: SceneBox, card: Card, error: BoxError, colours: Colours) -> dict[str, str | None]:
+    is_faulty = error.mark == "faulty"
+    lines = [" ".join([*(text for text, _ in change_badges(box)), card.title])]
+    lines += [f"{row.label} {row.text}" for row in card.rows] + [error_badge(box)] * is_faulty
+    tint = box.mark or (card.family if box.kind == "node" else None)
+    return {
+        "label": graphviz.nohtml("\\n".join(dot_text(line.strip()) for line in lines)),
+        "tooltip": dot_text(shorten(card.tooltip, 1000)),
+        "fillcolor": colours[error.fill or (f"{tint}-tint" if tint else "pill")],
+        "color": colours["error" if is_faulty else box.mark or "border"],
+        "penwidth": "3" if is_faulty else None,
+        "style": "rounded,filled,dashed" if box.mark == "removed" or box.kind == "port" else None,
+    }

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from mowork.analysis.diff.diff import Diff
 from mowork.draw.cairo import to_cairo
 from mowork.draw.dot import to_dot
+from mowork.draw.legend import with_legend
 from mowork.draw.pages import page_tree
 from mowork.draw.paint import Errors, panes
 from mowork.draw.palette import THEMES, colours
@@ -40,7 +41,9 @@ def overview(diff: Diff, errors: Errors | None = None) -> Overview:
     scene = scene_of(tree, tree.main)
     placed = zip(scene.boxes, scene.layout.centres, strict=True)
     first_change = min((y for box, (_, y) in placed if box.mark or box.changes_inside), default=0)
-    return Overview(render(diff, errors=errors), scene.layout.height, first_change)
+    pane = with_legend(beside(panes(tree, tree.main, "diff", errors)))
+    legend_height = pane.height - scene.layout.height
+    return Overview(to_svg(pane, colours("light")).encode(), pane.height, first_change + legend_height)
 
 
 def render(
@@ -61,6 +64,6 @@ def render(
     page = tree.main if at is None else tree.find(at)
     palette = colours(theme)
     if format == "dot":
-        return to_dot(tree, page, view, palette).encode()
-    pane = beside(panes(tree, page, view, errors))
+        return to_dot(tree, page, view, errors, palette).encode()
+    pane = with_legend(beside(panes(tree, page, view, errors)))
     return to_svg(pane, palette).encode() if format == "svg" else to_cairo(pane, palette, format)

@@ -1,5 +1,6 @@
 """What ONNX says about an operator, and how a node's parts read as text."""
 
+import re
 from collections.abc import Container
 from functools import lru_cache
 
@@ -17,6 +18,15 @@ _MAIN_ATTRIBUTES = {
     **dict.fromkeys(["strides", "dilations", "group", "alpha"], 1),
     **dict.fromkeys(["kernel_shape", "perm", "axis", "axes", "to", "mode", "min", "max", "equation"], None),
 }
+# Operators that read their data from one input. The others only say how: shapes, axes, indices, bounds.
+_DATA_FIRST = re.compile(
+    "Reshape|Expand|Tile|Squeeze|Unsqueeze|Slice|Split|Pad|Resize|Upsample|Gather.*|TopK|Reduce.*|Clip|CastLike"
+    "|CumSum|Trilu|Compress|CenterCropPad|QuantizeLinear|DequantizeLinear"
+)
+
+
+def reads_as_data(node: ir.Node, value: ir.Value) -> bool:
+    return not _DATA_FIRST.fullmatch(node.op_type) or value in node.inputs[:1]
 
 
 def label(node: ir.Node) -> str:

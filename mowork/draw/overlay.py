@@ -24,6 +24,8 @@ class Item:
     outgoing: list[Edge] = field(default_factory=list)
     bodies: list[tuple[str, Overlay]] = field(default_factory=list)
     holds_changes: bool = False
+    holds_data: bool = False
+    """Whether it depends on an input's values, and not only on sizes and constants."""
 
     @property
     def name(self) -> str:
@@ -74,11 +76,16 @@ class OverlayBuilder:
                     self._sources[side][value] = item
         for item in nodes + outputs:
             self._connect(item, graphs)
+        ordered = _in_order(inputs + nodes + outputs)
+        for item in ordered:
+            reads_size = item.kind == "node" and is_op(item.latest, "Shape", "Size")
+            reads_data = not reads_size and any(edge.source.holds_data for edge in item.incoming)
+            item.holds_data = item.kind == "input" or reads_data
         for item in nodes:
             item.bodies = list(self._bodies(item))
             inner = (member for _, body in item.bodies for member in body.items)
             item.holds_changes = any(member.mark or member.holds_changes for member in inner)
-        return Overlay(_in_order(inputs + nodes + outputs))
+        return Overlay(ordered)
 
     def _items(self, kind: str, parts: Mapping[str, Iterable[Any]]) -> list[Item]:
         by_id: dict[str, dict[str, Any]] = {}

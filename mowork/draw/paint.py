@@ -1,21 +1,37 @@
 """How boxes and arrows look."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from mowork.analysis.numeric.comparison import NodeError
 from mowork.draw.cards import HEADER, PADDING, ROW, ROW_SIZE, SHADOW, TITLE_SIZE, Card
 from mowork.draw.ids import SIDES
 from mowork.draw.layout import Route
+from mowork.draw.legend import SIGNS
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.scene import LABEL_SIZE, Arrow, SceneBox, scene_of
 from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle
 from mowork.draw.wording import text_width
 
-SIGNS = {"added": "+", "removed": "−", "changed": "~"}
 RADIUS = 6
 
 
 Errors = Mapping[str, NodeError]
+
+
+class BoxError(NamedTuple):
+    """The worst among a box's nodes, in multiples of the tolerance."""
+
+    introduced: float = 0
+    carried: float = 0
+
+    @property
+    def mark(self) -> str:
+        return "faulty" if self.introduced > 1 else "tainted" if self.carried > 1 else ""
+
+    @property
+    def fill(self) -> str | None:
+        return f"heat-{1 + (self.carried > 30) + (self.carried > 1000)}" if self.carried > 1 else None
 
 
 def panes(tree: PageTree, page: Page, view: str, errors: Errors | None) -> list[Pane]:
@@ -24,20 +40,22 @@ def panes(tree: PageTree, page: Page, view: str, errors: Errors | None) -> list[
     painted = []
     for title in SIDES if view == "side-by-side" else [view]:
         sides = (title,) if title in tree.sides else tree.sides
-        figures = []
+        figures, marks = [], set()
         for index, (arrow, route) in enumerate(zip(scene.arrows, scene.layout.routes, strict=True)):
             if side := shown_side(arrow.labels, sides):
                 mark = arrow_mark(tree, arrow)
+                marks.add(mark)
                 shapes = tuple(_arrow(route, arrow.labels[side], mark))
                 figures.append(Figure(f"edge {mark}".strip(), index, arrow.tooltips[side], route.tip, shapes))
         for index, (box, centre) in enumerate(zip(scene.boxes, scene.layout.centres, strict=True)):
             if side := shown_side(box.cards, sides):
-                introduced, carried = _worst(box, errors if title != "before" else None)
-                fault = "faulty" if introduced > 1 else "tainted" if carried > 1 else ""
-                shapes = tuple(_box(box, box.cards[side], muted, introduced, carried, centre[0]))
-                classes = " ".join(filter(None, ["box", box.kind, box.mark, fault]))
+                error = worst_error(box, errors if title != "before" else None)
+                marks |= {box.mark, error.mark, *box.changes_inside}
+                shapes = tuple(_box(box, box.cards[side], muted, error, centre[0]))
+                classes = " ".join(filter(None, ["box", box.kind, box.mark, error.mark]))
                 figures.append(Figure(classes, index, box.cards[side].tooltip, centre, shapes))
-        painted.append(Pane(title.capitalize(), scene.layout.width, scene.layout.height, figures))
+        size = scene.layout.width, scene.layout.height
+        painted.append(Pane(title.capitalize(), *size, figures, frozenset(marks)))
     return painted
 
 
@@ -51,11 +69,22 @@ def arrow_mark(tree: PageTree, arrow: Arrow) -> str:
     return "added" if "after" in arrow.labels else "removed"
 
 
-def _worst(box: SceneBox, errors: Errors | None) -> tuple[float, float]:
+def worst_error(box: SceneBox, errors: Errors | None) -> BoxError:
     if not errors:
-        return 0, 0
+        return BoxError()
     found = [errors[item.name] for item in box.members if item.id.startswith("node:") and item.name in errors]
-    return max((e.introduced for e in found), default=0), max((e.carried for e in found), default=0)
+    return BoxError(max((e.introduced for e in found), default=0), max((e.carried for e in found), default=0))
+
+
+def change_badges(box: SceneBox) -> list[tuple[str, str]]:
+    """The text and mark of the box's own sign, and of the counts of changes inside it."""
+    inside = box.changes_inside
+    own = [(SIGNS[box.mark], box.mark)] if box.mark else []
+    return own + [(f"{sign}{inside[mark]:,}", mark) for mark, sign in SIGNS.items() if inside[mark]]
+
+
+def error_badge(box: SceneBox) -> str:
+    return f"error starts {'inside' if len(box.members) > 1 else 'here'}"
 
 
 def _arrow(route: Route, label: str, mark: str) -> Iterator[Shape]:
@@ -69,16 +98,15 @@ def _arrow(route: Route, label: str, mark: str) -> Iterator[Shape]:
         yield Text(route.label[0] + 5 - tip_x, route.label[1] - tip_y, label, mark or "faint", LABEL_SIZE)
 
 
-def _box(
-    box: SceneBox, card: Card, muted: bool, introduced: float, carried: float, room: float
-) -> Iterator[Shape]:
+def _box(box: SceneBox, card: Card, muted: bool, error: BoxError, room: float) -> Iterator[Shape]:
     """`room` is how far the picture reaches to the left of the box's centre."""
     width, height = box.size
+    introduced, carried = error
     left, top = -(width // 2), -(height // 2)
     pill = box.kind in ("input", "output", "opset", "port")
     # In a diff, a changed node keeps its mark's colour, and shows its error in its body.
     warm_body = carried > 1 and muted and bool(box.mark and card.rows) and not pill
-    header, ink = _header_colours(box, card, muted, 0 if warm_body else carried)
+    header, ink = _header_colours(box, card, muted, None if warm_body else error.fill)
     body = header if pill or not card.rows else "heat-1" if warm_body else "card"
     frame = Rect(left, top, width, height, body, radius=min(height / 2, 16) if pill else RADIUS)
 
@@ -103,9 +131,9 @@ def _box(
     yield from _badges(box, frame, introduced, room)
 
 
-def _header_colours(box: SceneBox, card: Card, muted: bool, carried: float) -> tuple[str, str]:
-    if carried > 1:
-        return f"heat-{1 + (carried > 30) + (carried > 1000)}", "text"
+def _header_colours(box: SceneBox, card: Card, muted: bool, heat: str | None) -> tuple[str, str]:
+    if heat:
+        return heat, "text"
     if box.kind == "port":
         return "canvas", "faint"
     if box.kind != "node":
@@ -143,16 +171,13 @@ def _badges(box: SceneBox, frame: Rect, introduced: float, room: float) -> Itera
         pill = Rect(left, middle - 7.5, width, 15, colour, "canvas", 7.5, 1.5)
         return pill, Text(left + width / 2, middle, text, "canvas", 10, bold=True, centred=True)
 
-    inside = box.changes_inside
-    marks = [(SIGNS[box.mark], box.mark)] if box.mark else []
-    marks += [(f"{sign}{inside[mark]:,}", mark) for mark, sign in SIGNS.items() if inside[mark]]
     left = frame.x - 7
-    for text, colour in marks:
+    for text, colour in change_badges(box):
         pill, sign = badge(left, frame.y - 2, text, colour)
         yield from (pill, sign)
         left += pill.width + 1
     if introduced > 1:
         # Left of the edge that leaves the box, as far as the picture has room.
-        text = f"error starts {'inside' if len(box.members) > 1 else 'here'}"
+        text = error_badge(box)
         left = max(2 - room, -text_width(text, 10, True) - 14)
         yield from badge(left, frame.y + frame.height + 4, text, "error")

@@ -48,6 +48,8 @@ class Arrow:
     """The id, for each side that has the arrow. So are the labels and the tooltips."""
     labels: dict[str, str]
     tooltips: dict[str, str]
+    is_data: bool
+    """False for shapes, axes and the like, which the arrow keys follow last."""
 
 
 @dataclass
@@ -65,7 +67,8 @@ def scene_of(tree: PageTree, page: Page) -> Scene:
 
 def _compose(tree: PageTree, page: Page) -> Scene:
     owner: dict[Item, SceneBox] = {}
-    boxes = [_box(tree, part) for part in page.parts]
+    namesakes: Counter[str] = Counter()
+    boxes = [_box(tree, part, namesakes) for part in page.parts]
     for part, box in zip(page.parts, boxes, strict=True):
         owner |= dict.fromkeys(part.items if isinstance(part, Page) else [part], box)
     incoming = [edge for item in page.items for edge in item.incoming]
@@ -102,7 +105,8 @@ def _compose(tree: PageTree, page: Page) -> Scene:
     return Scene(boxes, arrows, lay_out(tuple(box.size for box in boxes), tuple(map(layout_edge, arrows))))
 
 
-def _box(tree: PageTree, part: Item | Page) -> SceneBox:
+def _box(tree: PageTree, part: Item | Page, namesakes: Counter[str]) -> SceneBox:
+    """`namesakes` counts the page's groups so far, by title."""
     if isinstance(part, Item):
         cards = {side: item_card(tree, part, side) for side in part.sides}
         return SceneBox(part.id, part.kind, cards, part.mark, members=list(with_bodies([part])))
@@ -110,7 +114,10 @@ def _box(tree: PageTree, part: Item | Page) -> SceneBox:
     marks = {item.mark for item in part.items}
     cards = {side: group_card(tree, part, side) for side in sides}
     mark = marks.pop() if len(marks) == 1 else ""
-    return SceneBox(f"group:{part.title}", "group", cards, mark, part, list(with_bodies(part.items)))
+    # By titles and not by members, so that a group keeps its id when a rewrite changes what it holds.
+    namesakes[part.title] += 1
+    key = f"group:{[page.title for page in part.trail()[1:]]}:{namesakes[part.title]}"
+    return SceneBox(key, "group", cards, mark, part, list(with_bodies(part.items)))
 
 
 def _ports(edges: list[Edge], entering: bool) -> dict[Edge, SceneBox]:
@@ -134,8 +141,14 @@ def _ports(edges: list[Edge], entering: bool) -> dict[Edge, SceneBox]:
     return ports
 
 
+def _is_data(edge: Edge) -> bool:
+    target = edge.target
+    uses = ((target.sides[side], value) for side, value in edge.sides.items() if target.kind == "node")
+    return edge.source.holds_data and target.holds_data and all(operators.reads_as_data(*use) for use in uses)
+
+
 def _arrow(tree: PageTree, tail: int, head: int, edges: list[Edge], stated: bool) -> Arrow:
-    arrow = Arrow(tail, head, {}, {}, {})
+    arrow = Arrow(tail, head, {}, {}, {}, any(map(_is_data, edges)))
     for side in tree.sides:
         values = list(dict.fromkeys(edge.sides[side] for edge in edges if side in edge.sides))
         if values:

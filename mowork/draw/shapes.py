@@ -64,6 +64,8 @@ class Pane:
     width: float
     height: float
     figures: list[Figure]
+    marks: frozenset[str] = frozenset()
+    """Those that the legend must explain."""
 
 
 def beside(panes: list[Pane]) -> Pane:
@@ -76,7 +78,8 @@ def beside(panes: list[Pane]) -> Pane:
         title = Text(0, 0, pane.title, "text", 15, bold=True, centred=True)
         for figure in [Figure("heading", column, pane.title, (width / 2, -10), (title,)), *pane.figures]:
             figures.append(replace(figure, at=(figure.at[0] + column * width, figure.at[1] + heading)))
-    return Pane("Side by side", width * len(panes), panes[0].height + heading, figures)
+    marks = frozenset(mark for pane in panes for mark in pane.marks)
+    return Pane("Side by side", width * len(panes), panes[0].height + heading, figures, marks)
 
 
 def moved(shape: Shape, right: float, down: float) -> Shape:

@@ -1,5 +1,6 @@
 import gc
 import io
+import re
 import weakref
 from collections import Counter
 from types import SimpleNamespace
@@ -19,8 +20,10 @@ import mowork
 from mowork import draw
 from mowork.analysis.diff.diff import Diff
 from mowork.draw import layout, process
+from mowork.draw.cairo import font_name
 from mowork.draw.cards import with_bodies
 from mowork.draw.pages import page_tree
+from mowork.draw.palette import colours
 from mowork.draw.process import GraphvizStopped
 from mowork.draw.scene import scene_of
 from mowork.graph import load
@@ -215,13 +218,61 @@ def test_error_that_starts_in_a_node_looks_unlike_error_that_flows_through():
     assert [box.name for box in figures(diff, "tainted", errors=errors)] == ["c"]
 
 
+def dot(diff, **options):
+    return pygraphviz.AGraph(string=draw.render(diff, format="dot", **options).decode())
+
+
+@pytest.mark.parametrize("view", draw.VIEWS)
+def test_dot_says_all_that_the_picture_says(view):
+    diff = chain_with_clamps(600, set(range(0, 600, 2)))
+    errors = {diff.after.nodes("Tanh")[0].name: SimpleNamespace(introduced=5, carried=50)}
+    options = {"view": view, "errors": errors, "theme": "dark"}
+    graph = dot(diff, **options)
+    said = [sorted(node.attr["label"].replace("\\n", " ").split()) for node in graph.nodes()]
+    drawn = [sorted(" ".join(box.texts).replace("›", "").split()) for box in figures(diff, **options)]
+    assert sorted(said) == sorted(drawn)
+    dark = colours("dark")
+    outlined = [node.attr["fillcolor"] for node in graph.nodes() if node.attr["color"] == dark["error"]]
+    assert outlined == [dark["heat-2"]] * (view != "before")
+    [legend] = figures(diff, "legend", **options)
+    assert re.findall(r">([^<]+)</font>", graph.graph_attr["label"]) == legend.texts
+    assert ("error starts here" in legend.texts) == (view != "before")
+
+
+def test_an_export_explains_just_the_marks_that_it_uses():
+    diff = chain_with_clamps(3, {1})
+    assert [each.texts for each in figures(diff, "legend")] == [["+ added", "− removed"]]
+    assert [each.texts for each in figures(diff, "legend", view="after")] == [["+ added"]]
+    assert not figures(unchanged(network([[0]])), "legend")
+
+
+def test_groups_with_one_title_have_ids_of_their_own():
+    names = [f"a_long_module_name_{i}_that_differs_in_its_middle/n" for i in range(400)]
+    tree = page_tree(unchanged(network([[i] for i in range(400)], names)), "diff")
+    groups = [box for box in scene_of(tree, tree.main).boxes if box.kind == "group"]
+    assert len({box.page.title for box in groups}) < len({box.id for box in groups}) == len(groups)
+
+
+def test_shapes_and_what_is_computed_from_them_are_not_data():
+    text = """g (float[2,3] x, int64[2] size) => (float[?,?] y) { n = Size(x) f = Cast<to=1>(n) r = Relu(x)
+        m = Mul(f, r) y = Reshape(m, size) }"""
+    tree = page_tree(unchanged(parse(text)), "diff")
+    arrows = scene_of(tree, tree.main).arrows
+    assert sorted(arrow.tooltips["after"] for arrow in arrows if arrow.is_data) == ["m", "r", "x", "y"]
+
+
+@pytest.mark.parametrize(("platform", "name"), [("darwin", "Helvetica-Bold"), ("win32", "Arial Bold")])
+def test_macos_and_windows_are_asked_for_one_font_that_they_ship(platform, name):
+    assert font_name(platform, bold=True) == name
+
+
 def test_awkward_names_stay_literal():
     diff = unchanged(AWKWARD)
     assert sorted(box.name for box in figures(diff, "node")) == sorted(diff.after.by_name)
     assert sorted(edge.name for edge in figures(diff, "edge")) == sorted(
         set(diff.after.values) - {"lo", "hi"}
     )
-    graph = pygraphviz.AGraph(string=draw.render(diff, format="dot").decode())
+    graph = dot(diff)
     assert (len(graph.nodes()), len(graph.edges())) == (18, 17)
 
 
@@ -233,7 +284,7 @@ def test_any_text_can_be_drawn(text):
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = text
     diff = unchanged(model)
     assert len(figures(diff)) == 3
-    assert len(pygraphviz.AGraph(string=draw.render(diff, format="dot").decode())) == 3
+    assert len(dot(diff)) == 3
     assert draw.render(diff, format="pdf").startswith(b"%PDF")
 
 

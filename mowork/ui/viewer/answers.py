@@ -5,9 +5,10 @@ from typing import Any
 
 from mowork.analysis.diff.diff import Diff
 from mowork.draw import render
+from mowork.draw.legend import legend
 from mowork.draw.pages import page_tree
 from mowork.draw.paint import Errors, panes
-from mowork.draw.scene import SceneBox, scene_of
+from mowork.draw.scene import Arrow, SceneBox, scene_of
 from mowork.draw.svg import to_svg
 from mowork.ui.viewer.assets import VARIABLES
 from mowork.ui.viewer.records import Records
@@ -24,15 +25,17 @@ class Answers:
         tree = page_tree(self.diff, view)
         if (page := tree.pages.get(key)) is None:
             return None
-        scene = scene_of(tree, page)
+        scene, painted = scene_of(tree, page), panes(tree, page, view, self.errors)
+        explained = legend({mark for pane in painted for mark in pane.marks})
         return {
             "trail": [{"key": step.key, "title": step.title} for step in page.trail()],
-            "panes": [to_svg(pane, VARIABLES) for pane in panes(tree, page, view, self.errors)],
+            "panes": [to_svg(pane, VARIABLES) for pane in painted],
+            "legend": explained and to_svg(explained, VARIABLES),
             "plan": {
                 "width": round(scene.layout.width),
                 "height": round(scene.layout.height),
                 "boxes": [_box(box, *at) for box, at in zip(scene.boxes, scene.layout.centres, strict=True)],
-                "edges": [{"ids": a.tensors, "tail": a.tail, "head": a.head} for a in scene.arrows],
+                "edges": list(map(_edge, scene.arrows)),
             },
         }
 
@@ -54,9 +57,14 @@ class Answers:
     def summary(self) -> dict[str, Any]:
         return summarise(self.diff)
 
-    def file(self, view: str, key: str, format: str) -> str:
-        data = render(self.diff, view=view, format=format, errors=self.errors, at=key)
+    def file(self, view: str, key: str, format: str, theme: str) -> str:
+        data = render(self.diff, view=view, format=format, errors=self.errors, at=key, theme=theme)
         return base64.b64encode(data).decode()
+
+
+def _edge(arrow: Arrow) -> dict[str, Any]:
+    edge = {"ids": arrow.tensors, "tail": arrow.tail, "head": arrow.head}
+    return edge if arrow.is_data else edge | {"auxiliary": True}
 
 
 def _box(box: SceneBox, x: float, y: float) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class Viewer(anywidget.AnyWidget):
         try:
             opening |= {
                 "picture": answers.picture(view, MAIN),
-                "changes": answers.changes(view),
+                "changes": {each: answers.changes(each) for each in (view, "diff")},
                 "subject": str(id(answers.diff.before.source)),
             }
         except Exception as error:

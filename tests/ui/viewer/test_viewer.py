@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support import DATA, TRAPS, noise, parse
 import mowork
 from mowork import draw
 from mowork.draw.pages import page_tree
+from mowork.draw.palette import colours
 from mowork.ui.viewer import pack, script, stylesheet
 from mowork.ui.viewer.answers import Answers
 
@@ -48,6 +50,13 @@ def box(page, name):
 def find(page, text):
     page.get_by_role("searchbox").fill(text)
     page.keyboard.press("Enter")
+
+
+def exported(page, format):
+    page.get_by_label("Export this picture").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name=format).click()
+    return download.value.path().read_bytes()
 
 
 def settled(page):
@@ -118,17 +127,23 @@ def test_reading_a_model_in_jupyterlab(lab, page):
     inspector.get_by_role("button", name="t215").click()
     expect(page.locator("g.box.selected title")).to_have_text("/layer7/n214")
 
+    expect(inspector.locator(".mw-name")).to_have_text("/layer7/n214")
+    inspector.get_by_role("heading", name="Inputs").click()
     page.keyboard.press("ArrowUp")
     expect(page.locator("g.box.selected title")).to_have_text("/layer7/n213")
+
+    lab.execute(page, "viewer.busy = 'Reading the tensor…'")
+    expect(page.locator(".mw-status")).to_be_visible()
+    note = page.locator(".mw-status").bounding_box()
+    assert note["y"] + note["height"] <= page.locator(".mw-body").bounding_box()["y"]
+    lab.execute(page, "viewer.busy = ''")
+
     page.keyboard.press("Backspace")
     expect(page.locator("g.box.selected title")).to_have_text("layer7")
     page.keyboard.press("Enter")
     expect(crumb).to_have_text("layer7")
 
-    page.get_by_label("Export this picture").click()
-    with page.expect_download() as download:
-        page.get_by_role("button", name="PNG").click()
-    assert download.value.path().read_bytes().startswith(b"\x89PNG")
+    assert exported(page, "PNG").startswith(b"\x89PNG")
 
     # The viewer's keys did not reach the notebook, and the notebook's still work.
     page.keyboard.press("2")
@@ -138,6 +153,7 @@ def test_reading_a_model_in_jupyterlab(lab, page):
 
     lab.command(page, "apputils:change-theme", theme="JupyterLab Dark")
     expect(page.locator(".mw-body")).to_have_css("background-color", "rgb(22, 24, 28)")
+    assert 'bgcolor="#16181c"' in exported(page, "DOT").decode()
     lab.command(page, "apputils:change-theme", theme="JupyterLab Light")
     expect(page.locator(".mw-body")).to_have_css("background-color", "rgb(250, 251, 252)")
 
@@ -205,11 +221,91 @@ def test_offline_states_groups_search_and_export(offline):
     )
     page.get_by_role("button", name="Side by side").click()
     expect(page.locator("g.box.selected")).to_have_count(2)
-    page.get_by_label("Export this picture").click()
-    with page.expect_download() as download:
-        page.get_by_role("button", name="SVG").click()
-    text = download.value.path().read_text("utf-8")
+    text = exported(page, "SVG").decode()
     assert text.count("<title>/layer5/n155</title>") == 2 and "var(" not in text
+
+
+def test_an_offline_export_has_the_legend_the_titles_and_the_theme(offline):
+    page = offline(mowork.Workbench(TRAPS / "relu1_min_then_max.onnx").enable("relu1").diff())
+    page.get_by_role("button", name="Side by side").click()
+    page.add_style_tag(content=":root { color-scheme: light dark }")
+    for theme in ("dark", "light"):
+        page.emulate_media(color_scheme=theme)
+        svg = ElementTree.fromstring(exported(page, "SVG"))
+        assert svg[0].get("fill") == colours(theme)["canvas"]
+        assert {"+ added", "− removed", "Before", "After"} <= set(svg.itertext())
+
+
+def test_the_current_change_outlasts_a_switch_of_view_or_step(offline):
+    model = layers()
+    model.graph.node[100].op_type = "Identity"
+    bench = mowork.Workbench(model).enable("cleanup").enable("relu1")
+    page = offline(bench.diff(), bench.diff("cleanup"), bench.diff("relu1"))
+    page.get_by_label("Previous change").click()
+    # Each is a view's key or a state's number, with the count that it shows.
+    for switch, count in (("2", 3), ("3", 2), (2, 2), ("4", 2), (1, None), (0, 3), ("1", 3)):
+        page.keyboard.press(switch) if isinstance(switch, str) else page.evaluate(f"viewer.show({switch})")
+        settled(page)
+        assert page.locator(".mw-stepper").inner_text() == (f"{count} of {count}" if count else "1 change")
+        if count:
+            expect(page.locator("g.box.selected:is(.added, .removed)").first).to_be_in_viewport()
+            assert all("layer8" in name for name in page.locator("g.box.selected title").all_text_contents())
+
+
+def test_a_switch_of_view_stays_on_the_newest_change(offline):
+    model = layers()
+    model.graph.node[300].op_type = "Identity"
+    bench = mowork.Workbench(model).enable("relu1")
+    page = offline(bench.diff(), bench.enable("cleanup").diff())
+    page.evaluate("viewer.show(1)")
+    for view in ("Before", "After", "Diff"):
+        page.get_by_role("button", name=view, exact=True).click()
+        settled(page)
+    expect(box(page, "/layer10/n300")).to_be_in_viewport()
+
+
+def test_a_view_that_lacks_the_current_change_does_not_end_it(offline):
+    text = (
+        "g (float[2] x) => (float[2] y) { a = Identity(x) b = Sin(a) c = Cos(b) d = Identity(c) y = Tan(d) }"
+    )
+    page = offline(mowork.Workbench(parse(text)).enable("cleanup").diff())
+    for key in "p31":
+        page.locator(".mw-stage").press(key)
+        settled(page)
+    assert page.locator(".mw-stepper").inner_text() == "2 of 2"
+
+
+def test_the_arrow_keys_follow_the_data_and_work_after_a_click_in_the_inspector(offline):
+    text = """g (float[2,3] x) => (float[2,3] y) { ["data"] r = Relu(x) ["shape"] s = Shape(r)
+        ["abs"] a = Abs(s) ["reshape"] y = Reshape(r, a) }"""
+    page = offline(mowork.Workbench(parse(text)).diff())
+    box(page, "reshape").click()
+    for key, reached in (("ArrowUp", "data"), ("ArrowDown", "reshape")):
+        page.locator(".mw-inspector h4").first.click()
+        page.keyboard.press(key)
+        expect(page.locator(".mw-name")).to_have_text(reached)
+    page.locator(".mw-manual summary").click()
+    page.keyboard.press("s")
+    expect(page.locator(".mw-inspector header")).to_have_text("Summary")
+    expect(page.locator(".mw-stage")).to_be_focused()
+
+
+def test_the_summarys_headings_stay_whole_beside_a_long_type(offline):
+    shape = "a_long_batch_size,a_long_sequence_length,past_sequence_length,384"
+    page = offline(
+        mowork.Workbench(parse(f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Relu(x) }}")).diff()
+    )
+    page.get_by_role("button", name="Summary").click()
+    expect(page.locator(".mw-inspector")).to_contain_text("Operators")
+    lines = page.locator(".mw-inspector th:first-child").evaluate_all(
+        """cells => cells.map(cell => {
+            const range = new Range();
+            range.selectNodeContents(cell);
+            return range.getClientRects().length;
+        })"""
+    )
+    assert set(lines) == {1}
+    assert page.locator(".mw-inspector").evaluate("panel => panel.scrollWidth <= panel.clientWidth")
 
 
 def test_a_diff_opens_inside_the_body_that_changed(offline):

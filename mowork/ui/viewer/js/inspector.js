@@ -14,15 +14,12 @@ export class Inspector {
    */
   constructor(viewer, announce) {
     Object.assign(this, { viewer, announce });
-    // A link that is followed goes away, and the keyboard's place would go with it.
-    this.element.onclick = ({ target }) => {
-      if (target.closest(".mw-link")) viewer.focus();
-    };
   }
 
   close() {
     this.isOpen = false;
     this.viewer.status.run(this, () => {
+      this.viewer.takeFocusFrom(this.element);
       this.element.hidden = true;
       fill(this.element);
       this.announce({});
@@ -74,6 +71,7 @@ export class Inspector {
 
   #show(subject, title, content) {
     const close = iconButton("close", "Close (Esc)", () => this.viewer.dismiss());
+    this.viewer.takeFocusFrom(this.element);
     fill(this.element, element("header", {}, element("strong", {}, title), close), content);
     this.element.hidden = false;
     if (subject !== this.#subject) this.element.scrollTop = 0;

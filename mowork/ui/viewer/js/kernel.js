@@ -33,7 +33,8 @@ function kernelSource(model) {
     restart({ view, picture, changes }) {
       remembered.clear();
       remembered.set(JSON.stringify(["picture", view, "main"]), Promise.resolve(picture));
-      remembered.set(JSON.stringify(["changes", view]), Promise.resolve(changes));
+      for (const [each, places] of Object.entries(changes ?? {}))
+        remembered.set(JSON.stringify(["changes", each]), Promise.resolve(places));
     },
   };
 }

@@ -43,7 +43,7 @@ export function pressKey(viewer, event) {
   else if (event.altKey || event.target.matches("input")) action = null;
   else if (key === "enter" && !event.shiftKey && event.target.matches("button, summary")) {
     action = () => event.target.click(); // The notebook would take Enter as "edit this cell".
-  } else action = anywhere[key] ?? (event.target === stage.element && onGraph[key]);
+  } else action = anywhere[key] ?? ([stage.element, viewer.element].includes(event.target) && onGraph[key]);
   if (!action) return;
   event.preventDefault();
   event.stopPropagation();

@@ -20,7 +20,7 @@ function packedAnswers(store, state, themed) {
     if (!packed) return null;
     const svgs = packed.panes.map((lines) => lines.map((at) => store[at]).join("\n"));
     const panes = { before: [svgs[0]], "side-by-side": [svgs[0], svgs.at(-1)] }[view] ?? [svgs.at(-1)];
-    return { trail: packed.trail, panes, plan: store[packed.plan] };
+    return { trail: packed.trail, panes, legend: packed.legend, plan: store[packed.plan] };
   };
   return {
     picture,
@@ -37,17 +37,39 @@ function packedAnswers(store, state, themed) {
       );
       return Object.fromEntries(found);
     },
-    file(view, key) {
-      const { panes, plan } = picture(view, key);
-      const row = panes.map((svg, column) => `<g transform="translate(${column * plan.width})">${svg}</g>`);
-      const size = `width="${plan.width * panes.length}" height="${plan.height}"`;
-      const light = (name) => getComputedStyle(themed).getPropertyValue(name).match(/#\w+/)[0];
-      return `<svg xmlns="http://www.w3.org/2000/svg" ${size}>${row.join("")}</svg>`.replace(
+    file(view, key, _format, theme) {
+      // Each colour is defined as light-dark(LIGHT, DARK).
+      const colour = (name) =>
+        getComputedStyle(themed).getPropertyValue(name).match(/#\w+/g)[theme === "dark" ? 1 : 0];
+      return wholeSvg(picture(view, key)).replace(
         /="var\((--mw-[\w-]+)\)"/g,
-        (_, name) => `="${light(name)}"`,
+        (_, name) => `="${colour(name)}"`,
       );
     },
   };
+}
+
+/**
+ * @param {import("./stage.js").Picture} picture Any picture.
+ * @returns {string} Its panes in a row, under its legend and their titles.
+ */
+function wholeSvg({ panes, legend, plan }) {
+  const [legendWidth, legendHeight] = legend
+    ?.match(/viewBox="0 0 (\d+) (\d+)"/)
+    .slice(1)
+    .map(Number) ?? [0, 0];
+  const top = legendHeight + (panes.length > 1 ? 32 : 0);
+  const width = Math.max(plan.width * panes.length, legendWidth);
+  const left = (width - plan.width * panes.length) / 2;
+  const font = 'font-family="sans-serif" font-size="15" font-weight="bold" text-anchor="middle"';
+  const title = (text) => `<text x="${plan.width / 2}" y="-6" ${font} fill="var(--mw-text)">${text}</text>`;
+  const row = panes.map((svg, column) => {
+    const heading = panes.length > 1 ? title(["Before", "After"][column]) : "";
+    return `<g transform="translate(${left + column * plan.width},${top})">${svg}${heading}</g>`;
+  });
+  const size = `width="${width}" height="${top + plan.height}"`;
+  const canvas = `<rect ${size} fill="var(--mw-canvas)"/>`;
+  return `<svg xmlns="http://www.w3.org/2000/svg" ${size}>${canvas}${legend ?? ""}${row.join("")}</svg>`;
 }
 
 /**

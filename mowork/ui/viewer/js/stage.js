@@ -6,16 +6,8 @@ import { paint } from "./pane.js";
 
 /** @typedef {{id?: string, page?: string}} Target Something to select, or a page to open. */
 /** @typedef {import("./camera.js").Area & Target & {kind: string, mark?: string, rows?: Record<string, Target[]>}} Box */
-/** @typedef {{width: number, height: number, boxes: Box[], edges: {ids: Record<string, string>, tail: number, head: number}[]}} Plan */
-/** @typedef {{trail: {key: string, title: string}[], panes: string[], plan: Plan}} Picture */
-
-const LEGEND = {
-  added: "+ added",
-  removed: "− removed",
-  changed: "~ changed",
-  faulty: "error starts here",
-  tainted: "error flows through",
-};
+/** @typedef {{width: number, height: number, boxes: Box[], edges: {ids: Record<string, string>, tail: number, head: number, auxiliary?: boolean}[]}} Plan */
+/** @typedef {{trail: {key: string, title: string}[], panes: string[], legend: string | null, plan: Plan}} Picture */
 
 /** The picture on screen: its panes, its camera and its highlights. */
 export class Stage {
@@ -60,7 +52,7 @@ export class Stage {
   }
 
   /** @param {Picture} picture What to show, in place of the last one. */
-  draw({ panes, plan }) {
+  draw({ panes, plan, legend }) {
     this.plan = this.camera.picture = plan;
     if (panes.join() === this.#drawn) return;
     this.#drawn = panes.join();
@@ -73,16 +65,11 @@ export class Stage {
       return pane;
     });
     fill(this.#panes, shown);
-    const has = (selector) => this.#panes.querySelector(selector);
     const figures = new Map(
       [...this.#panes.querySelectorAll("g.box")].map((box) => [box.dataset.index, box]),
     );
     this.minimap.draw(plan.boxes, (index) => figures.get(String(index)));
-    const used = Object.entries(LEGEND).filter(([mark]) => has(`g.box.${mark}`));
-    fill(
-      this.#legend,
-      used.map(([mark, text]) => element(`span.${mark}`, {}, text)),
-    );
+    this.#legend.innerHTML = legend ?? "";
     this.#follow(false);
   }
 
@@ -149,13 +136,15 @@ export class Stage {
    * @param {Box} from Where the selection is.
    * @param {number} right -1, 0 or 1.
    * @param {number} down -1, 0 or 1: up goes to a producer, and down to a consumer.
-   * @returns {Box | undefined} The nearest box that way.
+   * @returns {Box | undefined} The nearest box that way, along the data if there is any.
    */
   neighbour(from, right, down) {
     const { boxes, edges } = this.plan;
     const [near, far] = down > 0 ? ["tail", "head"] : ["head", "tail"];
+    const own = edges.filter((edge) => boxes[edge[near]] === from);
+    const data = own.filter((edge) => !edge.auxiliary);
     const candidates = down
-      ? edges.filter((edge) => boxes[edge[near]] === from).map((edge) => boxes[edge[far]])
+      ? (data.length ? data : own).map((edge) => boxes[edge[far]])
       : boxes.filter((box) => (box.x - from.x) * right > from.width / 2);
     const cost = (box) => Math.abs(box.x - from.x) + 3 * Math.abs(box.y - from.y);
     return candidates.sort((a, b) => cost(a) - cost(b))[0];

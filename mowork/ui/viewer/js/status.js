@@ -2,14 +2,13 @@ import { element } from "./dom.js";
 
 const SUPERSEDED = Symbol("superseded");
 
-/** Work in progress and work that failed: the progress strip, and messages over the picture. */
+/** Work in progress and work that failed: the progress strip, a note for the toolbar, and errors over the picture. */
 export class Status {
-  #note = element("div.mw-status", { role: "status" });
-  #error = element("div.mw-error", { role: "alert", onclick: () => this.showError("") });
+  note = element("div.mw-status", { role: "status" });
+  error = element("div.mw-error", { role: "alert", onclick: () => this.showError("") });
   #running = 0;
   #started = false;
   #newest = new Map();
-  elements = [this.#note, this.#error];
 
   /**
    * @param {HTMLElement} root Marked as busy while there is work.
@@ -21,13 +20,13 @@ export class Status {
 
   /** @param {string} text What the viewer's owner is working on, or "" when it is done. */
   showBusy(text) {
-    this.#note.textContent = text;
+    this.note.textContent = text;
     this.#update();
   }
 
   /** @param {string} text What went wrong, or "" to clear it. */
   showError(text) {
-    this.#error.textContent = text;
+    this.error.textContent = text;
     this.#started ||= Boolean(text);
     this.#update();
   }
@@ -57,6 +56,6 @@ export class Status {
   }
 
   #update() {
-    this.root.ariaBusy = !this.#started || this.#running > 0 || Boolean(this.#note.textContent);
+    this.root.ariaBusy = !this.#started || this.#running > 0 || Boolean(this.note.textContent);
   }
 }

@@ -40,7 +40,7 @@ export class Toolbar {
       this.#exportMenu(),
       iconButton("expand", "Full screen (F)", () => viewer.toggleFullScreen()),
     );
-    const place = element("div.mw-bar.mw-place", {}, this.#trail, this.stepper);
+    const place = element("div.mw-bar.mw-place", {}, this.#trail, viewer.status.note, this.stepper);
     this.element = element("div.mw-toolbar", {}, controls, this.#timeline, place);
   }
 
@@ -54,6 +54,7 @@ export class Toolbar {
    * @param {number} current Which of them the user has stepped to, or -1.
    */
   showChanges(count, current) {
+    if (!count) this.viewer.takeFocusFrom(this.stepper);
     this.stepper.hidden = !count;
     this.#count.textContent =
       current < 0 ? `${count} change${count > 1 ? "s" : ""}` : `${current + 1} of ${count}`;
@@ -61,7 +62,7 @@ export class Toolbar {
 
   /** @param {{key: string, title: string}[]} trail The pages from the whole model down to this one. */
   showTrail(trail) {
-    if (this.#trail.contains(document.activeElement)) this.viewer.focus();
+    this.viewer.takeFocusFrom(this.#trail);
     const crumb = ({ title }, depth) =>
       depth === trail.length - 1
         ? element("span", { "aria-current": "page", title }, title)
@@ -104,10 +105,10 @@ export class Toolbar {
   }
 
   #download(format) {
-    const { view, trail, status } = this.viewer;
+    const { view, trail, status, theme } = this.viewer;
     status.run(format, async (ask) => {
       const { key, title } = trail.at(-1);
-      const href = URL.createObjectURL(new Blob([await ask("file", view, key, format)]));
+      const href = URL.createObjectURL(new Blob([await ask("file", view, key, format, theme)]));
       element("a", { href, download: `${title.replace(/\.onnx$/i, "")}-${view}.${format}` }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60000);
     });

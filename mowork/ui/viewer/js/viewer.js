@@ -1,5 +1,6 @@
 import { findAnchor } from "./anchor.js";
 import { boundsOf } from "./camera.js";
+import { Changes } from "./changes.js";
 import { element, sidesFrom } from "./dom.js";
 import { Inspector } from "./inspector.js";
 import { pressKey } from "./keys.js";
@@ -18,15 +19,20 @@ const rowsOf = (box) => Object.values(box?.rows ?? {}).flat();
 
 /** What is on show and what is selected, and every way to change them. */
 export class GraphViewer {
-  element = element("div.mw-viewer", { "aria-busy": true, onkeydown: (event) => pressKey(this, event) });
+  // With a tabindex, a click on any text in it keeps the keys from going to the notebook.
+  element = element("div.mw-viewer", {
+    tabindex: -1,
+    "aria-busy": true,
+    onkeydown: (event) => pressKey(this, event),
+  });
   view = "diff";
   trail = [];
   selection = [];
   /** The model in which the selection was last picked. */
   #picked = "after";
-  #changes = [];
-  #change = -1;
-  #openedOn = null;
+  #changes = new Changes();
+  /** The selection, when it was last made to show the current change. */
+  #changeSelection = null;
   #clicked = null;
   /** A jump that is under way. A new diff must not cut it short. */
   #jumping = null;
@@ -42,7 +48,7 @@ export class GraphViewer {
     this.inspector = new Inspector(this, onSelect);
     this.stage = new Stage(this.inspector.element, (figure, part) => this.#click(figure, part));
     this.toolbar = new Toolbar(this);
-    const body = element("div.mw-body", {}, this.stage.element, this.inspector.element, this.status.elements);
+    const body = element("div.mw-body", {}, this.stage.element, this.inspector.element, this.status.error);
     body.addEventListener("click", (event) => this.#secondClick(event), { capture: true });
     this.element.append(this.toolbar.element, body);
     host.append(this.element);
@@ -53,16 +59,28 @@ export class GraphViewer {
     return ["before", "after"].includes(this.view) ? [this.view] : sidesFrom(this.#picked);
   }
 
+  /** @returns {string} "light" or "dark", as on screen. */
+  get theme() {
+    const schemes = getComputedStyle(this.element).colorScheme.split(" ");
+    const prefersDark = !schemes.includes("light") || matchMedia("(prefers-color-scheme: dark)").matches;
+    return schemes.includes("dark") && prefersDark ? "dark" : "light";
+  }
+
   /**
    * Show the source's present diff, and keep the camera on what the user was looking at.
+   * @param {boolean} [isNewDiff] False if only the view is another.
    * @returns {Promise<void>} Done when it is on screen.
    */
-  refresh() {
+  refresh(isNewDiff = true) {
     const { stage, view, inspector } = this;
     this.toolbar.showView(view);
     if (this.#jumping) return this.#travel(this.#jumping, true);
     return this.#travel(async (ask) => {
-      const known = new Set(this.#changes.flat());
+      const known = new Set(this.#changes.places.flat());
+      const isFresh = (ids) => isNewDiff && !known.has(ids[0]);
+      const isInSight = (ids) => stage.boxes(ids).some((box) => stage.camera.sees(box));
+      const wasOnChange = this.selection === this.#changeSelection;
+      const hasLeft = stage.boxes(this.selection).length > 0 && !isInSight(this.selection);
       const main = await ask("picture", view, "main");
       await this.#loadChanges(ask);
       const anchor = stage.camera.touched && (await findAnchor(this, ask, main));
@@ -70,7 +88,13 @@ export class GraphViewer {
         this.#draw(await ask("picture", view, anchor.page));
         stage.camera.hold(anchor.box, stage.boxes([anchor.id])[0]);
         this.selection = this.selection.map((id) => (id === anchor.box.id ? anchor.id : id));
-      } else await this.#openOnChange(ask, main, known);
+      } else await this.#openOnChange(ask, main, isFresh);
+      if (wasOnChange) {
+        const { current, isChosen } = this.#changes;
+        this.selection = this.#changeSelection = (isChosen && current) || this.selection;
+        if (this.selection === current && !hasLeft && !isInSight(current))
+          return this.#goTo(ask, current, inspector.isOpen);
+      }
       if (this.selection.length) await this.select(this.selection, inspector.isOpen);
       else if (inspector.isOpen) inspector.showSummary();
       if (anchor && anchor.id === this.selection[0]) stage.camera.bringIn(stage.boxes([anchor.id])[0]);
@@ -80,6 +104,7 @@ export class GraphViewer {
   /** Another model is coming: nothing on screen is worth holding on to. */
   forget() {
     this.select([]);
+    this.#changes.moveTo(-1);
     this.stage.camera.touched = false;
   }
 
@@ -88,7 +113,7 @@ export class GraphViewer {
     if (view === this.view) return;
     this.#picked = view === "side-by-side" ? this.sides[0] : "after";
     this.onView((this.view = view));
-    this.refresh();
+    this.refresh(false);
   }
 
   /**
@@ -152,10 +177,10 @@ export class GraphViewer {
 
   /** @param {number} direction 1 for the next change, -1 for the one before. */
   stepChange(direction) {
-    const count = this.#changes.length;
-    if (!count) return;
-    this.#change = (Math.max(this.#change + direction, -1) + count) % count;
-    this.jump(this.#changes[this.#change], this.inspector.isOpen, this.#paneSide);
+    if (!this.#changes.places.length) return;
+    this.#changes.step(direction);
+    this.#changeSelection = this.#changes.current;
+    this.jump(this.#changeSelection, this.inspector.isOpen, this.#paneSide);
   }
 
   /**
@@ -193,6 +218,11 @@ export class GraphViewer {
     this.stage.element.focus({ preventScroll: true });
   }
 
+  /** @param {HTMLElement} part It is about to go or be refilled, and the keyboard's place would go with it. */
+  takeFocusFrom(part) {
+    if (part.matches(":focus-within")) this.focus();
+  }
+
   // The diff draws what both models have as it is after. Side by side stays in the pane last clicked.
   get #paneSide() {
     return this.view === "diff" ? "after" : this.sides[0];
@@ -207,14 +237,16 @@ export class GraphViewer {
   }
 
   // The newest change, or else the one already on show; on the main page if any is there.
-  async #openOnChange(ask, main, known) {
+  async #openOnChange(ask, main, isFresh) {
     const { stage, view } = this;
-    const fresh = this.#changes.filter((ids) => !known.has(ids[0]));
-    const same = this.#changes.filter((ids) => ids[0] === this.#openedOn);
-    const choices = [fresh, same, this.#changes].find((list) => list.length) ?? [];
+    const { places, current, isChosen } = this.#changes;
+    const same = current ? [current] : [];
+    const choices =
+      [isChosen ? same : [], places.filter(isFresh), same, places].find((list) => list.length) ?? [];
     const onMain = new Set(main.plan.boxes.map((box) => box.id));
     const ids = choices.find((each) => onMain.has(each[0])) ?? choices[0] ?? [];
-    this.#openedOn = ids[0];
+    // A view that lacks the current change does not end it.
+    if (ids.length && isFresh(ids) && !isChosen) this.#changes.moveTo(places.indexOf(ids));
     const open = (picture) => {
       this.#draw(picture);
       stage.open(stage.boxes(ids));
@@ -237,7 +269,7 @@ export class GraphViewer {
     const stays = picture.trail.at(-1).key === here;
     this.#draw(picture, stays ? this.trail : picture.trail);
     if (!stays) this.stage.open([]);
-    await this.select(found, inspect);
+    await this.select(found.length === ids.length ? ids : found, inspect);
     const boxes = this.stage.boxes(found);
     if (boxes.length) this.stage.camera.frame(boundsOf(boxes), stays);
     return found.length > 0;
@@ -258,10 +290,9 @@ export class GraphViewer {
   }
 
   async #loadChanges(ask) {
-    const changes = await ask("changes", this.view);
-    if (JSON.stringify(changes) !== JSON.stringify(this.#changes)) this.#change = -1;
-    this.#changes = changes;
-    this.toolbar.showChanges(changes.length, this.#change);
+    await this.#changes.load(ask, this.view);
+    const { places, index, isChosen } = this.#changes;
+    this.toolbar.showChanges(places.length, isChosen ? index : -1);
   }
 
   #draw(picture, trail = picture.trail) {
