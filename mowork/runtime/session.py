@@ -19,6 +19,7 @@ from google.protobuf.message import EncodeError
 from mowork.errors import MoworkError, unknown
 from mowork.graph import shared
 from mowork.runtime.control import Crashed, OutOfMemory, RunError, check_stop, watchdog
+from mowork.runtime.packages import warn_of_clash
 from mowork.workers import ONNX_RUNTIME, Died, Worker
 
 _CPU = "CPUExecutionProvider"
@@ -72,6 +73,7 @@ class Runtime:
         return f"{', '.join(self.providers)} with graph optimisation {'on' if self.optimize else 'off'}"
 
     def check_installed(self) -> None:
+        warn_of_clash()
         for provider in self.providers:
             if provider != _CPU and provider not in _about()[1]:
                 raise unknown("installed execution provider", provider, _about()[1])
