@@ -36,7 +36,7 @@ def convert(path: Path, progress: Callable[[str], None]) -> Path:
     if not all(util.find_spec(package) for package in ("tensorflow", "tf2onnx")):
         raise MoworkError(
             f"{path} is a {kind}, and opening it needs mowork[tensorflow]. Run pip install "
-            '".[tensorflow]" in the mowork checkout, or pip install tensorflow tf2onnx anywhere.'
+            '".[tensorflow]" in the mowork checkout, or pip install tensorflow tf2onnx "numpy<2.6" anywhere.'
         )
     files = [path]
     if kind == "SavedModel":
