@@ -160,6 +160,9 @@ class _Chooser:
             return max(counts, default=3)
         if prep.is_picture:
             return guess.sides[letter == "W"] if guess.sides else _PICTURE_SIDE
+        # Optimum gives the encoder's length a second name in the cache.
+        if length := self._named.get(str(stated[axis]).removesuffix("_out")):
+            return length
         # With no name to tie them, a mask or positions still go with the tokens that were given.
         goes_with_tokens = IS_POSITION.search(name) or (
             prep.is_integer and not drop_placeholders(stated)[axis]

@@ -53,6 +53,13 @@ def read_shapes(shapes: Any, caller: Caller) -> Shapes:
     return read
 
 
+def show_shapes(shapes: Any) -> str:
+    """What was given as `shapes`, as text that reads the same."""
+    if (by_name := split_by_name(shapes)) is None or isinstance(shapes, str):
+        return "" if shapes is None else str(shapes)
+    return ", ".join(f"{name}{list(map(int, _read_sizes(name, given)))}" for name, given in by_name.items())
+
+
 def _read_sizes(name: str, given: Any) -> tuple[float, ...]:
     separated = re.sub("[xX×]", ",", given) if isinstance(given, str) else given
     try:

@@ -13,6 +13,7 @@ from mowork.graph import load
 from mowork.samples import pixels
 from mowork.samples.caller import Caller
 from mowork.samples.feeds import as_picture
+from mowork.samples.given_shapes import read_shapes, show_shapes
 from mowork.samples.normalization import PRESETS, MeanImage, Normalization
 from mowork.samples.pictures import read_picture
 from mowork.samples.preprocessing import KeepAspect, Preprocessing, Resize
@@ -251,6 +252,7 @@ def test_sizes_by_dimension_name(shapes):
     (made_up,), (pictured,) = (feeds(sample, caller, shapes=shapes) for sample in (None, PHOTO))
     assert [array.shape for array in made_up.values()] == [(4, 16), (4, 16), (4, 3, 5, 224)]
     assert pictured["x"].shape == (4, 3, 5, 13)
+    assert read_shapes(show_shapes(shapes), caller) == read_shapes(shapes, caller)
 
 
 @pytest.mark.parametrize(
@@ -306,3 +308,24 @@ def test_an_int32_picture(level, read):
 
 def test_a_dark_16_bit_file_stays_dark():
     assert not read_picture(b"P5 1 1 65535 \x00\xc8").any()
+
+
+def test_an_encoders_cache_is_as_long_as_its_input():
+    caller = caller_of(
+        "int64[batch, source] encoder_attention_mask, int64[batch, target] x, "
+        "float[batch, 2, past, 4] past_decoder_key, float[batch, 2, source_out, 4] past_encoder_key"
+    )
+    (feed,) = feeds(None, caller, shapes="source=7")
+    assert (feed["past_encoder_key"].shape[2], feed["past_decoder_key"].shape[2]) == (7, 16)
+
+
+def test_torch_tensors_are_detached():
+    class Tensor:
+        dtype = "torch.float32"
+        detach = cpu = lambda self: self
+
+        def numpy(self):
+            return noise(1, 3, 4, 5)
+
+    for sample in (Tensor(), {"x": Tensor()}):
+        np.testing.assert_array_equal(feeds(sample, FIXED)[0]["x"], noise(1, 3, 4, 5))

@@ -20,8 +20,11 @@ _MOST_VALUES = 2**22
 
 def examine(checker: Checker, history: History, sample: Sample) -> Evidence:
     """Like `checker.examine`, and no slower if the first inputs run."""
+    guess = sample.guess(history.callers)
     evidence = checker.examine(history, sample)
-    if evidence.failure and not checker.aborted and find_inputs_that_run(checker, history, sample):
+    if evidence.failure and not checker.aborted:
+        find_inputs_that_run(checker, history, sample)
+    if sample.guess(history.callers) is not guess:  # Perhaps by another thread.
         evidence = checker.examine(history, sample)
     made_up = {key: evidence.start.feeds.get(key) for key in sample.made_up(history.caller)}
     if not evidence.failure:
@@ -35,15 +38,14 @@ def examine(checker: Checker, history: History, sample: Sample) -> Evidence:
     return evidence
 
 
-def find_inputs_that_run(checker: Checker, history: History, sample: Sample) -> bool:
-    """Settle `sample` on the first guess that the original model runs on. True if that changes its feeds."""
+def find_inputs_that_run(checker: Checker, history: History, sample: Sample) -> None:
+    """Settle `sample` on the first guess that the original model runs on."""
     if sample.is_settled(history.callers) or not sample.has_alternatives(history.caller):
-        return False
+        return
     guess = USUAL
     with suppress(RunError), time_limit():  # A crash or an endless Loop ends the attempts.
         guess = next(_guesses_that_run(checker, history, sample), USUAL)
     sample.settle(history.callers, guess)
-    return guess is not USUAL
 
 
 def _guesses_that_run(checker: Checker, history: History, sample: Sample) -> Iterator[Guess]:

@@ -17,6 +17,7 @@ from mowork.examples import EXAMPLES
 from mowork.graph import Snapshot
 from mowork.graph.snapshot import Source
 from mowork.samples import arrays
+from mowork.samples.given_shapes import show_shapes
 from mowork.samples.normalization import PRESETS
 from mowork.state import EXAMPLE_PREFIX, State
 from mowork.ui.markup import render
@@ -86,10 +87,7 @@ class OpenDrawer:
             set_value(self.against, _shown_path(state.against and state.against.source.path))
         if last is None or last.inputs is not state.inputs:
             set_value(self.sample, _shown_path(state.inputs.source))
-            shapes = state.inputs.shapes
-            by_input = shapes.items() if isinstance(shapes, dict) else ()
-            listed = ", ".join(f"{name}{list(shape)}" for name, shape in by_input)
-            set_value(self.shapes, listed or str(shapes or ""))
+            set_value(self.shapes, show_shapes(state.inputs.shapes))
         if last is None or last.start is not state.start:
             self.preprocessing.adopt(state.recipe.preprocessing or {})
         if not state.labels:
