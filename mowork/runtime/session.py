@@ -85,9 +85,11 @@ DEFAULT = Runtime()
 class Session:
     """Any thread may run it. A worker that does not have it yet opens it again."""
 
-    def __init__(self, model: onnx.ModelProto, runtime: Runtime = DEFAULT) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, runtime: Runtime = DEFAULT, keep_identities: bool = False
+    ) -> None:
         runtime.check_installed()
-        self._runtime = runtime
+        self._runtime, self._disabled = runtime, ["EliminateIdentity"] * keep_identities
         with _worker() as worker:
             self._model = model.SerializeToString()
             self._has_loop = b"\x22\x04Loop" in self._model  # The field op_type, at any depth.
@@ -96,7 +98,7 @@ class Session:
     def _open(self, worker: Worker) -> None:
         if id(self) not in worker.held:
             wanted = list(self._runtime.providers)
-            settings = wanted, self._runtime.optimize, _memory_limit()
+            settings = wanted, self._runtime.optimize, self._disabled, _memory_limit()
             used = worker.call("open_session", id(self), self._model, *settings, check=check_stop)
             worker.hold(self)
             if missing := [provider for provider in wanted if provider not in used]:

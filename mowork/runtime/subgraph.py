@@ -12,6 +12,7 @@ from mowork.cache import Cache
 from mowork.graph import PLAIN_TYPES, Snapshot, name, protos, reads, upstream
 from mowork.graph.traits import RANDOM_OPS, cached_per_snapshot, is_random, unusual_types
 from mowork.runtime.control import RunError
+from mowork.runtime.float16 import float16_tensors, force_rounding
 from mowork.runtime.session import DEFAULT, Runtime, Session
 
 _NATIVE = PLAIN_TYPES | {ir.DataType.STRING, ir.DataType.COMPLEX64, ir.DataType.COMPLEX128}
@@ -72,7 +73,14 @@ class Subgraph:
             return results
 
         def open_session() -> Session:
-            return Session(self._proto(computed, feeds, optimise, seeds or {}), runtime)
+            proto = self._proto(computed, feeds, optimise, seeds or {})
+            if (
+                rounded := float16_tensors(self.model)
+                if runtime.providers[0] == DEFAULT.providers[0]
+                else None
+            ):
+                force_rounding(proto, rounded)
+            return Session(proto, runtime, keep_identities=bool(rounded))
 
         # A random operator's stream must start afresh on each side.
         if sessions is None or optimise or is_random(self.model):

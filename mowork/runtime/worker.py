@@ -50,7 +50,9 @@ def _share_one_arena(limit: int) -> None:
     onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg(limits))
 
 
-def open_session(key: int, model: bytes, providers: list[str], optimize: bool, limit: int) -> Any:
+def open_session(
+    key: int, model: bytes, providers: list[str], optimize: bool, disabled: list[str], limit: int
+) -> Any:
     """Returns the providers in use: the runtime drops, without an error, one that fails to start."""
     _share_one_arena(limit)
     options = onnxruntime.SessionOptions()
@@ -61,7 +63,9 @@ def open_session(key: int, model: bytes, providers: list[str], optimize: bool, l
     options.enable_mem_pattern = False
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    held[key] = onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=0)
+    held[key] = onnxruntime.InferenceSession(
+        model, options, providers=providers, enable_fallback=0, disabled_optimizers=disabled
+    )
     return held[key].get_providers()
 
 

@@ -1,0 +1,90 @@
+"""What a change to one tensor does to a model's outputs, as a signal-to-noise ratio."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mowork.graph import Snapshot, name
+from mowork.graph.topology import downstream
+from mowork.runtime.subgraph import Subgraph
+
+_GAP = 10
+"""A part is small when it is this many times below every slice of the rest."""
+_FEWEST_IN_PART = 8
+_MASK = 6e4
+"""Float16 cannot hold a mask of -1e9, and converters clamp it to -1e4 or to the least that it can."""
+
+
+def onward(model: Snapshot, replaced: Collection[str]) -> Subgraph:
+    """The nodes from the tensors `replaced` on to the outputs that they reach.
+
+    Run it on its `needs`: the new values of `replaced`, and the model's own for the rest. It does not
+    give an output that is itself replaced.
+    """
+    affected = set(downstream(model.graph, replaced)).difference(replaced)
+    varying = downstream(model.graph, inputs := list(map(name, model.inputs)))
+    wanted = [key for key in map(name, model.graph.outputs) if key in affected]
+    return Subgraph(model, wanted, {*inputs, *varying, *replaced} - affected)
+
+
+def decibels(signal: float, noise: float) -> float:
+    """Of two powers. Infinite without noise, and minus infinity if the noise is infinite or all there is."""
+    if not noise:
+        return math.inf
+    return 10 * (math.log10(signal) - math.log10(noise)) if signal and noise < math.inf else -math.inf
+
+
+def powers(reference: np.ndarray, actual: np.ndarray) -> tuple[float, float]:
+    """The sums of squares of the reference and of the error. A new NaN or infinity is infinite noise."""
+    if reference.shape != actual.shape:
+        return 1.0, math.inf
+    old, new = (np.asarray(side, np.float64).ravel() for side in (reference, actual))
+    with np.errstate(all="ignore"):
+        if not -_MASK < old.min(initial=0) <= old.max(initial=0) < math.inf:
+            is_mask = (old <= -_MASK) & (new <= -1e4) & _has_gap_below_zero(old)
+            alike = is_mask | ((old == new) & np.isinf(old)) | (np.isnan(old) & np.isnan(new))
+            old, new = old[~alike], new[~alike]
+        gap = new - old
+        signal, noise = float(np.einsum("i,i", old, old)), float(np.einsum("i,i", gap, gap))
+    return (signal, noise) if math.isfinite(signal + noise) else (1.0, math.inf if gap.any() else 0.0)
+
+
+def _has_gap_below_zero(values: np.ndarray) -> bool:
+    """Masks stand far from all other values; a tensor that is merely large has no such gap."""
+    return not ((values > -_MASK) & (np.abs(values) > _MASK / 30)).any()
+
+
+def sqnr(reference: np.ndarray, actual: np.ndarray) -> float:
+    """The signal-to-quantisation-noise ratio of a whole tensor, in dB."""
+    return decibels(*powers(reference, actual))
+
+
+def small_parts(reference: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """The slices that are far smaller than the rest, as scores are beside boxes: an axis, and places on it."""
+    sizes = np.nan_to_num(np.abs(reference.astype(np.float32)), posinf=0)
+    for axis, length in enumerate(reference.shape if reference.size else ()):
+        peaks = sizes.max(tuple(other for other in range(reference.ndim) if other != axis))
+        order = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
+        for last in np.flatnonzero(peaks[order[:-1]] / _GAP >= peaks[order[1:]]):
+            rest = order[last + 1 :]
+            if peaks[order[last]] <= 1 and reference.min() >= 0:
+                break  # Among probabilities, the small ones are small because they do not matter.
+            if len(rest) * reference.size >= _FEWEST_IN_PART * length:
+                yield axis, np.sort(rest)
+
+
+def is_real(tensor: Any) -> bool:
+    """Whether it is a tensor of numbers that have an SQNR."""
+    return isinstance(tensor, np.ndarray) and tensor.dtype.kind not in "OUSc"
+
+
+def lowest_sqnr(references: Mapping[str, Any], actuals: Mapping[str, Any]) -> float:
+    """Of the float tensors in `actuals`, each as a whole and in its `small_parts`."""
+    found = [math.inf]
+    for key, new in actuals.items():
+        if is_real(old := references[key]) and old.dtype.kind not in "iub":
+            parts = small_parts(old) if old.shape == new.shape else ()
+            found += [sqnr(old, new), *(sqnr(old.take(at, axis), new.take(at, axis)) for axis, at in parts)]
+    return min(found)
