@@ -29,7 +29,8 @@ def differ(first, second, feeds):
     except Exception:
         return True
     return any(
-        a.shape != b.shape or not np.allclose(a.astype(float), b, 1e-4, 1e-6, equal_nan=True)
+        a.shape != b.shape
+        or not (np.allclose(a, b, 1e-4, 1e-6, equal_nan=True) if a.dtype.kind == "f" else (a == b).all())
         for a, b in zip(wanted, got, strict=True)
     )
 

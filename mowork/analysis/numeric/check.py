@@ -123,7 +123,8 @@ class Check:
             return None
         feeds |= self.after.fetch([k for k in inputs[own:] if k not in feeds])
         outputs = Pairs.of(zip(*(map(name, model.graph.outputs) for model in (first, second)), strict=True))
-        pairs = replace(self.pairs, before=first, after=second, outputs=outputs)
+        fed = Pairs.of((was, k) for k, was in given.items())
+        pairs = replace(self.pairs, before=first, after=second, inputs=fed, outputs=outputs)
         return (_check if judge else _unjudged)(commit, pairs, before, feeds, given)
 
     def _measure(self, promise: Promise, old: Any, new: Any, tolerance: float) -> Error:

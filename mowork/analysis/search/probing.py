@@ -43,7 +43,11 @@ class Failure:
     """Those at fault, as far as that can be told."""
 
     def __str__(self) -> str:
-        return f"the value {self.values[0]:.6g}" if len(self.values) == 1 else self.probe.words
+        return (
+            f"the value {self.values[0]:.{13 if self.values[0] % 1 == 0 else 6}g}"
+            if len(self.values) == 1
+            else self.probe.words
+        )
 
 
 class _Runner:
