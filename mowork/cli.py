@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import re
 import sys
 import warnings
@@ -17,17 +18,17 @@ from mowork.version import __version__
 _MODEL = "an ONNX, TensorFlow or TFLite model, or example:NAME"
 _TAKE_SETTINGS = ("--apply", "--preprocessing", "--against-preprocessing", "--shapes", "--ranges")
 _LAB_OPTIONS = "Give JupyterLab's own options as --port=8890."
-_EXIT_CODES = "Exit code: 0 if all is well, 1 if the verdict is diverged, 2 for bad input"
+_EXIT_CODES = "Exit code: 0 if all is well, 1 if the verdict is suspect or diverged, 2 for bad input"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
+    if argv is None:
+        _tune_own_process()
     args, others = parser.parse_known_args(_join_parameters(sys.argv[1:] if argv is None else argv))
     if others and args.command != "lab":
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     args.others = others
-    if argv is None:
-        _tune_own_process()
     token = listener.set(_complain)
     if "provider" in args:  # It will run models, so the worker starts while the graph libraries load.
         import_module("mowork.workers").ONNX_RUNTIME.warm_up()
@@ -45,6 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _tune_own_process() -> None:
     """Settings for the whole process, and so not for a program that calls `main` with arguments."""
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # A pipe on Windows takes few characters. Others are escaped.
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000)  # By default, collections take a quarter of the time on a large graph.
     warnings.filterwarnings("ignore", module=r"PIL\.")  # About metadata, and sizes within mowork's limit.
     warnings.showwarning = lambda message, *_, **__: _complain(message)
@@ -73,8 +78,14 @@ def _parser() -> argparse.ArgumentParser:
     add = rewrite.add_argument
     add("model", metavar="MODEL", help=_MODEL)
     add("-o", "--output", metavar="OUT", help="where to save the model; without it, only check")
-    add("--force", action="store_true", help="save even if the verdict is diverged")
-    add("--strict", action="store_true", help="also fail if a rewrite changes nothing")
+    add(
+        "--force", action="store_true", help="save even if it is suspect or diverged, or an edit is unchecked"
+    )
+    add(
+        "--strict",
+        action="store_true",
+        help="also fail if a rewrite changes nothing, or an edit could not be checked",
+    )
     add("--save-recipe", metavar="FILE", help="write the recipe as JSON")
     _add_recipe(rewrite)
     _add_check(rewrite)
@@ -128,6 +139,13 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
     add("--tolerance", type=float, help="in place of each float type's default")
     add("--provider", action="append", help="an execution provider (default: the CPU's)")
     add("--optimize", action="store_true", help="run with ONNX Runtime's graph optimisation")
+    add(
+        "--no-search",
+        action="store_true",
+        help="run the samples alone, with no search for inputs that break an edit",
+    )
+    about = "write the inputs on which the outputs differ, if there are any; --sample reads them back"
+    add("--counterexample", metavar="FILE.npz", help=about)
     add("--report", metavar="FILE", help="write an HTML report")
     about = "give the result as JSON, on standard output or in FILE.json"
     add("--json", nargs="?", const="-", metavar="FILE", help=about)

@@ -1,28 +1,53 @@
 """What is checked before a file is written."""
 
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from mowork.analysis.numeric.comparison import Verdict
-from mowork.errors import MoworkError
-from mowork.files import PathLike
+from mowork.files import FilesRead, PathLike, check_not_read, check_target, recording_reads
 from mowork.graph import saving
 from mowork.messages import progress_bar, warn
 from mowork.runtime import load_error
 from mowork.state import State
 
+Method = TypeVar("Method", bound=Callable[..., Any])
 
-def writable(state: State, path: PathLike) -> Path:
-    """`path`, unless it belongs to a source model or is the sample."""
+
+def protects_what_it_reads(method: Method) -> Method:
+    """For a workbench's methods: no output replaces a file that they read, while that model is open."""
+
+    @wraps(method)
+    def recording(bench: Any, /, *arguments: Any, **options: Any) -> Any:
+        before = getattr(bench, "state", None)
+        with recording_reads() as read:
+            result = method(bench, *arguments, **options)
+        kept = bench.state.caches.files_read
+        if before and before.original is bench.state.original:
+            kept.update(before.caches.files_read)
+        # A model knows its own files, and a second model's are free again once it has gone.
+        kept.update({path: what for path, what in read.items() if what not in ("model", "weights file")})
+        return result
+
+    return cast(Method, recording)
+
+
+def writable(state: State, path: PathLike, is_recipe: bool = False) -> Path:
+    """`path`, if it may be replaced. A recipe may be loaded, changed and saved again."""
     target = Path(path).expanduser()
     for model in filter(None, (state.original, state.against)):
         saving.check_not_source(model, target)
-    sample = state.inputs.source
-    for source in sample if isinstance(sample, list | tuple) else [sample]:
-        if isinstance(source, str | Path) and Path(source).expanduser().resolve() == target.resolve():
-            raise MoworkError(
-                f"{target.name} is the sample, which is never overwritten. Choose another name."
-            )
+    check_target(path)
+    check_not_read(target, kept_from_recipes(state) if is_recipe else dict(state.caches.files_read))
     return target
+
+
+def kept_from_recipes(state: State) -> FilesRead:
+    """The files that saving a recipe must not replace."""
+    models = filter(None, (state.original, state.against))
+    read = {path: what for path, what in dict(state.caches.files_read).items() if what != "recipe"}
+    return read | {path: "source model" for model in models for path in model.source.files}
 
 
 def obstacle_to_saving(state: State) -> str:

@@ -27,6 +27,7 @@ from mowork.engine.replay import History, Replayer
 from mowork.engine.rewrite import plain_name
 from mowork.errors import MoworkError, unknown
 from mowork.examples import EXAMPLES, Example
+from mowork.files import FilesRead
 from mowork.graph import Snapshot
 from mowork.graph.loading import Model
 from mowork.runtime import DEFAULT, Runtime
@@ -49,6 +50,7 @@ class Caches:
     diffs: Cache[object, Diff] = field(default_factory=lambda: Cache(24))
     comparisons: Cache[object, Comparison] = field(default_factory=lambda: Cache(24))
     searches: Cache[object, SearchResult] = field(default_factory=lambda: Cache(24))
+    files_read: FilesRead = field(default_factory=dict)
 
     def forget_aborted(self) -> None:
         if self.checker.aborted:
@@ -77,6 +79,8 @@ class State:
     example: Example | None = None
     against_preprocessing: Mapping[str, Any] | None = None
     """What the caller does for the second model, if the user has said."""
+    searches: bool = True
+    """False judges by the samples alone, also for saving and in a report."""
     caches: Caches = field(default_factory=Caches, repr=False)
 
     @classmethod
@@ -190,7 +194,7 @@ class State:
             key, lambda: compare(caches.checker, history, self.inputs.samples, progress)
         )
         found = found.read_with(self.tolerance, self.labels)
-        if not search:
+        if not (search and self.searches):
             return found
         # The search is never stricter than the defaults, and what passed those needs no second search.
         is_diverged = found.verdict_on_samples is Verdict.DIVERGED

@@ -27,7 +27,7 @@ from mowork.graph.loading import Model
 from mowork.graph.topology import to_networkx
 from mowork.messages import progress_bar, warn
 from mowork.runtime import Runtime
-from mowork.safeguards import obstacle_to_saving, writable
+from mowork.safeguards import kept_from_recipes, obstacle_to_saving, protects_what_it_reads, writable
 from mowork.samples.caller import Caller
 from mowork.samples.labels import read_labels
 from mowork.state import State
@@ -48,6 +48,7 @@ class BaseWorkbench:
     runtime: a Runtime for the verdict; by default the CPU, with graph optimisation off.
     """
 
+    @protects_what_it_reads
     def __init__(
         self,
         model: Model | None = None,
@@ -113,6 +114,7 @@ class BaseWorkbench:
             f"{unknown('setting', name, settings)} For another model, call open(model, against=...)."
         )
 
+    @protects_what_it_reads
     def enable(self, rewrite: str | Callable[..., Any], /, **parameters: Any) -> Self:
         """Switch a rewrite on, with these parameters and the defaults for the rest.
 
@@ -144,6 +146,7 @@ class BaseWorkbench:
     def enable_match(self, rewrite: str | Rewrite, match: str | int | Match) -> Self:
         return self._switch(rewrite, match, on=True)
 
+    @protects_what_it_reads
     def open(self, model: Model | graph.Snapshot | None = None, sample: Any = None, **settings: Any) -> Self:
         """Start afresh on another model. Takes the constructor's arguments, but for `recipe`. The runtime stays."""
         with self._lock:
@@ -151,6 +154,7 @@ class BaseWorkbench:
             self._adopt(State.open(model, self.state.rewrites, sample, **{"progress": _say, **settings}))
         return self
 
+    @protects_what_it_reads
     def set_sample(self, sample: Any = None, shapes: Any = None) -> Self:
         with self._lock:
             self._adopt(self.state.with_sample(sample, shapes))
@@ -185,9 +189,10 @@ class BaseWorkbench:
     @property
     def recipe(self) -> Recipe:
         """What is switched on. It prints as Python; assign a Recipe or a path to load one."""
-        return self.state.recipe
+        return replace(self.state.recipe, keeps=kept_from_recipes(self.state))
 
     @recipe.setter
+    @protects_what_it_reads
     def recipe(self, recipe: Recipe | PathLike) -> None:
         recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
         with self._lock:
@@ -213,6 +218,7 @@ class BaseWorkbench:
         return self.state.recipe.preprocessing
 
     @preprocessing.setter
+    @protects_what_it_reads
     def preprocessing(self, preprocessing: Any) -> None:
         with self._lock:
             self._adopt(self.state.with_preprocessing(preprocessing))
@@ -223,6 +229,7 @@ class BaseWorkbench:
         return self.state.against_preprocessing
 
     @against_preprocessing.setter
+    @protects_what_it_reads
     def against_preprocessing(self, preprocessing: Any) -> None:
         with self._lock:
             self._adopt(self.state.with_against_preprocessing(preprocessing))
@@ -232,6 +239,7 @@ class BaseWorkbench:
         return self.state.labels
 
     @labels.setter
+    @protects_what_it_reads
     def labels(self, labels: Any) -> None:
         with self._lock:
             self._adopt(replace(self.state, labels=None if labels is None else read_labels(labels)))
@@ -319,14 +327,16 @@ class BaseWorkbench:
         view: "diff", "before", "after" or "side-by-side". at: a group or node to open. step: one rewrite
         alone. errors: True to colour by error. theme: "light" or "dark".
         """
+        target = writable(self.state, path)
         picture = self._render(draw.format_of(path), view, **options)
-        with atomic_write(writable(self.state, path)) as file:
+        with atomic_write(target) as file:
             file.write(picture)
         return Path(path)
 
     def save(self, path: PathLike, *, force: bool = False, external_data: bool | None = None) -> Path:
         """Write the rewritten model, after checking it. A diverged one is written only with `force`."""
         state, target = self.state, writable(self.state, path)
+        saving.check_name(target)
         if not force and (obstacle := obstacle_to_saving(state)):
             raise MoworkError(
                 f"Nothing was saved: {obstacle.rstrip('.')}. Switch that off, or save with force=True."

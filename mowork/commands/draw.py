@@ -1,6 +1,7 @@
 from argparse import Namespace
 
 from mowork import draw
+from mowork.workers import ONNX_RUNTIME
 
 
 def run(args: Namespace) -> int:
@@ -8,5 +9,7 @@ def run(args: Namespace) -> int:
     draw.warm_up()  # The layout worker starts while the graph libraries load.
     from mowork.commands.opening import open_workbench
 
-    open_workbench(args).draw(args.output, args.view, at=args.at, theme=args.theme)
+    with ONNX_RUNTIME.on_demand():  # Only a rewrite that computes constants needs it.
+        bench = open_workbench(args)
+    bench.draw(args.output, args.view, at=args.at, theme=args.theme)
     return 0

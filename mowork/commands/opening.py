@@ -3,15 +3,29 @@
 import re
 import runpy
 from argparse import Namespace
+from dataclasses import replace
 
 from mowork.api import Workbench
+from mowork.commands.outputs import check_outputs, outputs
 from mowork.errors import MoworkError
+from mowork.files import check_not_read, recording_reads
 from mowork.runtime import DEFAULT, Runtime
+from mowork.safeguards import writable
 
 _KEY = r"(?:^|[\s,;:]+)([A-Za-z_][\w-]*)\s*="
 
 
 def open_workbench(args: Namespace) -> Workbench:
+    """It also checks that the command may write its files, before any model is run."""
+    check_outputs(args)
+    with recording_reads() as read:
+        bench = _open(args)
+    for path in outputs(args).values():
+        check_not_read(writable(bench.state, path), read)
+    return bench
+
+
+def _open(args: Namespace) -> Workbench:
     given = vars(args)
     for path in given.get("define", ()):
         try:
@@ -25,6 +39,7 @@ def open_workbench(args: Namespace) -> Workbench:
         runtime=Runtime(given.get("provider") or DEFAULT.providers, given.get("optimize", False)),
         **{key: given.get(key) for key in ("sample", "labels", "against", "shapes", "ranges", "recipe")},
     )
+    bench.state = replace(bench.state, searches=not given.get("no_search"))
     bench.tolerance = given.get("tolerance")
     for text in given.get("apply", ()):
         names, parameters = read_settings(text)

@@ -1,11 +1,10 @@
 """`mowork tensor`, which takes the flags of Arm NN's ImageTensorGenerator. Importing it loads no NumPy."""
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mowork.errors import MoworkError
-from mowork.files import atomic_write
+from mowork.files import atomic_write, check_target
 from mowork.samples.tensor_formats import MODEL_FORMATS
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
             f"Say how to normalise: --model-format ({', '.join(MODEL_FORMATS)}), --preset, or --mean, "
             "--std and --divisor. For plain pixels, give --model-format caffe."
         )
-    outfile = Path(args.outfile).expanduser()
+    outfile = check_target(args.outfile)
     if outfile.exists():
         raise MoworkError(f"{outfile} exists, and is never overwritten. Remove it, or choose another name.")
     options: dict[str, Any] = {name: getattr(args, name) for name in _OPTIONS} | values

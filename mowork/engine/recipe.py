@@ -15,7 +15,7 @@ import numpy as np
 
 from mowork.engine.rewrite import plain_name
 from mowork.errors import MoworkError, unknown
-from mowork.files import PathLike, read_text, write_text
+from mowork.files import FilesRead, PathLike, check_not_read, check_target, read_text, write_text
 
 FORMAT, VERSION = "mowork-recipe", 1
 _MOST_ARRAY_BYTES = 2**30
@@ -47,6 +47,8 @@ class Recipe:
     entries: tuple[Entry, ...] = ()
     preprocessing: Mapping[str, Any] | None = None
     """What the caller does for the original model. A bare `mean-std` takes its values from here."""
+    keeps: FilesRead = field(default_factory=dict)
+    """The files that its workbench has read, which `save` never replaces."""
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self.entries)
@@ -90,6 +92,8 @@ class Recipe:
         return json.dumps(data, indent=2, default=encode_value) + "\n"
 
     def save(self, path: PathLike) -> None:
+        check_target(path, is_text=True)
+        check_not_read(path, self.keeps)
         write_text(path, self.json())
 
     @classmethod

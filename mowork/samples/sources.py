@@ -9,6 +9,7 @@ from typing import Any, overload
 import numpy as np
 
 from mowork.errors import MoworkError, listed
+from mowork.files import note_read
 from mowork.samples import arrays, pictures
 from mowork.samples.caller import Caller
 from mowork.samples.given_shapes import Shapes, read_shapes
@@ -29,6 +30,9 @@ def read_samples(
     sources = grouped(found for item in items for found in _expand(item))
     if not sources:
         raise MoworkError("The list of samples is empty. Give at least one, or None for random inputs.")
+    for source in sources:
+        if isinstance(source, Path):
+            note_read(source, "sample")
     return _Samples(sources, caller, shapes, ranges)
 
 

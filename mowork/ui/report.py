@@ -24,6 +24,7 @@ from mowork.runtime import session
 from mowork.state import Inputs, State
 from mowork.ui import panels, viewer
 from mowork.ui.hashes import hashes
+from mowork.ui.local_paths import PathRemover
 from mowork.ui.markup import asset, join_modules, render, stylesheet
 from mowork.ui.outputs import outputs
 from mowork.ui.tensor import tensor
@@ -60,6 +61,7 @@ def render_report(
     callers = state.history.callers
     has_new_caller = callers[0].describe() != callers[-1].describe()
     styles = [viewer.stylesheet(), stylesheet(), asset("switches.css"), asset("report.css")]
+    paths = PathRemover([state.original, *filter(None, [state.against])])
     page = render(
         "report",
         title=str(title or _title(state)),
@@ -82,10 +84,12 @@ def render_report(
         style=Markup("\n".join(styles)),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        graphs=viewer.pack([*graphs, *((state.diff(step), None) for step in steps)]),
-        contents=base64.b64encode(gzip.compress(json.dumps(data).encode(), 6, mtime=0)).decode(),
+        graphs=viewer.pack([*graphs, *((state.diff(step), None) for step in steps)], paths.from_json),
+        contents=base64.b64encode(
+            gzip.compress(paths.from_json(json.dumps(data)).encode(), 6, mtime=0)
+        ).decode(),
     )
-    return str(page)
+    return paths.from_page(str(page))
 
 
 def _combinations(state: State, comparison: Comparison) -> dict[str, State]:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
@@ -15,6 +16,7 @@ from typing import IO, Any
 from weakref import ref
 
 _MOST_IDLE = 3
+_on_demand: ContextVar[object] = ContextVar("on_demand", default=None)
 
 
 class Died(Exception):
@@ -145,8 +147,17 @@ class Pool:
 
     def warm_up(self) -> None:
         """Start a worker now, so that its imports overlap with ours."""
-        if not any(worker.alive for worker in list(self.workers)):
+        if _on_demand.get() is not self and not any(worker.alive for worker in list(self.workers)):
             self._idle.append(self._start())
+
+    @contextmanager
+    def on_demand(self) -> Iterator[None]:
+        """Meanwhile, start no worker before a call needs one."""
+        token = _on_demand.set(self)
+        try:
+            yield
+        finally:
+            _on_demand.reset(token)
 
     @contextmanager
     def borrow(self) -> Iterator[Worker]:

@@ -3,7 +3,7 @@
 import base64
 import gzip
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -25,7 +25,7 @@ BOXES_OF_FIRST, BOXES_OF_LATER = 3000, 600
 """How much of a model that is not held whole goes into each view of a state."""
 
 
-def pack(states: Sequence[tuple[Diff, Errors | None]]) -> str:
+def pack(states: Sequence[tuple[Diff, Errors | None]], clean: Callable[[str], str] = str) -> str:
     """The states for `mountOffline`, as gzip in base64. What they have in common is stored once."""
     store = _JsonStore()
     packed: dict[Hashable, int] = {}
@@ -36,7 +36,7 @@ def pack(states: Sequence[tuple[Diff, Errors | None]]) -> str:
             packed[identity] = store.keep(_StatePacker(Answers(diff, errors), store, not packed).pack())
         numbers.append(packed[identity])
     text = f'{{"states":{numbers},"store":[{",".join(store.texts)}]}}'
-    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(clean(text).encode(), 6, mtime=0)).decode()
 
 
 def _pages_to_pack(tree: PageTree, room: int | None) -> list[Page]:

@@ -54,7 +54,7 @@ class SaveDrawer:
         def begin() -> None:
             if not typed:
                 raise MoworkError("Give a name for the file.")
-            path = writable(context.bench.state, typed)
+            path = writable(context.bench.state, typed, is_recipe=field is self.recipe)
             written = [path, Path(f"{path}.data")] if field is self.model else [path]
             if taken := [file.name for file in written if file.is_file()]:
                 replace = partial(self._run, lambda: write(path))
