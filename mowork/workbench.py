@@ -209,7 +209,7 @@ class BaseWorkbench:
             for step in state.history.steps:
                 if lost := step.entry.off - {match.site for match in step.matches}:
                     switch = f"{step.rewrite.name} off at {min(lost)}"
-                    warn(f"The recipe switches {switch}, which is no match here.", stacklevel=2)
+                    warn(f"The recipe switches {switch}, which is no match here.", stacklevel=3)
             self._adopt(state)
 
     @property
@@ -380,7 +380,7 @@ def _checked(state: State, names: set[str]) -> State:
         if step.error and step.rewrite.name in names:
             if step.bad_parameters:
                 raise MoworkError(step.error)
-            warn(step.error, stacklevel=3)
+            warn(step.error, stacklevel=4)
     return state
 
 

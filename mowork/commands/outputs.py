@@ -52,7 +52,7 @@ def check_outputs(args: Namespace) -> None:
 
 
 def _named_inputs(args: Namespace) -> FilesRead:
-    read = {}
+    read: FilesRead = {}
     for key, what in _INPUTS.items():
         given = getattr(args, key, None) or []
         read |= {Path(path).expanduser(): what for path in (given if isinstance(given, list) else [given])}

@@ -27,10 +27,11 @@ def read_samples(
     if sample is None:
         return [Sample("random inputs", shapes=shapes, ranges=ranges)]
     items = sample if isinstance(sample, list | tuple) else [sample]
-    sources = grouped(found for item in items for found in _expand(item))
+    found = [each for item in items for each in _expand(item)]
+    sources = grouped(found)
     if not sources:
         raise MoworkError("The list of samples is empty. Give at least one, or None for random inputs.")
-    for source in sources:
+    for source in found:
         if isinstance(source, Path):
             note_read(source, "sample")
     return _Samples(sources, caller, shapes, ranges)

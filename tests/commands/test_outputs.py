@@ -121,7 +121,8 @@ def test_the_search_writes_a_counterexample_that_reads_back(capsys):
 
 def test_no_search_holds_for_saving_and_the_report(monkeypatch):
     monkeypatch.setattr("mowork.state.search_for_faults", None)
-    assert main(["rewrite", "example:shapes", "--apply", "relu1", "--no-search", "-o", "a.onnx", "--report", "r.html"]) == 0
+    options = ["--no-search", "-o", "a.onnx", "--report", "r.html"]
+    assert main(["rewrite", "example:shapes", "--apply", "relu1", *options]) == 0
     assert Path("a.onnx").exists()
 
 

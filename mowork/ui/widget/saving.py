@@ -55,10 +55,9 @@ class SaveDrawer:
             if not typed:
                 raise MoworkError("Give a name for the file.")
             path = writable(context.bench.state, typed, is_recipe=field is self.recipe)
-            written = [path, Path(f"{path}.data")] if field is self.model else [path]
-            if taken := [file.name for file in written if file.is_file()]:
+            if path.is_file():
                 replace = partial(self._run, lambda: write(path))
-                context.ask(f"{taken[0]} already exists.", "Replace it", replace)
+                context.ask(f"{path.name} already exists.", "Replace it", replace)
             else:
                 write(path)
 
