@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import noise, parse, run
 
-from mowork import Workbench
+from mowork import MoworkError, Workbench
 from mowork.runtime import Subgraph
 
 HEADER = '<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 3, "own": 1]> m '
@@ -146,3 +146,16 @@ def test_any_sample_outside_its_range_is_named():
     assert any("arrays 2, x runs from 0 to 2" in note for note in bench.compare().notes)
     bench.ranges = {"x": (0, 2)}
     assert not any("outside" in note for note in bench.compare().notes)
+
+
+def test_a_map_is_given_or_made_up():
+    source = model(
+        '(map(string, float) counts) => (y) { y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["p", "q"]>(counts) }'
+    )
+    bench = Workbench(source).enable("cleanup")
+    assert bench.compare().verdict == "identical"
+    assert list(bench.feeds()["counts"]) == ["p", "q"] and run(source, bench.feeds())["y"].all()
+    bench.sample = {"counts": {"q": 3}}
+    assert bench.compare().outputs[0].after.tolist() == [[0, 3]]
+    with pytest.raises(MoworkError, match="give a dict"):
+        bench.sample = {"counts": [1, 2]}
