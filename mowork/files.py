@@ -39,7 +39,7 @@ def recording_reads() -> Iterator[FilesRead]:
 def note_read(path: PathLike, what: str) -> None:
     """For a file that is read later, or by other code than `reading`."""
     if (found := _read.get()) is not None:
-        found[Path(path).expanduser().absolute()] = what
+        found.setdefault(Path(path).expanduser().absolute(), what)
 
 
 @contextmanager

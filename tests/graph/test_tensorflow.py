@@ -161,3 +161,11 @@ def test_a_frozen_detector_opens_and_loses_its_preprocessor(tensorflow, corpus, 
     assert bench.feeds()["image_tensor:0"].shape == (1, 300, 300, 3)
     scores = run(tmp_path / "detector.onnx", bench.feeds())["detection_scores:0"]
     assert scores.max() == pytest.approx(0.9024, abs=1e-4)
+
+
+def test_the_worker_leaves_standard_input_free_for_imports():
+    code = f"import runpy, os; runpy.run_path({str(importer.WORKER)!r})['end_with_parent'](); print(os.read(0, 1))"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
+        assert child.wait(60) == 0 and child.stdout.read().strip() == b"b''"
