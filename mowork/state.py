@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -19,6 +19,7 @@ from mowork.analysis.numeric.tensors import TensorPair, pair_tensor
 from mowork.analysis.search.search import search_for_faults
 from mowork.cache import Cache
 from mowork.engine import Rewrite
+from mowork.engine.calibration import Calibration
 from mowork.engine.callers import original_caller, read_preprocessing, second_caller
 from mowork.engine.commit import Commit
 from mowork.engine.matches import Matches
@@ -51,6 +52,7 @@ class Caches:
     comparisons: Cache[object, Comparison] = field(default_factory=lambda: Cache(24))
     searches: Cache[object, SearchResult] = field(default_factory=lambda: Cache(24))
     files_read: FilesRead = field(default_factory=dict)
+    calibrations: Cache[object, Calibration] = field(default_factory=lambda: Cache(6))
 
     def forget_aborted(self) -> None:
         if self.checker.aborted:
@@ -164,7 +166,15 @@ class State:
 
     @cached_property
     def history(self) -> History:
-        return self.caches.replayer.replay(self.start, self.recipe.entries, self.rewrites)
+        return self.caches.replayer.replay(self.start, self.recipe.entries, self.rewrites, self._calibration)
+
+    def _calibration(self, history: History, key: Hashable) -> Calibration:
+        samples, checker = self.inputs.samples, self.caches.checker
+        feeds = partial(_feeds, checker, history, samples)
+        return self.caches.calibrations.get(
+            (key, self.inputs),
+            lambda: Calibration(len(samples), feeds, tuple(samples[0].made_up(history.caller))),
+        )
 
     def matches(self, name: str, parameters: Mapping[str, Any] | None = None) -> Matches:
         """For a rewrite that is off, the sites that it would find at its place in the order, with `parameters`."""
@@ -175,7 +185,11 @@ class State:
         )
         entry = self.recipe.get(rewrite.name)
         return self.caches.replayer.step(
-            history, rewrite, entry or Entry(rewrite.name, parameters or {}), preview=entry is None
+            history,
+            rewrite,
+            entry or Entry(rewrite.name, parameters or {}),
+            self._calibration,
+            preview=entry is None,
         ).matches
 
     def diff(self, step: str | None = None) -> Diff:
@@ -213,9 +227,7 @@ class State:
         return pair_tensor(self.compare(search=False), name, before, *self._span(step), iteration)
 
     def feeds(self, sample: int = 0) -> dict[str, Any]:
-        chosen = self.inputs.samples[sample]
-        find_inputs_that_run(self.caches.checker, self.history, chosen)
-        return feeds_along(self.history, chosen)[-1]
+        return _feeds(self.caches.checker, self.history, self.inputs.samples, sample)
 
     def _span(self, step: str | None) -> tuple[int, int]:
         if step is None:
@@ -226,6 +238,12 @@ class State:
                 return position, position + len(candidate.commits)
             position += len(candidate.commits)
         raise MoworkError(f"{step} is not switched on. Enable it first.")
+
+
+def _feeds(checker: Checker, history: History, samples: Sequence[Sample], index: int) -> dict[str, Any]:
+    sample = samples[index]
+    find_inputs_that_run(checker, history, sample)
+    return feeds_along(history, sample)[-1]
 
 
 def _load(model: Model | Snapshot, progress: Callable[[str], None]) -> tuple[Snapshot, Example | None]:

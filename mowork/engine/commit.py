@@ -39,6 +39,8 @@ class Commit:
     caller: Caller
     """What the caller does for `after`."""
     edits: tuple[AppliedEdit, ...] = ()
+    lossy: bool = False
+    """Whether it gives up precision on purpose, so that its promises hold only roughly."""
 
     @property
     def is_recorded(self) -> bool:
@@ -55,7 +57,9 @@ class _Work:
     removed: list[ir.Node] = field(default_factory=list)
 
 
-def commit(before: Snapshot, caller: Caller, rewrite: str, edits: Mapping[str, Edit]) -> Commit:
+def commit(
+    before: Snapshot, caller: Caller, rewrite: str, edits: Mapping[str, Edit], lossy: bool = False
+) -> Commit:
     """Apply `edits`, by site. They must not overlap."""
     draft = _Draft(before, caller)
     works = [draft.build(Origin(rewrite, site, edit.label), edit) for site, edit in edits.items()]
@@ -71,7 +75,7 @@ def commit(before: Snapshot, caller: Caller, rewrite: str, edits: Mapping[str, E
         added = tuple(name(node) for node in work.builder.nodes if after.by_name.get(name(node)) is node)
         removed = tuple(name(node) for node in reversed(work.removed) if name(node) in before.by_name)
         applied.append(AppliedEdit(work.site, work.edit, removed, added, promises))
-    return Commit(rewrite, before, after, _next_caller(caller, edits.values(), after), tuple(applied))
+    return Commit(rewrite, before, after, _next_caller(caller, edits.values(), after), tuple(applied), lossy)
 
 
 def _next_caller(caller: Caller, edits: Iterable[Edit], after: Snapshot) -> Caller:

@@ -1,11 +1,12 @@
 """A toggle is a replay of the recipe from the longest prefix already seen. Nothing is ever undone."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mowork.cache import Cache
+from mowork.engine.calibration import WITHHELD, Calibration
 from mowork.engine.commit import Commit
 from mowork.engine.recipe import Entry
 from mowork.engine.recorded_callers import with_record
@@ -57,6 +58,10 @@ class History:
         return callers
 
 
+Calibrate = Callable[[History, Hashable], Calibration]
+"""Gives one and the same object for a key, for as long as the samples are the same."""
+
+
 class Replayer:
     def __init__(self) -> None:
         self._steps: Cache[object, Step] = Cache(_STEPS_KEPT)
@@ -67,14 +72,25 @@ class Replayer:
         """Have a user's rewrite run anew: a helper, a variable or a file that it reads may have changed."""
         self._generations[rewrite.name] += rewrite.own
 
-    def replay(self, history: History, entries: Sequence[Entry], rewrites: Mapping[str, Rewrite]) -> History:
+    def replay(
+        self,
+        history: History,
+        entries: Sequence[Entry],
+        rewrites: Mapping[str, Rewrite],
+        calibrate: Calibrate,
+    ) -> History:
         for entry in entries:
-            step = self.step(history, rewrites[entry.name], entry)
+            step = self.step(history, rewrites[entry.name], entry, calibrate)
             history = replace(history, steps=(*history.steps, step))
         return history
 
-    def step(self, history: History, rewrite: Rewrite, entry: Entry, preview: bool = False) -> Step:
+    def step(
+        self, history: History, rewrite: Rewrite, entry: Entry, calibrate: Calibrate, preview: bool = False
+    ) -> Step:
         model, caller = history.current, history.callers[-1]
         cache = self._previews if preview else self._steps
-        key = model, caller, rewrite, entry, self._generations[rewrite.name]
-        return cache.get(key, lambda: apply(rewrite, entry, model, caller, preview))
+        key = model, caller, rewrite, self._generations[rewrite.name]
+        samples = calibrate(history, key) if rewrite.lossy and not preview else WITHHELD
+        return cache.get(
+            (key, entry, samples), lambda: apply(rewrite, entry, model, caller, preview, samples)
+        )

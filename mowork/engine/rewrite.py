@@ -34,6 +34,8 @@ class Rewrite:
     """Whether a user wrote it."""
     whole_model: bool = field(default=False, repr=False)
     """Whether the function maps a ModelProto to a ModelProto instead of yielding edits."""
+    lossy: bool = field(default=False, repr=False)
+    """Whether it gives up precision on purpose. It is judged by its loss, and may ask for `samples` and `off`."""
 
     @property
     def summary(self) -> str:
@@ -65,9 +67,13 @@ class Rewrite:
                 values |= self.read({key: value})
         return values
 
+    def named(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `values` that the function has a parameter for."""
+        names = inspect.signature(self.function).parameters
+        return {key: value for key, value in values.items() if key in names}
+
     def call(self, model: Any, caller: Caller, values: Mapping[str, Any]) -> Any:
-        wants_caller = "caller" in inspect.signature(self.function).parameters
-        return self.function(model, **({"caller": caller} if wants_caller else {}), **values)
+        return self.function(model, **self.named({"caller": caller}), **values)
 
     def __call__(self, model: Snapshot, *arguments: Any, **values: Any) -> Any:
         return self.function(model, *arguments, **values)
@@ -86,7 +92,9 @@ def rewrite(function: Finder | None = None, /, **declaration: Any) -> Rewrite | 
     if not signature:
         raise MoworkError(f"{name} must take the model as its first argument.")
     named = [p for p in signature[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    return Rewrite(name, function, {p.name: declare(p) for p in named if p.name != "caller"}, **declaration)
+    supplied = ("caller", "samples", "off") if declaration.get("lossy") else ("caller",)
+    parameters = {p.name: declare(p) for p in named if p.name not in supplied}
+    return Rewrite(name, function, parameters, **declaration)
 
 
 def plain_name(name: str) -> str:

@@ -8,6 +8,7 @@ from itertools import islice
 import onnx
 import onnx_ir as ir
 
+from mowork.engine.calibration import WITHHELD, Calibration, Withheld
 from mowork.engine.callers import with_stated_sizes
 from mowork.engine.commit import AppliedEdit, Commit, commit
 from mowork.engine.edit import Edit, Refusal
@@ -50,11 +51,24 @@ class Step:
         return self.commits[-1].after if self.commits else self.before
 
 
-def apply(rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Caller, preview: bool = False) -> Step:
+def apply(
+    rewrite: Rewrite,
+    entry: Entry,
+    before: Snapshot,
+    caller: Caller,
+    preview: bool = False,
+    samples: Calibration = WITHHELD,
+) -> Step:
     """With `preview`, only find the sites. A rewrite that throws or breaks the graph gives a Step with an error."""
+    supplied = rewrite.named({"samples": samples, "off": entry.off}) if rewrite.lossy else {}
     try:
         run = _apply_whole if rewrite.whole_model else _apply_edits
-        matches, commits = run(rewrite, entry, before, caller, preview)
+        matches, commits = run(
+            rewrite, replace(entry, parameters={**entry.parameters, **supplied}), before, caller, preview
+        )
+    except Withheld:
+        note = "it finds its matches on the samples, once it is switched on"
+        matches, commits = [Match(rewrite.name, "whole model", Status.OFF, note=note)], []
     except Exception as error:  # Whatever a user's function raises, the workbench goes on.
         has_message = isinstance(error, MoworkError | _BadRewrite | _WantsSnapshot)
         bad_parameters = isinstance(error, MoworkError) and not rewrite.own
@@ -112,7 +126,7 @@ def _apply_edits(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller
 
 def _commit(rewrite: Rewrite, model: Snapshot, caller: Caller, edits: dict[str, Edit]) -> Commit:
     try:
-        made = commit(model, caller, rewrite.name, edits)
+        made = commit(model, caller, rewrite.name, edits, rewrite.lossy)
     except MoworkError as error:
         raise _BadRewrite(f"{rewrite.name} would break the graph: {error}") from error
     for applied in made.edits if rewrite.own else ():
@@ -224,7 +238,7 @@ def _apply_whole(rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Calle
         raise _BadRewrite(f"{rewrite.name} returned a {type(result).__name__}. It should return a ModelProto")
     after = Snapshot(load(result).model, before.source, before.retired.union(before.by_name, before.values))
     return [Match(rewrite.name, site, Status.APPLIED)], [
-        Commit(rewrite.name, before, after, with_stated_sizes(caller, after))
+        Commit(rewrite.name, before, after, with_stated_sizes(caller, after), lossy=rewrite.lossy)
     ]
 
 
