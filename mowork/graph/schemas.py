@@ -12,5 +12,5 @@ def find_schema(op_type: str, opset: int = NEWEST_OPSET, domain: str = "") -> on
     """None if that opset of the domain has no such operator."""
     try:
         return onnx.defs.get_schema(op_type, opset, domain)
-    except (onnx.defs.SchemaError, TypeError):  # A damaged file can hold a name that is not text.
+    except (onnx.defs.SchemaError, TypeError, UnicodeDecodeError):  # A damaged name may not be text.
         return None
