@@ -124,6 +124,9 @@ class Sample:
             given = self.arrays[name]
             if rounding and not first.resize:
                 given = feed_for(name, _rounded(name, raw_values(given, first), rounding), first, None)[name]
+            elif unrelated and first.resize and not (first.size("H") or chain[-1].resize):
+                # The other model resizes for itself, so this one must get a size that its caller can give.
+                given = feed_for(name, _rounded(name, raw_values(given, first), first), first, None)[name]
             key: tuple = (name, batch, rounding)
             return self._derive(name, key, lambda: {name: with_batch(name, given, first, batch)}, chain)
         shape, limits = sizes.shapes[name], self.ranges.get(name)

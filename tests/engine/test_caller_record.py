@@ -3,6 +3,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+from detectors import detector
 from hypothesis import given
 from hypothesis import strategies as st
 from support import DATA, noise, parse, run
@@ -84,6 +85,21 @@ def test_a_result_without_its_preprocessor_agrees_and_is_not_resized_again(optio
     twice = Workbench(once.proto(), recipe=once.recipe)
     assert twice.caller == once.caller
     assert not twice.state.history.commits
+
+
+@pytest.mark.parametrize("resizer", ["keep-aspect", "padded"])
+def test_a_result_that_keeps_the_aspect_agrees_either_way_round(resizer):
+    source = detector("B", resizer)
+    once = Workbench(source).enable("remove-preprocessor", dtype="float32")
+    assert Workbench(once.proto()).caller == once.caller
+    for first, second in ((source, once.proto()), (once.proto(), source)):
+        assert Workbench(first, against=second).compare().verdict in AGREES
+
+
+def test_a_rounded_padding_pixel_is_named_as_the_cause():
+    source = detector("B", "padded")
+    result = Workbench(source).enable("remove-preprocessor").proto()
+    assert "which uint8 rounds" in repr(Workbench(source, against=result).compare(search=False))
 
 
 def test_a_record_hides_no_fault():

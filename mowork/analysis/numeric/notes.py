@@ -8,6 +8,7 @@ from mowork.analysis.outputs.detections import pair_boxes, read_boxes
 from mowork.engine.replay import History
 from mowork.graph.traits import unusual_types
 from mowork.samples.preprocessing import Preprocessing
+from mowork.samples.values import show_numbers
 
 
 def about_history(history: History) -> Iterator[str]:
@@ -38,6 +39,13 @@ def about_history(history: History) -> Iterator[str]:
                 yield (
                     f"The two models take different inputs. This assumes that the second takes {key} in {order}, "
                     f"{values}; if it does not, they differ for that reason: give against_preprocessing."
+                )
+        for prep in (*first.values(), *second.values()):
+            pad = getattr(prep.resize, "pad", None) or ()
+            if prep.is_integer and any(value != round(value) for value in pad) and first != second:
+                yield (
+                    f"One caller pads with {show_numbers(pad)}, which {prep.dtype} rounds. A model that pads "
+                    'for itself does not round, and so differs; remove-preprocessor with dtype="float32" is exact.'
                 )
 
 

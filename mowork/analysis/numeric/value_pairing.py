@@ -67,6 +67,10 @@ def equalities_by_values(
     data = data_tensors(after.model, after.feeds)
     # Shapes and their parts are too much alike for a pair that differs to be believed.
     proposals = [p for p in proposals if p.promise.after in data or not p.distance]
+    fed = [(before.feeds.get(old), after.feeds.get(new)) for new, old in pairs.inputs.earlier.items()]
+    if any(getattr(old, "size", 0) != getattr(new, "size", 0) for old, new in fed):
+        # One caller resizes, so the same node can stand on either side of the other model's resize.
+        proposals = [p for p in proposals if p.distance < np.inf]
     for proposal in sorted(proposals, key=lambda proposal: proposal.distance):
         promise = proposal.promise
         if proposal.distance >= _RELATED and _is_fed_otherwise(pairs, promise, chosen):

@@ -110,6 +110,14 @@ class Regions:
             if self._partners.get(k) in (None, *self.data_before.intersection([self._partners.get(k)]))
         ]
         self._data_after = data_tensors(self._after, theirs)
+        # A Loop's output counts as data, but is a size if the other side works it out from shapes alone.
+        sizes_after = set(downstream(self._after.graph, map(name, self._after.inputs))) - self._data_after
+        sizes_before = set(downstream(self._before.graph, map(name, self._before.inputs))) - self.data_before
+        for new, old in self._partners.items():
+            makers = self._before.value(old).producer(), self._after.value(new).producer()
+            if (new in sizes_after or old in sizes_before) and any(is_op(maker, "Loop") for maker in makers):
+                self.data_before.discard(old)
+                self._data_after.discard(new)
         self._sizes = set(downstream(self._before.graph, map(name, self._before.inputs))) - self.data_before
         self._places = {
             node: i for model in (self._before, self._after) for i, node in enumerate(model.graph)
