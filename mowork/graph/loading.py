@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
@@ -53,7 +54,9 @@ def load(model: Model, progress: Callable[[str], None] = lambda _: None) -> Snap
 
 def _title(graph_name: str | bytes | None) -> str:
     """Some exporters name the graph after the path of a file."""
-    return PureWindowsPath(str(graph_name or "")).name or "model"
+    text = str(graph_name or "")
+    is_path = re.search(r"(^|\s)([A-Za-z]:|~|\.*)[/\\]|\.\w+$", text)
+    return (PureWindowsPath(text).name if is_path else text) or "model"
 
 
 def _parse(path: Path, shown: PathLike) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
