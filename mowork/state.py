@@ -54,6 +54,10 @@ class Caches:
     files_read: FilesRead = field(default_factory=dict)
     calibrations: Cache[object, Calibration] = field(default_factory=lambda: Cache(6))
 
+    def emptied(self) -> Caches:
+        """Without any result, but with the same runtime and the same files to protect."""
+        return Caches(checker=Checker(runtime=self.checker.runtime), files_read=self.files_read)
+
     def forget_aborted(self) -> None:
         if self.checker.aborted:
             self.checker.aborted, self.comparisons, self.searches = False, Cache(24), Cache(24)
@@ -83,6 +87,8 @@ class State:
     """What the caller does for the second model, if the user has said."""
     searches: bool = True
     """False judges by the samples alone, also for saving and in a report."""
+    unticked: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """For each rewrite that is off, the sites that were switched off while it was on."""
     caches: Caches = field(default_factory=Caches, repr=False)
 
     @classmethod
@@ -144,6 +150,27 @@ class State:
     def _restarted(self) -> State:
         start = _start(self.original, self.against, self.recipe.preprocessing, self.against_preprocessing)
         return replace(self, start=start).with_sample(self.inputs.source, self.inputs.shapes)
+
+    def with_models(
+        self, model: Model | Snapshot, against: Model | Snapshot | None, progress: Callable[[str], None]
+    ) -> State:
+        """Other models under the same settings."""
+        original = _load(model, progress)[0]
+        second = None if against is None else _load(against, progress)[0]
+        stated = None if second is None else self.against_preprocessing
+        start = _start(original, second, self.recipe.preprocessing, stated)
+        caches = self.caches.emptied()
+        state = replace(self, start=start, against_preprocessing=stated, caches=caches)
+        return state.with_sample(self.inputs.source, self.inputs.shapes)
+
+    def with_declared_parameters(self) -> State:
+        """Without the parameters that a rewrite has lost by being defined again."""
+
+        def declared(entry: Entry) -> Entry:
+            kept = self.rewrites[entry.name].still_valid(entry.parameters)
+            return entry if len(kept) == len(entry.parameters) else replace(entry, parameters=kept)
+
+        return self.with_entries([declared(entry) for entry in self.recipe])
 
     def with_entries(self, entries: Sequence[Entry]) -> State:
         """These rewrites and no others, in their fixed order. Their parameters have been read already."""

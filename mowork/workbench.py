@@ -31,6 +31,7 @@ from mowork.safeguards import kept_from_recipes, obstacle_to_saving, protects_wh
 from mowork.samples.caller import Caller
 from mowork.samples.labels import read_labels
 from mowork.state import State
+from mowork.undo import UndoStack
 
 
 class BaseWorkbench:
@@ -66,6 +67,7 @@ class BaseWorkbench:
         if "ipykernel" in sys.modules:
             draw.warm_up()  # A picture is next, and its worker can start while the model loads.
         self._lock = RLock()
+        self._undo = UndoStack()
         self._observers: list[Callable[[], None]] = []
         self.state = State.open(
             model,
@@ -86,6 +88,7 @@ class BaseWorkbench:
             self.recipe = (
                 recipe if preprocessing is None else replace(recipe, preprocessing=self.preprocessing)
             )
+        self._undo.past.clear()
         catalogue.listeners.add(self)
 
     def __repr__(self) -> str:
@@ -134,9 +137,13 @@ class BaseWorkbench:
         return self
 
     def disable(self, rewrite: str | Callable[..., Any]) -> Self:
+        """Switch a rewrite off. Matches that were switched off stay so when it is enabled again."""
         with self._lock:
-            name = self.state.rewrite(_name_of(rewrite, self.state)).name
-            self._adopt(self.state.with_entries([entry for entry in self.state.recipe if entry.name != name]))
+            state = self.state
+            name = state.rewrite(_name_of(rewrite, state)).name
+            if entry := state.recipe.get(name):
+                state = replace(state, unticked={**state.unticked, name: entry.off})
+            self._adopt(state.with_entries([other for other in state.recipe if other.name != name]))
         return self
 
     def disable_match(self, rewrite: str | Rewrite, match: str | int | Match) -> Self:
@@ -153,6 +160,39 @@ class BaseWorkbench:
             settings.setdefault("runtime", self.state.caches.checker.runtime)
             self._adopt(State.open(model, self.state.rewrites, sample, **{"progress": _say, **settings}))
         return self
+
+    def reopen(self, model: Model | graph.Snapshot, progress: Callable[[str], None] | None = None) -> Self:
+        """Take a new version of the model, and keep the recipe and every setting."""
+        with self._lock:
+            self._adopt(self.state.with_models(model, self.state.against, progress or _say))
+        return self
+
+    def compare_with(
+        self, model: Model | graph.Snapshot | None, progress: Callable[[str], None] | None = None
+    ) -> Self:
+        """Set the second model, or remove it with None. The recipe stays, and acts on the second if there is one."""
+        with self._lock:
+            self._adopt(self.state.with_models(self.state.original, model, progress or _say))
+        return self
+
+    def undo(self) -> Self:
+        """Take back the last change, whether code or the widget made it."""
+        with self._lock:
+            self._announce(self._undo.undo(self.state))
+        return self
+
+    def redo(self) -> Self:
+        with self._lock:
+            self._announce(self._undo.redo(self.state))
+        return self
+
+    @property
+    def can_undo(self) -> bool:
+        return bool(self._undo.past)
+
+    @property
+    def can_redo(self) -> bool:
+        return bool(self._undo.future)
 
     @protects_what_it_reads
     def set_sample(self, sample: Any = None, shapes: Any = None) -> Self:
@@ -211,6 +251,8 @@ class BaseWorkbench:
                     switch = f"{step.rewrite.name} off at {min(lost)}"
                     warn(f"The recipe switches {switch}, which is no match here.", stacklevel=3)
             self._adopt(state)
+                    warn(f"The recipe switches {switch}, which is no match here.", stacklevel=2)
+            self._adopt(replace(state, unticked={}))
 
     @property
     def preprocessing(self) -> Any:
@@ -262,10 +304,7 @@ class BaseWorkbench:
         """Take up a rewrite that was just defined, in place of any by that name."""
         with self._lock:
             state = replace(self.state, rewrites={**self.state.rewrites, rewrite.name: rewrite})
-            if entry := state.recipe.get(rewrite.name):
-                kept = rewrite.still_valid(entry.parameters)
-                state = _with(state, replace(entry, parameters=kept))
-            self._adopt(state)
+            self._announce(state.with_declared_parameters())
 
     # Looking
 
@@ -365,6 +404,10 @@ class BaseWorkbench:
         return self
 
     def _adopt(self, state: State) -> None:
+        self._undo.record(self.state, state)
+        self._announce(state)
+
+    def _announce(self, state: State) -> None:
         self.state = state
         for callback in self._observers:
             callback()
@@ -388,7 +431,7 @@ def _enabled(state: State, rewrite: Rewrite, parameters: Mapping[str, Any]) -> S
     if state.rewrites.get(rewrite.name) is not rewrite:
         state = replace(state, rewrites={**state.rewrites, rewrite.name: rewrite})
     state.caches.replayer.forget(rewrite)
-    entry = state.recipe.get(rewrite.name) or Entry(rewrite.name)
+    entry = state.recipe.get(rewrite.name) or Entry(rewrite.name, off=state.unticked.get(rewrite.name, frozenset()))
     return _with(state, replace(entry, parameters=rewrite.read(parameters)))
 
 

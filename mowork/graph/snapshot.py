@@ -40,6 +40,12 @@ class Source:
         """All that the model consists of on disk."""
         return [*filter(None, [self.path]), *self.parts, *(side.path for side in self.side_files)]
 
+    def is_same_file(self, other: "Source") -> bool:
+        """Though perhaps another version of it. Models without a path go by their title."""
+        if self.path and other.path:
+            return self.path.resolve() == other.path.resolve()
+        return (self.title, self.path) == (other.title, other.path)
+
     def check_unchanged(self) -> None:
         for side_file in self.side_files:
             side_file.check_unchanged()

@@ -15,7 +15,7 @@ from mowork.samples import arrays, pictures
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import BGR_PRESETS, PRESETS, MeanImage, Normalization
 from mowork.samples.preprocessing import Preprocessing
-from mowork.samples.values import read_numbers, split_by_input
+from mowork.samples.values import PER_CHANNEL, read_numbers, split_by_input
 from mowork.shapes import show_shape
 
 
@@ -48,7 +48,7 @@ def is_bgr(preset: Any) -> bool:
 
 
 def read_factors(value: Any, what: str) -> tuple[float, ...]:
-    numbers = read_numbers(value, what)
+    numbers = read_numbers(value, what, PER_CHANNEL)
     if not np.array(numbers, np.float32).all():
         raise MoworkError(f"The {what} holds a zero, which would wipe out the input. Use 1 for no scaling.")
     return numbers
@@ -74,9 +74,9 @@ def read_mean(mean: Any) -> tuple[float, ...] | np.ndarray:
     try:
         image = np.array(mean, np.float32)
     except (ValueError, TypeError):
-        return read_numbers(mean, "mean")
+        return read_numbers(mean, "mean", PER_CHANNEL)
     if image.squeeze().ndim < 2:
-        return read_numbers(mean, "mean")
+        return read_numbers(mean, "mean", PER_CHANNEL)
     if image.size != np.prod(image.shape[-3:]):
         raise MoworkError(f"The mean image has the shape {list(image.shape)}. Give one image, as [C, H, W].")
     if not np.isfinite(image).all():

@@ -18,23 +18,24 @@ _KEY = re.compile(
     r"""|([^][()\s,;=:]+(?::\d+)?)\s*(?:=|(?=[\[(]))|([^\W\d][^][()\s,;=:]*(?::\d+(?=:\s))?)\s*:)"""
 )
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+,?")
-_EXAMPLE = "Write one number, or one for each channel, as in 123.675, 116.28, 103.53."
+_HINT = "Write numbers with commas between them, as in 2, 3."
+PER_CHANNEL = "Write one number, or one for each channel, as in 123.675, 116.28, 103.53."
 
 
-def read_numbers(value: Any, what: str) -> tuple[float, ...]:
+def read_numbers(value: Any, what: str, hint: str = _HINT) -> tuple[float, ...]:
     """One or more finite numbers, from text, a number, a list or an array. `what` names them in messages."""
     if isinstance(value, str):
-        numbers = [_number(word, what) for word in _words(value, what)]
+        numbers = [_number(word, what, hint) for word in _words(value, what, hint)]
     else:
         try:
             array = np.asarray(value)
             if array.dtype.kind not in "fiuU" or array.squeeze().ndim > 1:
                 raise ValueError
-            numbers = [_number(str(item), what) for item in array.ravel()]
+            numbers = [_number(str(item), what, hint) for item in array.ravel()]
         except ValueError:
-            raise MoworkError(f"The {what} is not a number or a flat list of them. {_EXAMPLE}") from None
+            raise MoworkError(f"The {what} is not a number or a flat list of them. {hint}") from None
     if not numbers:
-        raise MoworkError(f"The {what} holds no number. {_EXAMPLE}")
+        raise MoworkError(f"The {what} holds no number. {hint}")
     return tuple(numbers)
 
 
@@ -72,7 +73,7 @@ def show_numbers(numbers: tuple[float, ...]) -> str:
     return text if len(numbers) == 1 else f"[{text}]"
 
 
-def _words(text: str, what: str) -> list[str]:
+def _words(text: str, what: str, hint: str) -> list[str]:
     text = text.replace("−", "-").strip()
     if re.fullmatch(rf"{_BRACKETED}|\{{.*\}}", text):
         text = text[1:-1]
@@ -80,17 +81,17 @@ def _words(text: str, what: str) -> list[str]:
     if len(groups) > 1 and "." not in text and any(_DECIMAL_COMMA.fullmatch(group) for group in groups):
         raise MoworkError(
             f"In the {what} {text!r}, a comma could be a decimal comma or stand between two numbers. "
-            f"Use a point for decimals, and the same separator throughout. {_EXAMPLE}"
+            f"Use a point for decimals, and the same separator throughout. {hint}"
         )
     return "/".join(part.strip() for part in text.split("/")).replace(",", " ").replace(";", " ").split()
 
 
-def _number(word: str, what: str) -> float:
+def _number(word: str, what: str, hint: str) -> float:
     numerator, slash, denominator = word.partition("/")
     try:
         number = float(numerator) / float(denominator if slash else 1)
     except (ValueError, ZeroDivisionError):
-        raise MoworkError(f"{word!r} in the {what} is not a number. {_EXAMPLE}") from None
+        raise MoworkError(f"{word!r} in the {what} is not a number. {hint}") from None
     if not math.isfinite(number) or abs(number) > float(np.finfo(np.float32).max):
-        raise MoworkError(f"{word} in the {what} is not a finite float32 number. {_EXAMPLE}")
+        raise MoworkError(f"{word} in the {what} is not a finite float32 number. {hint}")
     return number

@@ -29,6 +29,7 @@ class Stage(Enum):
     ERROR_COLOURS = auto()
     PREVIEW = auto()
     STATIC_OUTPUT = auto()
+    EARLIER_OUTPUT = auto()
 
 
 # A stage starts nothing while one of these has a job. None waits for a run, which may be endless.
@@ -40,7 +41,7 @@ _WAITS_FOR = {
     Stage.PREVIEW: {Stage.REPLAY, Stage.CONTROLS},
     Stage.STATIC_OUTPUT: {Stage.REPLAY, Stage.CONTROLS},
 }
-_WHEN_IDLE = {Stage.PREVIEW, Stage.STATIC_OUTPUT}
+_WHEN_IDLE = {Stage.PREVIEW, Stage.STATIC_OUTPUT, Stage.EARLIER_OUTPUT}
 _AT_ONCE = {Stage.QUERY: 2}  # One page's layout must not hold up the inspector.
 
 

@@ -1,4 +1,10 @@
 import { answerClick } from "./clicks.js";
+import { storeOutput, watchKernel } from "./notebook.js";
+
+/** @param {{model: object}} context From anywidget, once for each page that is loaded. */
+function initialize({ model }) {
+  model.on("msg:custom", ({ output }) => output && storeOutput(model, output));
+}
 
 /**
  * Carry clicks and uploads from one view of the workbench to the kernel (see bridge.py).
@@ -15,8 +21,24 @@ function render({ model, el }) {
         const root = el.closest(".mw-bench");
         if (root?.contains(event.target)) react(event, root);
       },
-      { signal: listening.signal, capture: type === "keydown" },
+      { signal: listening.signal, capture: type.startsWith("key") },
     );
+
+  const notice = Object.assign(document.createElement("p"), { className: "mw-notice", role: "alert" });
+  el.append(notice);
+  const checkKernel = watchKernel(model, notice, listening.signal);
+  for (const type of ["click", "change", "keyup"]) listen(type, checkKernel);
+  model.send({ action: "attached", about: [] });
+
+  // Only while the focus is in the widget, and never in a text field, which has an undo of its own.
+  listen("keydown", (event) => {
+    const key = event.key.toLowerCase();
+    const isUndoKey = (event.ctrlKey || event.metaKey) && !event.altKey && ["z", "y"].includes(key);
+    if (!isUndoKey || event.target.matches(":read-write")) return;
+    event.preventDefault();
+    event.stopPropagation();
+    model.send({ action: key === "z" && !event.shiftKey ? "undo" : "redo", about: [] });
+  });
 
   // A panel is replaced whole, which would drop a keyboard user's place.
   let used;
@@ -47,11 +69,15 @@ function render({ model, el }) {
       model.send({ action: "enter", about: [target.labels[0].textContent, target.value] });
   });
 
-  listen("change", ({ target }) => {
+  // Enter needs its own listener, as the notebook keeps it from becoming a change.
+  listen("keydown", (event) => event.key === "Enter" && sendNumber(event));
+  listen("change", sendNumber);
+  /** @param {Event} event On any control. */
+  function sendNumber({ target }) {
     if (target.type !== "number" || !target.dataset.do || !target.value || !target.reportValidity()) return;
     const [action, ...about] = JSON.parse(target.dataset.do);
     model.send({ action, about: [...about, target.valueAsNumber] });
-  });
+  }
 
   listen("change", async ({ target }) => {
     const [file] = target.dataset.upload ? target.files : [];
@@ -71,4 +97,4 @@ function render({ model, el }) {
   };
 }
 
-export default { render };
+export default { initialize, render };

@@ -32,6 +32,8 @@ class Viewer(anywidget.AnyWidget):
     """The step that the user chose on the timeline; None for the whole recipe."""
     selected = traitlets.Dict().tag(sync=True)
     """Empty, or the `node` that was clicked and its tensor's names `before` and `after`."""
+    picks = traitlets.Int().tag(sync=True)
+    """Counts the user's own selections. `selected` also changes by itself, when the diff or the view does."""
 
     # Traits, not messages: they reach a viewer that is displayed later, and need no idle kernel.
     _opening = traitlets.Dict().tag(sync=True)

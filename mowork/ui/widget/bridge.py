@@ -1,4 +1,4 @@
-"""The invisible widget that brings the stylesheet, and carries the panels' clicks and uploads back."""
+"""The widget that brings the stylesheet, carries clicks and uploads back, and says when the kernel does not answer."""
 
 import anywidget
 import traitlets
@@ -10,7 +10,7 @@ MOST_UPLOAD_BYTES = 10**7
 
 
 class Bridge(anywidget.AnyWidget):
-    _esm = join_modules(asset("clicks.js"), asset("bridge.js"))
+    _esm = join_modules(asset("clicks.js"), asset("notebook.js"), asset("bridge.js"))
     _css = stylesheet() + asset("switches.css") + asset("widget.css")
 
     most_bytes = traitlets.Int(MOST_UPLOAD_BYTES).tag(sync=True)

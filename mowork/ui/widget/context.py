@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
+from markupsafe import Markup
+
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.draw.paint import Errors
 from mowork.messages import listener
@@ -12,6 +14,7 @@ from mowork.state import State
 from mowork.ui.markup import error_text, render
 from mowork.ui.scheduler import Scheduler, Stage
 from mowork.ui.widget.controls import Panel
+from mowork.ui.widget.refusals import Refusals
 from mowork.workbench import BaseWorkbench
 
 
@@ -43,7 +46,15 @@ class WidgetContext:
         self.view = ViewState(bench.state)
         self._on_update = on_update
         self.message = Panel()
-        self.clicks: dict[str, Callable[..., object]] = {"accept": self._accept, "dismiss": self.show_message}
+        self._said = Markup()
+        self.refusals = Refusals(self._show_messages)
+        self.on_edit: Callable[[State], object] = lambda _: None
+        """Told of each state that the user makes in the widget."""
+        self.clicks: dict[str, Callable[..., object]] = {
+            "accept": self._accept,
+            "dismiss": self.show_message,
+            "discard": self._discard,
+        }
         """What to do for each action that a panel offers."""
         self._offered: Callable[[], object] | None = None
 
@@ -61,14 +72,18 @@ class WidgetContext:
 
         def work() -> None:
             listener.set(lambda text: self.show_message(text, "warning"))
+            before = self.bench.state
             action()
+            if stage is Stage.EDIT and self.bench.state is not before:
+                self.on_edit(self.bench.state)
 
         self.show_message()
         self.scheduler.submit(stage, work, key, label)
 
     def show_message(self, text: str = "", kind: str = "done") -> None:
         self._offered = None
-        self.message.show(text and render("message", text=text, kind=kind, offer=""))
+        self._said = render("message", text=text, kind=kind, offer="") if text else Markup()
+        self._show_messages()
 
     def show_error(self, error: Exception) -> None:
         self.show_message(error_text(error), "error")
@@ -76,11 +91,20 @@ class WidgetContext:
     def ask(self, text: str, offer: str, action: Callable[[], object]) -> None:
         """Do `action` only if the user now presses the button that says `offer`."""
         self._offered = action
-        self.message.show(render("message", text=text, kind="warning", offer=offer))
+        self._said = render("message", text=text, kind="warning", offer=offer)
+        self._show_messages()
 
     def withdraw_offer(self) -> None:
         if self._offered:
             self.show_message()
+
+    def _show_messages(self) -> None:
+        with self.scheduler.lock:
+            self.message.show(render("refusals", reasons=self.refusals.reasons), self._said)
+
+    def _discard(self, label: str) -> None:
+        self.show_message()
+        self.refusals.discard(label)
 
     def _accept(self) -> None:
         action = self._offered

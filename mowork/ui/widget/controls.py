@@ -1,7 +1,6 @@
 """Small helpers over ipywidgets, and the form that is built from declared parameters."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from markupsafe import Markup
 
 from mowork.engine.parameters import Parameter
-from mowork.ui.markup import panel
+from mowork.ui.markup import panel, render
 
 _from_code = ContextVar("from_code", default=False)
 
@@ -56,9 +55,7 @@ def button(label: str, action: Callable[[], object], **traits: Any) -> w.Button:
 
 def text(label: str, placeholder: str = "", **traits: Any) -> w.Text:
     """It takes effect on Enter, or on leaving it."""
-    field = w.Text(description=label, placeholder=placeholder, continuous_update=False, **traits)
-    field.observe(lambda _: set_class(field, "rejected", False), "value")
-    return field
+    return w.Text(description=label, placeholder=placeholder, continuous_update=False, **traits)
 
 
 def on_edit(control: w.Widget, react: Callable[[Any], object]) -> Any:
@@ -79,17 +76,6 @@ def set_class(widget: w.Widget, kind: str, on: bool) -> None:
     (widget.add_class if on else widget.remove_class)(f"mw-{kind}")
 
 
-@contextmanager
-def flag_failure(field: w.Text) -> Iterator[None]:
-    """If the block fails, the field shows that its text is not in force, until that changes."""
-    try:
-        yield
-    except BaseException:
-        set_class(field, "rejected", True)
-        raise
-    set_class(field, "rejected", False)
-
-
 def close(widget: w.Widget) -> None:
     """With all that it holds. ipywidgets keeps every widget until it is closed."""
     held = [*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)]
@@ -106,26 +92,45 @@ def typed_path(typed: str) -> str:
 class Form:
     """A control for each parameter. It keeps the values, since not every one can be written as text."""
 
-    def __init__(self, parameters: Iterable[Parameter], changed: Callable[[], object]) -> None:
+    def __init__(self, label: str, parameters: Iterable[Parameter], changed: Callable[[], object]) -> None:
+        self.label = label
         self._parameters = {parameter.name: parameter for parameter in parameters}
         self._changed = changed
         self._adopted: Mapping[str, Any] | None = None
         self.values: dict[str, Any] = {}
         self.controls: dict[str, w.Widget] = {}
+        self._edited: frozenset[str] = frozenset()
+        """Those that were edited since the values were last in force."""
+        self._reason = ""
+        self._note: Panel | None = None
 
     def build(self) -> w.Box:
         self.controls = {
             name: on_edit(_control(parameter), lambda value, name=name: self._edit(name, value))  # type: ignore[misc]
             for name, parameter in self._parameters.items()
         }
+        self._note = Panel()
         self._show()
-        return box("form", *self.controls.values())
+        self.mark(self._reason)
+        return box("form", *self.controls.values(), self._note)
 
-    def adopt(self, values: Mapping[str, Any]) -> None:
+    def adopt(self, values: Mapping[str, Any]) -> bool:
         """Unless they are the same as last time: what the user typed since then stays, to be corrected."""
-        if values is not self._adopted:
-            self._adopted, self.values = values, dict(values)
-            self._show()
+        if is_new := values is not self._adopted:
+            self._adopted = values
+            self.revert()
+        return is_new
+
+    def revert(self) -> None:
+        self.values, self._edited = dict(self._adopted or {}), frozenset()
+        self._show()
+
+    def mark(self, reason: str) -> None:
+        self._reason = reason
+        for name, control in self.controls.items():
+            set_class(control, "rejected", bool(reason) and name in self._edited)
+        if self._note:
+            self._note.show(reason and render("refused", text=reason))
 
     def _show(self) -> None:
         for name, control in self.controls.items():
@@ -139,6 +144,7 @@ class Form:
 
     def _edit(self, name: str, value: Any) -> None:
         self.values = {key: old for key, old in (self.values | {name: value}).items() if not _is_blank(old)}
+        self._edited |= {name}
         self._changed()
 
 

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import ipywidgets as w
+import numpy as np
 
 from mowork import graph
 from mowork.engine.parameters import Parameter
@@ -19,6 +20,7 @@ from mowork.graph.snapshot import Source
 from mowork.samples import arrays
 from mowork.samples.given_shapes import show_shapes
 from mowork.samples.normalization import PRESETS
+from mowork.samples.ranges import show_ranges
 from mowork.state import EXAMPLE_PREFIX, State
 from mowork.ui.markup import render
 from mowork.ui.widget.bridge import MOST_UPLOAD_BYTES
@@ -27,14 +29,14 @@ from mowork.ui.widget.controls import (
     Form,
     Panel,
     box,
-    flag_failure,
     line,
     on_edit,
+    set_class,
     set_value,
-    text,
-    typed_path,
 )
+from mowork.ui.widget.field import Field
 
+_NO_VALUES: dict[str, Any] = {}
 _PREPROCESSING = [
     Parameter("preset", "choice", None, "What the original model's caller does", tuple(PRESETS)),
     Parameter("divisor", "text", None, "(x / divisor − mean) / std", example="255"),
@@ -52,8 +54,9 @@ class OpenDrawer:
         self._context, bench = context, context.bench
         self._progress = context.scheduler.checkpoint
         """Told of the stages of a TensorFlow conversion, between which Stop takes effect."""
-        self._state: State | None = None
-        self._fields: dict[str, tuple[w.Text, Callable[[str], None]]] = {}
+        self._typed_labels: tuple[object, str] = (None, "")
+        """The last labels that were read here, and their path, which the workbench does not keep."""
+        self._fields: dict[str, Field] = {}
         examples = [(f"{name}: {example.title}", name) for name, example in EXAMPLES.items()]
         dropdown = w.Dropdown(description="Example", options=[("–", ""), *examples])
         self.example = on_edit(dropdown, self._open_example)
@@ -61,95 +64,109 @@ class OpenDrawer:
         second_model = "a second model, such as another tool's output"
         self.against = self._field("Compare with", second_model, self._compare)
         self.sample = self._field("Sample", "a picture, an .npz file, or a folder of them", self._set_sample)
-        self.labels = self._field("Labels", "a text or JSON file", partial(setattr, bench, "labels"))
-        self.shapes = self._field("Shapes", "for free dimensions: image[1, 3, 224, 224]", self._set_shapes)
-        self.preprocessing = Form(_PREPROCESSING, self._set_preprocessing)
-        form = self.preprocessing.build()
-        self.preprocessing.controls["preset"].description = "Preprocessing"
+        self.labels = self._field("Labels", "a text or JSON file", self._set_labels)
+        set_shapes, set_ranges = (partial(setattr, bench, name) for name in ("shapes", "ranges"))
+        self.shapes = self._field("Shapes", "for free dimensions: image[1, 3, 224, 224]", set_shapes)
+        self.ranges = self._field("Ranges", "what an input can hold: x[0, 1]", set_ranges)
+        self.preprocessing, form = self._form("preprocessing", "Preprocessing")
+        self.against_preprocessing, self._second_form = self._form("against_preprocessing", "Second model")
         self.box = box(
             "drawer",
             line(self.example),
             line(self.model, _upload("model")),
             line(self.against, _upload("second model")),
             line(self.sample, _upload("sample")),
-            line(self.labels, self.shapes),
+            line(self.labels, self.shapes, self.ranges),
             form,
+            self._second_form,
         )
         context.clicks |= {"upload": self._upload, "enter": self._enter}
 
     def refresh(self, state: State) -> None:
-        last, self._state = self._state, state
-        if last is None or last.original is not state.original:
-            example = next((name for name, one in EXAMPLES.items() if one is state.example), "")
-            set_value(self.example, example)
-            set_value(self.model, _shown_path(state.original.source.path))
-        if last is None or last.against is not state.against:
-            set_value(self.against, _shown_path(state.against and state.against.source.path))
-        if last is None or last.inputs is not state.inputs:
-            set_value(self.sample, _shown_path(state.inputs.source))
-            set_value(self.shapes, show_shapes(state.inputs.shapes))
-        if last is None or last.start is not state.start:
-            self.preprocessing.adopt(state.recipe.preprocessing or {})
-        if not state.labels:
-            set_value(self.labels, "")
+        fields, inputs = self._fields, state.inputs
+        set_value(self.example, next((name for name, one in EXAMPLES.items() if one is state.example), ""))
+        first, second = state.original.source, state.against and state.against.source
+        fields["Model"].show(_shown_path(first.path), "" if state.example else first.title, first)
+        fields["Compare with"].show(
+            _shown_path(second and second.path), second.title if second else "", second
+        )
+        is_default = inputs.source is None or shows_example(state)
+        fields["Sample"].show(
+            _shown_path(inputs.source), "" if is_default else sample_name(state), inputs.source
+        )
+        read, path = self._typed_labels
+        count = f"{len(state.labels)} names" if state.labels else ""
+        fields["Labels"].show(path * (state.labels is read), count, state.labels)
+        fields["Shapes"].show(show_shapes(inputs.shapes))
+        fields["Ranges"].show(show_ranges(inputs.ranges))
+        set_class(self._second_form, "gone", not state.against)
+        if self.preprocessing.adopt(state.recipe.preprocessing or _NO_VALUES):
+            self._context.refusals.clear(self.preprocessing)
+        # Without a second model its form is hidden, and so is emptied each time.
+        if self.against_preprocessing.adopt(
+            (state.against_preprocessing or _NO_VALUES) if state.against else {}
+        ):
+            self._context.refusals.clear(self.against_preprocessing)
 
     def _field(self, label: str, hint: str, action: Callable[[Any], object]) -> w.Text:
-        def enter(typed: str) -> None:
-            self._context.perform(label, "Opening…", lambda: attempt(typed))
+        self._fields[label] = Field(self._context, label, hint, action, _dom_classes=["mw-reread"])
+        return self._fields[label].control
 
-        def attempt(typed: str) -> None:
-            with flag_failure(field):
-                action(typed_path(typed) or None)
+    def _form(self, setting: str, label: str) -> tuple[Form, w.Box]:
+        def apply() -> None:
+            with self._context.refusals.attempt(form):
+                setattr(self._context.bench, setting, form.values)
 
-        field = on_edit(text(label, hint, _dom_classes=["mw-reread"]), enter)
-        self._fields[label] = field, enter
-        return field
+        name = "Preprocessing" if setting == "preprocessing" else "the second model's preprocessing"
+        form = Form(name, _PREPROCESSING, lambda: self._context.perform(setting, "Applying…", apply))
+        built = form.build()
+        form.controls["preset"].description = label
+        return form, built
 
     def _enter(self, label: str, typed: str) -> None:
         """Enter on unchanged text reads the file again, since it may be new. Changed text arrives by itself."""
-        field, enter = self._fields[label]
-        if typed.strip() and typed == field.value:
-            enter(typed)
+        if typed.strip() and typed == self._fields[label].control.value:
+            self._fields[label].enter(typed)
 
     def _open_example(self, name: str) -> None:
-        bench = self._context.bench
-        self._context.perform("Model", "Opening…", lambda: name and bench.open(EXAMPLE_PREFIX + name))
+        if name:
+            self._context.perform("Model", "Opening…", lambda: self._open(EXAMPLE_PREFIX + name))
+        else:
+            self.refresh(self._context.bench.state)
 
     def _open(self, model: Any) -> None:
         bench, last = self._context.bench, self._context.bench.state
         if model is None:
-            set_value(self.model, _shown_path(last.original.source.path))
-            return
-        bench.open(model, progress=self._progress)
-        # The user's sample comes along if it fits. The heading names the one in use.
-        if isinstance(last.inputs.source, str | os.PathLike | bytes):
-            with suppress(MoworkError):
-                bench.set_sample(last.inputs.source)
+            return self._fields["Model"].revert()
+        if isinstance(model, str) and model.lower().startswith(EXAMPLE_PREFIX):
+            bench.open(model)
+        else:
+            model = model if isinstance(model, Snapshot) else graph.load(model, self._progress)
+            if model.source.is_same_file(last.original.source):
+                with suppress(MoworkError):  # The file has changed too much for the settings.
+                    bench.reopen(model)
+                    return None
+            # The user's sample comes along if it fits. The heading names the one in use.
+            is_file = isinstance(last.inputs.source, str | os.PathLike | bytes)
+            try:
+                bench.open(model, last.inputs.source if is_file else None)
+            except MoworkError:
+                bench.open(model)
+        if len(last.recipe) or last.against or (last.recipe.preprocessing and not last.example):
+            lost = f"The switches and settings for {last.original.source.title} were cleared. Undo brings them back."
+            self._context.show_message(lost, "warning")
+        return None
 
     def _compare(self, model: Any) -> None:
-        state = self._context.bench.state
-        self._context.bench.open(
-            state.original,
-            state.inputs.source,
-            preprocessing=state.recipe.preprocessing,
-            labels=state.labels,
-            shapes=state.inputs.shapes,
-            ranges=state.inputs.ranges,
-            against=model,
-            progress=self._progress,
-        )
+        self._context.bench.compare_with(model, self._progress)
 
     def _set_sample(self, sample: Any) -> None:
-        state = self._context.bench.state
-        sample = state.example.picture() if sample is None and state.example else sample
-        self._context.bench.set_sample(sample, state.inputs.shapes)
+        example = self._context.bench.state.example
+        self._context.bench.sample = example.picture() if sample is None and example else sample
 
-    def _set_shapes(self, shapes: str | None) -> None:
-        self._context.bench.set_sample(self._context.bench.state.inputs.source, shapes)
-
-    def _set_preprocessing(self) -> None:
-        apply = partial(setattr, self._context.bench, "preprocessing", self.preprocessing.values)
-        self._context.perform("Preprocessing", "Applying…", apply)
+    def _set_labels(self, path: str | None) -> None:
+        self._context.bench.labels = path
+        self._typed_labels = self._context.bench.labels, path or ""
 
     def _upload(self, what: str, name: str, size: int, content: memoryview | None = None) -> None:
         def receive() -> None:
@@ -172,6 +189,17 @@ class OpenDrawer:
             return use(Snapshot(loaded.model, Source(path.name)))
 
         self._context.perform(what, f"Opening {name}…", receive)
+
+
+def shows_example(state: State) -> bool:
+    """Whether the sample is the example's own picture."""
+    samples, example = state.inputs.samples, state.example
+    return bool(example and len(samples) == 1 and np.array_equal(samples[0].picture, example.picture()))  # type: ignore[arg-type]
+
+
+def sample_name(state: State) -> str:
+    samples = state.inputs.samples
+    return f"{len(samples)} samples" if len(samples) > 1 else samples[0].name
 
 
 def _upload(what: str) -> Panel:

@@ -1,13 +1,14 @@
 """One switch per rewrite, built from nothing but its declaration."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from mowork.engine import Rewrite
 from mowork.engine.matches import Matches
 from mowork.engine.step import Step
 from mowork.errors import MoworkError
+from mowork.graph import Snapshot
 from mowork.state import State
 from mowork.ui import panels
 from mowork.ui.markup import render
@@ -22,17 +23,20 @@ class Switch:
         self.checkbox = on_edit(Checkbox(description=rewrite.name, indent=False), lambda _: self._apply())
         self.tally = Panel()
         self.box = box("switch", self.checkbox, self.tally)
-        self.form = Form(rewrite.parameters.values(), self._edited)
+        self.form = Form(rewrite.name, rewrite.parameters.values(), self._edited)
         self.details: Panel | None = None
         """There while the switch is expanded."""
         self._found: Matches | None = None
         self._step: Step | None = None
         self._start = 0
 
-    def reset(self, suggested: Mapping[str, Any]) -> None:
+    def forget_matches(self) -> None:
         self._found = self._step = None
         self.tally.show()
-        self.form.adopt(dict(suggested))
+
+    def adopt(self, values: Mapping[str, Any]) -> None:
+        if self.form.adopt(values):
+            self._context.refusals.clear(self.form)
 
     def refresh(self, state: State) -> None:
         last = self._step
@@ -40,7 +44,9 @@ class Switch:
         if not self._context.scheduler.has_job(Stage.EDIT, self):
             set_value(self.checkbox, self._step is not None)
             if entry := state.recipe.get(self.rewrite.name):
-                self.form.adopt(entry.parameters)
+                self.adopt(entry.parameters)
+            elif last:  # Its values are no longer meant to be in force.
+                self._context.refusals.clear(self.form)
         self._found = self._step.matches if self._step else self._found
         if self._step is not last or not self.tally.value:
             self._show()
@@ -76,6 +82,7 @@ class Switch:
         if self.checkbox.value:
             self._apply()
         else:
+            context.refusals.clear(self.form)
             context.scheduler.submit(Stage.PREVIEW, lambda: self.preview(context.bench.state), self)
 
     def _apply(self) -> None:
@@ -83,12 +90,15 @@ class Switch:
         name, on, values = self.rewrite.name, self.checkbox.value, self.form.values
 
         def apply() -> None:
+            before = bench.state
             try:
-                bench.enable(name, **values) if on else bench.disable(name)
-            except BaseException:
-                context.scheduler.submit(Stage.CONTROLS, lambda: self.refresh(context.view.state), self)
-                raise
-            if on and self.rewrite.parameters and not self.details and not bench.matches(name).applied:
+                with context.refusals.attempt(self.form) if values else nullcontext():
+                    bench.enable(name, **values) if on else bench.disable(name)
+            finally:
+                if is_refused := bench.state is before:
+                    context.scheduler.submit(Stage.CONTROLS, lambda: self.refresh(context.view.state), self)
+            can_expand = on and self.rewrite.parameters and not self.details
+            if can_expand and (is_refused or not bench.matches(name).applied):
                 self.expand()  # Its parameters may be what it lacks.
 
         context.perform(self, f"{'Applying' if on else 'Taking out'} {name}…", apply)
@@ -108,7 +118,9 @@ class Switches:
         self._context = context
         self.box = box("switches")
         self.by_name: dict[str, Switch] = {}
-        self._model: object = None
+        self.target = Panel()
+        """Says which model they act on, if there are two."""
+        self._model: Snapshot | None = None
         context.clicks |= {
             "expand": lambda name: self.by_name[name].expand(),
             "page": lambda name, start: self.by_name[name].turn_page(start),
@@ -117,18 +129,23 @@ class Switches:
 
     def refresh(self, state: State) -> None:
         suggestions = state.example.suggestions if state.example else {}
+        is_same_file = self._model and self._model.source.is_same_file(state.original.source)
         switches = {}
         for name, rewrite in state.rewrites.items():
             known = self.by_name.get(name)
             switch = known if known and known.rewrite is rewrite else Switch(self._context, rewrite)
-            if switch is not known or state.original is not self._model:
-                switch.reset(suggestions.get(name, {}))
+            if state.original is not self._model:
+                switch.forget_matches()
+            if switch is not known or not is_same_file:
+                switch.adopt(dict(suggestions.get(name, {})))
             switch.refresh(state)
             switches[name] = switch
         replaced = [switch for name, switch in self.by_name.items() if switches.get(name) is not switch]
         self.by_name, self._model = switches, state.original
-        self.box.children = [switch.box for switch in switches.values()]
+        self.target.show(render("second_model", state=state, subject="The switches rewrite"))
+        self.box.children = [self.target, *(switch.box for switch in switches.values())]
         for switch in replaced:
+            self._context.refusals.clear(switch.form)
             close(switch.box)
 
     def preview(self, state: State) -> None:

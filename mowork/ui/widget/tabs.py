@@ -33,14 +33,15 @@ class Tabs:
             label = "Reading the tensor…" if view.tab == "Tensor" else ""
             self._context.scheduler.submit(Stage.TAB, lambda: self._fill(view), label=label)
 
-    def show_tensor(self, after: str | None, before: str | None = None, iteration: int | None = None) -> None:
+    def show_tensor(self, after: str | None, before: str | None = None, iteration: int = 0) -> None:
+        self.choose_tensor(after, before, tab="Tensor", iteration=iteration)
+
+    def choose_tensor(self, after: str | None, before: str | None, **others: object) -> None:
+        """The one for the Tensor tab, which need not be on show."""
         view, wanted = self._context.view, (after, None if after else before)
         if any(wanted):
-            channels, current = (
-                (view.channels, view.iteration) if wanted == view.tensor else ((None, None), 0)
-            )
-            iteration = current if iteration is None else iteration
-            self._context.update(tab="Tensor", tensor=wanted, channels=channels, iteration=iteration)
+            channels = view.channels if wanted == view.tensor else (None, None)
+            self._context.update(None, tensor=wanted, channels=channels, **others)
 
     def _fill(self, view: ViewState) -> None:
         try:

@@ -8,7 +8,8 @@ from mowork.state import State
 from mowork.ui import panels
 from mowork.ui.markup import error_text, render
 from mowork.ui.widget.context import ViewState, WidgetContext
-from mowork.ui.widget.controls import Panel, box, button, flag_failure, on_edit, set_class, set_value, text
+from mowork.ui.widget.controls import Panel, box, button, set_class
+from mowork.ui.widget.field import Field
 
 _TOLERANCE = Parameter("The tolerance", "number", None)
 
@@ -20,14 +21,18 @@ class VerdictBar:
         self.progress = w.IntProgress(_dom_classes=["mw-gone"])
         self.stop = button("Stop", context.scheduler.stop_running, _dom_classes=["mw-stop"])
         about = "For every float type, relative to the values' size. Leave it empty for each type's own"
-        self.tolerance = on_edit(text("Tolerance", "by type", tooltip=about), self._set_tolerance)
+        self._field = Field(context, "Tolerance", "by type", self._set_tolerance, tooltip=about)
+        self.tolerance = self._field.control
         self.box = box("result", self.panel, self.progress, self.stop, self.tolerance, across=True)
         self.counterexample: object = None
         """The last one that was made the sample."""
-        context.clicks |= {"tolerance": self._set_tolerance, "counterexample": self._use_counterexample}
+        context.clicks |= {
+            "tolerance": lambda number: self._field.enter(str(number)),
+            "counterexample": self._use_counterexample,
+        }
 
     def refresh(self, state: State) -> None:
-        set_value(self.tolerance, "" if state.tolerance is None else f"{state.tolerance:g}")
+        self._field.show("" if state.tolerance is None else f"{state.tolerance:g}")
 
     def compare(self, state: State) -> None:
         """Put the samples' result in the view, and then the search's. Several samples get a progress bar."""
@@ -70,8 +75,4 @@ class VerdictBar:
             context.perform("Sample", "Opening…", lambda: setattr(context.bench, "sample", feeds))
 
     def _set_tolerance(self, typed: object) -> None:
-        def apply() -> None:
-            with flag_failure(self.tolerance):
-                self._context.bench.tolerance = _TOLERANCE.read(typed)
-
-        self._context.perform("tolerance", "", apply)
+        self._context.bench.tolerance = _TOLERANCE.read(typed)

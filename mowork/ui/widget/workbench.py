@@ -6,8 +6,6 @@ import weakref
 from collections.abc import Set
 from typing import Any
 
-import numpy as np
-
 from mowork.state import State
 from mowork.ui.markup import render
 from mowork.ui.scheduler import SLOW, Job, Stage
@@ -15,7 +13,7 @@ from mowork.ui.viewer import Viewer
 from mowork.ui.widget.bridge import Bridge
 from mowork.ui.widget.context import WidgetContext
 from mowork.ui.widget.controls import Panel, VBox, box, close, set_class
-from mowork.ui.widget.opening import OpenDrawer
+from mowork.ui.widget.opening import OpenDrawer, sample_name, shows_example
 from mowork.ui.widget.saving import SaveDrawer
 from mowork.ui.widget.static_output import StaticOutput
 from mowork.ui.widget.switches import Switches
@@ -25,6 +23,7 @@ from mowork.workbench import BaseWorkbench
 
 HEIGHT = 500
 _DRAWERS = {"open": "Model and sample", "save": "Save and export"}
+_RUNS = {Stage.VERDICT, Stage.ERROR_COLOURS, Stage.EARLIER_OUTPUT}
 _NO_RESULTS: dict[str, Any] = {"comparison": None, "failure": "", "is_running": False, "errors": None}
 _widgets: weakref.WeakKeyDictionary[BaseWorkbench, WorkbenchWidget] = weakref.WeakKeyDictionary()
 
@@ -55,10 +54,11 @@ class WorkbenchWidget:
             # Other work would compete with the browser. The wait has an end, since a busy kernel hears nothing.
             self.scheduler.submit(Stage.PICTURE, lambda: self.viewer.painted.wait(SLOW), "first paint")
         self.switches, self.verdict, self.tabs = Switches(context), VerdictBar(context), Tabs(context)
-        self.static_output = StaticOutput(context)
         self.drawers: dict[str, OpenDrawer | SaveDrawer] = {}
         self._open: str | None = None
-        self.bridge, self.heading, self._drawer = Bridge(_dom_classes=["mw-gone"]), Panel(), box("gone")
+        self.bridge, self.heading, self._drawer = Bridge(_dom_classes=["mw-bridge"]), Panel(), box("gone")
+        self.static_output = StaticOutput(context, self.bridge)
+        context.on_edit = self.static_output.keep
         above = [self.bridge, self.heading, self._drawer, context.message]
         below = [self.verdict.box, self.tabs.bar, self.tabs.content]
         self.root = VBox(
@@ -72,12 +72,18 @@ class WorkbenchWidget:
             "reveal": self.viewer.reveal,
             "divergence": self._show_divergence,
             "retry": self._restart,
+            "undo": lambda: self._step_through_changes(is_undo=True),
+            "redo": lambda: self._step_through_changes(is_undo=False),
+            "remove second model": self._remove_second_model,
+            "ping": lambda: self.bridge.send({"pong": True}),
+            "attached": self.static_output.resend,
         }
         self.bridge.on_msg(lambda _, click, buffers: self.click(click["action"], *click["about"], *buffers))
         self.root.observe(lambda change: setattr(self, "is_displayed", change.new > 0), "_view_count")
         self.viewer.observe(
-            lambda c: self.tabs.show_tensor(c.new.get("after"), c.new.get("before")), "selected"
+            lambda c: self.tabs.choose_tensor(c.new.get("after"), c.new.get("before")), "selected"
         )
+        self.viewer.observe(lambda _: context.update(tab="Tensor", iteration=0), "picks")
         self.viewer.observe(lambda _: self._choose_step(), "step")
         self._show_heading()
         bench.observe(self._on_change)
@@ -99,6 +105,19 @@ class WorkbenchWidget:
         self._drawer.children = [self.drawers[key].box] if self._open else []
         set_class(self._drawer, "gone", not self._open)
         self._show_heading()
+
+    def _remove_second_model(self) -> None:
+        self.context.perform("Compare with", "", lambda: self.context.bench.compare_with(None))
+
+    def _step_through_changes(self, is_undo: bool) -> None:
+        bench = self.context.bench
+
+        def step() -> None:
+            if bench.can_undo if is_undo else bench.can_redo:
+                bench.undo() if is_undo else bench.redo()
+
+        # Its own key, so that a second click does not replace the first.
+        self.context.perform(step, "", step)
 
     def _on_change(self) -> None:
         if self.context.bench.state is not self.context.view.state:
@@ -147,7 +166,7 @@ class WorkbenchWidget:
     def _on_slow(self, jobs: list[Job]) -> None:
         view, stages = self.context.view, {job.stage for job in jobs}
         self.viewer.busy = next((job.label for job in reversed(jobs) if job.label), "")
-        set_class(self.root, "busy", bool(self.viewer.busy or stages & {Stage.VERDICT, Stage.ERROR_COLOURS}))
+        set_class(self.root, "busy", bool(self.viewer.busy or stages & _RUNS))
         if Stage.VERDICT in stages and not (view.comparison or view.failure or view.is_running):
             self.context.update(view.state, is_running=True)
 
@@ -170,10 +189,18 @@ class WorkbenchWidget:
         self.tabs.show_tensor(node, iteration=iteration)
 
     def _show_heading(self) -> None:
-        state = self.context.bench.state
+        bench, state = self.context.bench, self.context.bench.state
         is_found = state.inputs.source is not None and state.inputs.source is self.verdict.counterexample
         sample = "sample: the counterexample" if is_found else _sample(state)
-        heading = render("heading", state=state, sample=sample, drawers=_DRAWERS, open=self._open)
+        heading = render(
+            "heading",
+            state=state,
+            sample=sample,
+            drawers=_DRAWERS,
+            open=self._open,
+            can_undo=bench.can_undo,
+            can_redo=bench.can_redo,
+        )
         self.heading.show(heading)
 
     def _close(self) -> None:
@@ -183,9 +210,6 @@ class WorkbenchWidget:
 
 
 def _sample(state: State) -> str:
-    samples, example = state.inputs.samples, state.example
-    if len(samples) > 1:
-        return f"{len(samples)} samples"
-    if example and example.shows and np.array_equal(samples[0].picture, example.picture()):  # type: ignore[arg-type]
-        return f"sample: a {example.shows}"
-    return f"sample: {samples[0].name}"
+    if state.example and state.example.shows and shows_example(state):
+        return f"sample: a {state.example.shows}"
+    return "sample: " * (len(state.inputs.samples) == 1) + sample_name(state)

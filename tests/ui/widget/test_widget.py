@@ -50,7 +50,7 @@ class User:
         return self.click("drawer", key).widget.drawers[key]
 
     def press(self, label):
-        lines = self.widget.drawers["save"].box.children
+        lines = self.widget.drawers["save"].box.children[1:]
         next(one for line in lines for one in line.children if one.description == label).click()
         return self.wait()
 
@@ -371,9 +371,86 @@ def test_a_refused_value_stays_marked_until_it_changes(which):
     user = User()
     field = user.drawer("open").labels if which == "labels" else user.widget.verdict.tolerance
     user.set(field, "nonsense").flip("relu1").flip("relu1", False)
-    assert "mw-rejected" in field._dom_classes or not field.value
+    assert ("mw-rejected" in field._dom_classes, field.value) == (True, "nonsense")
     user.set(field, "")
     assert "mw-rejected" not in field._dom_classes
+
+
+def test_typing_in_a_path_loses_nothing():
+    mowork.Workbench("example:classifier").save("a.onnx")
+    user = User("a.onnx", preprocessing="unit").flip("fold-batchnorm").click("expand", "mean-std")
+    user.set(user.switch("mean-std").form.controls["std"], "2")
+    user.bench.disable_match("fold-batchnorm", 0).tolerance = 0.01
+    recipe, drawer = user.bench.recipe, user.wait().drawer("open")
+    user.set(drawer.model, "a.onx").set(drawer.model, "./a.onnx").click("enter", "Model", drawer.model.value)
+    user.set(drawer.against, "b.onx").set(drawer.against, "")
+    assert (user.bench.recipe, user.bench.tolerance, user.message) == (recipe, 0.01, "")
+    assert user.switch("mean-std").form.controls["std"].value == "2"
+
+    assert "Undo brings them back" in user.set(drawer.example, "lookalikes").message
+    assert user.click("undo").bench.recipe == recipe
+    assert (drawer.model.value, drawer.example.value) == ("a.onnx", "")
+    assert user.switch("fold-batchnorm").checkbox.value
+    assert "lookalikes" in user.click("redo").click("redo").widget.heading.value
+
+
+@pytest.mark.parametrize("where", ["switch", "drawer"])
+@pytest.mark.parametrize("label", ["Save model", "Save recipe", "Export report"])
+def test_a_refused_value_stops_a_save_until_it_is_discarded(tmp_path, where, label):
+    user = User().flip("mean-std").click("expand", "mean-std")
+    form = user.switch("mean-std").form if where == "switch" else user.drawer("open").preprocessing
+    std = form.controls["std"]
+    user.set(std, "0").flip("relu1").drawer("save")
+    assert "Nothing was saved" in user.press(label).message
+    assert "holds a zero" in user.message
+    assert ("mw-rejected" in std._dom_classes, list(tmp_path.iterdir())) == (True, [])
+    assert not user.click("discard", form.label).message
+    assert ("mw-rejected" in std._dom_classes, std.value) == (False, "")
+    assert "Saved" in user.press("Save recipe").message
+
+
+def test_with_a_second_model_the_switches_and_save_name_it(tmp_path):
+    first, second = (parse(f"g (float[2] x) => (float[2] y) {{ y = {op}(x) }}") for op in ("Sin", "Cos"))
+    user, content = User(first).flip("cleanup"), second.SerializeToString()
+    drawer, saving = user.drawer("open"), user.drawer("save")
+
+    def upload():
+        return user.click("upload", "second model", "other.onnx", len(content), memoryview(content))
+
+    assert "other.onnx" in upload().widget.switches.target.value
+    assert "other.onnx" in saving.target.value
+    user.press("Save model").click("accept")
+    assert onnx.load(tmp_path / "other-rewritten.onnx").graph.node[0].op_type == "Cos"
+    assert "zero" in user.set(drawer.against_preprocessing.controls["std"], "0").message
+    assert user.set(drawer.against, "").bench.state.against is None
+    assert not user.message
+    assert upload().click("remove second model").bench.state.against is None
+    assert "cleanup" in user.bench.recipe
+    assert "other" not in user.widget.switches.target.value + saving.model.value + drawer.against.value
+
+
+def test_replace_it_is_withdrawn_when_the_name_changes(tmp_path):
+    (tmp_path / "shapes-rewritten.onnx").write_text("mine")
+    user = User()
+    field = user.drawer("save").model
+    assert not user.press("Save model").set(field, "new.onnx").message
+    user.click("accept")
+    assert (tmp_path / "shapes-rewritten.onnx").read_text() == "mine"
+
+
+def test_ranges_are_set_from_the_drawer():
+    user = with_clip_as_relu().flip("as-relu")
+    assert 'data-verdict="identical"' in user.set(user.drawer("open").ranges, "x[-5, 5]").verdict
+
+
+def test_a_hint_about_channels_is_only_for_what_has_them():
+    user = User()
+    drawer = user.drawer("open")
+    for size in ("big", "1,5 2,5"):
+        assert "123.675" not in user.set(drawer.shapes, size).message
+        with pytest.raises(mowork.MoworkError, match="commas between"):
+            user.bench.enable("remove-preprocessor", size=size)
+    assert "123.675" in user.set(drawer.preprocessing.controls["mean"], "big").message
 
 
 def test_a_model_that_cannot_run_says_why():

@@ -184,3 +184,63 @@ def test_interrupting_a_cell_ends_the_widgets_run(lab, page):
     with pytest.raises(Error, match="KeyboardInterrupt"):
         lab.execute(page, "raise KeyboardInterrupt")
     expect(page.locator(".mw-result")).to_contain_text("The run was stopped")
+
+
+def test_a_saved_notebook_is_true_after_run_all_a_reload_and_a_restart(lab, page):
+    broken = (
+        "@mowork.rewrite\ndef negate(model):\n    for node in model.nodes('Softmax'):\n"
+        "        yield mowork.Edit(node, {node.outputs[0]: mowork.op('Neg', node.inputs[0])})\n"
+    )
+    first = f"import mowork\n{broken}bench = mowork.Workbench().enable('relu1')\nbench"
+    lab.run(page, first, "bench.enable('remove-preprocessor')")
+    saved = page.locator(".mw-static .mw-badge")
+    expect(saved).to_have_text(["identical", "changed"])
+    lab.command(page, "docmanager:save")
+    path = lab.folder / page.evaluate("jupyterapp.shell.currentWidget.context.path")
+
+    page.reload()
+    switch(page, "negate").last.check()
+    expect(saved).to_have_text(["identical", "diverged"])
+    lab.command(page, "docmanager:save")
+    assert 'data-verdict="diverged"' in nbformat.read(path, 4).cells[1].outputs[1].data["text/html"]
+
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(page.locator(".mw-notice").last).to_contain_text("Run its cell again")
+    expect(switch(page, "negate").last).to_be_hidden()
+    expect(saved.last).to_be_visible()
+
+
+def test_undo_keys_the_tab_a_refused_save_and_a_busy_kernel(lab, page):
+    lab.run(page, "import mowork\nbench = mowork.Workbench().enable('mean-std', std=2)\nbench")
+    tab = page.locator(".mw-tabs [aria-pressed=true]")
+    switch(page, "relu1").check()
+    page.locator(".mw-viewer g.box.added").filter(has_text="Clip").first.dispatch_event("click")
+    expect(tab).to_have_text("Tensor")
+    press(page, "Changes")
+    page.keyboard.press("Control+z")
+    expect(switch(page, "relu1")).not_to_be_checked()
+    page.keyboard.press("Control+Shift+z")
+    expect(switch(page, "relu1")).to_be_checked()
+    expect(verdict(page)).to_have_text("changed")
+    expect(tab).to_have_text("Changes")
+
+    page.locator(".mw-switch", has=switch(page, "mean-std")).locator(".mw-tally").click()
+    press(page, "Save and export")
+    page.get_by_label("std", exact=True).fill("0")
+    press(page, "Save model")
+    expect(page.locator(".mw-message").last).to_contain_text("Nothing was saved")
+    expect(page.locator(".mw-switch .mw-refused")).to_contain_text("holds a zero")
+    page.get_by_label("std", exact=True).press("Control+z")
+    expect(switch(page, "relu1")).to_be_checked()
+
+    page.evaluate(
+        "void jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+        ".requestExecute({code: 'import time; time.sleep(600)'})"
+    )
+    view = page.locator(".mw-viewer [aria-pressed=true]").first
+    press(page, "Before")
+    expect(page.locator(".mw-notice")).to_contain_text("not answering")
+    expect(view).to_have_text("Diff")
+    lab.command(page, "notebook:interrupt-kernel")
+    expect(view).to_have_text("Before")
+    expect(page.locator(".mw-notice")).to_be_hidden()

@@ -54,7 +54,8 @@ function render({ model, el }) {
     react(...traits.map((each) => model.get(each)));
   };
   const source = kernelSource(model);
-  const viewer = new GraphViewer(el, source, { onSelect: set("selected"), onView: set("view") });
+  const onPick = () => set("picks")(model.get("picks") + 1);
+  const viewer = new GraphViewer(el, source, { onSelect: set("selected"), onView: set("view"), onPick });
   let subject;
   const opened = () => model.get("_opening").picture;
 

@@ -40,10 +40,11 @@ export class GraphViewer {
   /**
    * @param {HTMLElement} host The element to build in.
    * @param {Source} source Where answers come from.
-   * @param {{onSelect?: (selected: object) => void, onView?: (view: string) => void}} listeners For the owner.
+   * @param {{onSelect?: (selected: object) => void, onView?: (view: string) => void, onPick?: () => void}} listeners
+   *   For the owner. `onPick` is told only when the user chooses a node or a tensor.
    */
-  constructor(host, source, { onSelect = () => {}, onView = () => {} }) {
-    Object.assign(this, { source, onView });
+  constructor(host, source, { onSelect = () => {}, onView = () => {}, onPick = () => {} }) {
+    Object.assign(this, { source, onView, onPick });
     this.status = new Status(this.element, source);
     this.inspector = new Inspector(this, onSelect);
     this.stage = new Stage(this.inspector.element, (figure, part) => this.#click(figure, part));
@@ -73,7 +74,6 @@ export class GraphViewer {
    */
   refresh(isNewDiff = true) {
     const { stage, view, inspector } = this;
-    this.toolbar.showView(view);
     if (this.#jumping) return this.#travel(this.#jumping, true);
     return this.#travel(async (ask) => {
       const known = new Set(this.#changes.places.flat());
@@ -320,12 +320,13 @@ export class GraphViewer {
     this.#clicked = target;
     if (target?.page) this.#openPage(target.page, this.trail);
     else if (target?.kind) this.#choose(target);
-    else this.select(target ? [target.id] : []);
+    else this.select(target ? [target.id] : []).then(() => target && this.onPick());
   }
 
   async #choose(box) {
     if (box.kind === "port") return this.jump([box.id]);
     await this.select([box.id]);
+    if (!box.id.startsWith("group:")) this.onPick();
     if (this.selection[0] === box.id) this.stage.camera.bringIn(box, 0.28);
   }
 }

@@ -1,0 +1,65 @@
+/** What the widget needs to know of the notebook around it, and of its kernel. */
+
+const PATIENCE = 1500;
+const NOTICES = {
+  waiting:
+    "The kernel is not answering, most likely because a cell is running. What you see is from before your " +
+    "last click, which takes effect when the cell ends. To end it now, interrupt the kernel.",
+  gone:
+    "The kernel was restarted or shut down, so this workbench is gone. Run its cell again for a new one. " +
+    "Its last result is below.",
+};
+
+/**
+ * Write a static output into JupyterLab's notebook, which ignores the kernel's updates to it after a reload.
+ * @param {object} model The bridge's model.
+ * @param {{data: object, metadata: {mowork: string}}} output See static_output.py.
+ */
+export function storeOutput(model, { data, metadata }) {
+  for (const { outputs } of model.widget_manager?.context?.model?.cells ?? [])
+    for (let index = 0; index < (outputs?.length ?? 0); index++) {
+      const old = outputs.get(index);
+      if (old.metadata.mowork === metadata.mowork && old.data["text/html"] !== data["text/html"])
+        outputs.set(index, { output_type: "display_data", data, metadata });
+    }
+}
+
+/**
+ * Say in `notice` when the kernel is busy or gone.
+ * @param {object} model The bridge's model.
+ * @param {HTMLElement} notice Where to say it.
+ * @param {AbortSignal} signal Ends the watch.
+ * @returns {() => void} To call whenever the user does something that may need the kernel.
+ */
+export function watchKernel(model, notice, signal) {
+  let timer = null;
+  const show = (state) => {
+    if (notice.dataset.state === "gone") return;
+    notice.dataset.state = state;
+    notice.textContent = NOTICES[state] ?? "";
+  };
+  model.on("msg:custom", ({ pong }) => {
+    if (!pong) return;
+    clearTimeout(timer);
+    timer = null;
+    show("");
+  });
+
+  // Only JupyterLab tells a widget of its kernel. Elsewhere, one that is gone just does not answer.
+  const kernel = model.widget_manager?.kernel;
+  const onStatus = (_, status) => ["restarting", "autorestarting", "dead"].includes(status) && show("gone");
+  const onDisposed = () => show("gone");
+  kernel?.statusChanged?.connect(onStatus);
+  kernel?.disposed?.connect(onDisposed);
+  signal.addEventListener("abort", () => {
+    clearTimeout(timer);
+    kernel?.statusChanged?.disconnect(onStatus);
+    kernel?.disposed?.disconnect(onDisposed);
+  });
+
+  return () => {
+    if (notice.dataset.state === "gone") return;
+    timer ??= setTimeout(() => show("waiting"), PATIENCE);
+    model.send({ action: "ping", about: [] });
+  };
+}
