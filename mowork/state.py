@@ -167,8 +167,8 @@ class State:
         """Without the parameters that a rewrite has lost by being defined again."""
 
         def declared(entry: Entry) -> Entry:
-            kept = self.rewrites[entry.name].still_valid(entry.parameters)
-            return entry if len(kept) == len(entry.parameters) else replace(entry, parameters=kept)
+            kept = replace(entry, parameters=self.rewrites[entry.name].still_valid(entry.parameters))
+            return entry if kept == entry else kept
 
         return self.with_entries([declared(entry) for entry in self.recipe])
 

@@ -250,8 +250,6 @@ class BaseWorkbench:
                 if lost := step.entry.off - {match.site for match in step.matches}:
                     switch = f"{step.rewrite.name} off at {min(lost)}"
                     warn(f"The recipe switches {switch}, which is no match here.", stacklevel=3)
-            self._adopt(state)
-                    warn(f"The recipe switches {switch}, which is no match here.", stacklevel=2)
             self._adopt(replace(state, unticked={}))
 
     @property
@@ -431,7 +429,9 @@ def _enabled(state: State, rewrite: Rewrite, parameters: Mapping[str, Any]) -> S
     if state.rewrites.get(rewrite.name) is not rewrite:
         state = replace(state, rewrites={**state.rewrites, rewrite.name: rewrite})
     state.caches.replayer.forget(rewrite)
-    entry = state.recipe.get(rewrite.name) or Entry(rewrite.name, off=state.unticked.get(rewrite.name, frozenset()))
+    entry = state.recipe.get(rewrite.name) or Entry(
+        rewrite.name, off=state.unticked.get(rewrite.name, frozenset())
+    )
     return _with(state, replace(entry, parameters=rewrite.read(parameters)))
 
 

@@ -214,7 +214,7 @@ def test_undo_keys_the_tab_a_refused_save_and_a_busy_kernel(lab, page):
     lab.run(page, "import mowork\nbench = mowork.Workbench().enable('mean-std', std=2)\nbench")
     tab = page.locator(".mw-tabs [aria-pressed=true]")
     switch(page, "relu1").check()
-    page.locator(".mw-viewer g.box.added").filter(has_text="Clip").first.dispatch_event("click")
+    page.locator(".mw-viewer g.box.added").filter(has_text="Relu1").first.dispatch_event("click")
     expect(tab).to_have_text("Tensor")
     press(page, "Changes")
     page.keyboard.press("Control+z")
