@@ -7,17 +7,14 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.graph import protos
-from mowork.graph.inputs import ARITHMETIC, uses_downstream
+from mowork.graph.inputs import uses_downstream
 from mowork.graph.snapshot import Snapshot, is_op
+from mowork.graph.symbolic.shape_rules import BROADCASTING
 from mowork.graph.topology import name
 from mowork.shapes import Shape
 
 Size = int | str | None
-_BROADCASTING = (
-    *ARITHMETIC,
-    *("Pow", "Mod", "Min", "Max", "Sum", "Mean", "Where", "PRelu", "And", "Or", "Xor", "LayerNormalization"),
-    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"),
-)
+_BROADCASTING = (*BROADCASTING, "PRelu", "LayerNormalization")
 _RECURRENT = ("LSTM", "GRU", "RNN")
 # For each operator, the (input slot, axis) that must be equally long.
 _ALIKE = {
@@ -54,7 +51,7 @@ def required_shapes(model: Snapshot) -> dict[str, Shape]:
         return types.get(name(value), (None, None))[1] or model.shape(value) or ()
 
     for node in model.graph if free else ():
-        for pair in _equal_sizes(model, node, [shape_of(value) for value in node.inputs]):
+        for pair in equal_sizes(model, node, [shape_of(value) for value in node.inputs]):
             first, second = sorted(map(resolve, pair), key=lambda size: size not in free)
             if first in free and first != second and (second in free or isinstance(second, int)):
                 same[first] = second
@@ -65,7 +62,9 @@ def required_shapes(model: Snapshot) -> dict[str, Shape]:
     }
 
 
-def _equal_sizes(model: Snapshot, node: ir.Node, shapes: list[Shape]) -> Iterator[tuple[Size, Size]]:
+def equal_sizes(model: Snapshot, node: ir.Node, shapes: list[Shape]) -> Iterator[tuple[Size, Size]]:
+    """The pairs of sizes that the node needs to be equal, given its inputs' shapes."""
+
     def size(slot: int, axis: int) -> Size:
         shape = shapes[slot] if slot < len(shapes) else ()
         return shape[axis] if -len(shape) <= axis < len(shape) else None

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from mowork.graph import protos
 from mowork.graph.names import defined
 from mowork.graph.schemas import find_schema
+from mowork.graph.symbolic.inference import SymbolicShapes
 from mowork.graph.topology import bodies, name, walk
 from mowork.graph.weights import SideFile
 from mowork.shapes import Shape
@@ -148,7 +149,18 @@ class Snapshot:
             return tuple(tensor.shape.numpy())
         if value.is_graph_input() and value.graph is self.graph:
             return protos.declared_shape(value)
-        return self._inferred.get(name(value), (None, None))[1]
+        inferred = self._inferred.get(name(value), (None, None))[1]
+        if inferred is not None and None not in inferred:
+            return inferred
+        symbolic = self.symbolic.stated(value)
+        if inferred is None or symbolic is None or len(symbolic) != len(inferred):
+            return inferred if symbolic is None else symbolic
+        return tuple(new if old is None else old for old, new in zip(inferred, symbolic, strict=True))
+
+    @cached_property
+    def symbolic(self) -> SymbolicShapes:
+        """Shapes and small integer tensors as formulas. Unlike `shape`, it says only what is certain."""
+        return SymbolicShapes(self).visit(self.graph)
 
     def opset(self, node: ir.Node | None = None, domain: str = "") -> int:
         """The version of a domain's operators, at `node` if given: a function imports its own. 0 if none."""

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.graph import PLAIN_TYPES, Snapshot, has_references, is_op
+from mowork.graph.symbolic.onnx_rules import rounds_unreliably
 from mowork.rewrites.reasons import setting
 
 _NodeResult = tuple[ir.Node, np.ndarray | None]
@@ -68,15 +69,8 @@ def _unreliable_shapes(model: Snapshot) -> set[ir.Value]:
 
 def is_unsure(model: Snapshot, node: ir.Node) -> bool:
     """Whether inference may get a size wrong here, or further down."""
-    if is_op(node, "MaxPool", "AveragePool", "LpPool"):
-        padded_apart = setting(node, "auto_pad", "NOTSET") != "NOTSET" and "dilations" in node.attributes
-        return padded_apart or setting(node, "ceil_mode", 0) != 0
-    if is_op(node, "ConvTranspose"):
-        return setting(node, "auto_pad", "NOTSET") not in ("NOTSET", "VALID")
-    if is_op(node, "Resize", "Upsample", "Range"):  # Sizes from floats depend on how they are rounded.
-        numbers = [setting(node, "scales"), *map(model.constant, node.inputs)]
-        fractions = any(n is not None and np.any(np.mod(n, 0.5)) for n in numbers)
-        return fractions or "keep_aspect_ratio_policy" in node.attributes
+    if not node.domain and rounds_unreliably(node, model.constant):
+        return True
     if is_op(node, "Cast") and setting(node, "to") in _NARROW_TYPES and (x := node.inputs[0]):
         # Inference carries a list of sizes through a Cast unchanged, even one that cannot hold them.
         return model.dtype(x) in _INDEX_TYPES and len(model.shape(x) or ()) <= 1

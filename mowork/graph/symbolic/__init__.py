@@ -1,0 +1,1 @@
+"""Shapes, and the values of small shape tensors, as formulas in the inputs' free sizes."""
