@@ -195,5 +195,6 @@ SHAPE_RULES: dict[str, Callable[[Operands], Partial]] = {
     "Pad": _pad,
     "Conv": _conv,
     "Resize": _resize,
+    "STFT": lambda x: [x.shape()[0], None, None, 2],
 }
 """For nodes with one output."""
