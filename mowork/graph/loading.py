@@ -41,7 +41,8 @@ def load(model: Model, progress: Callable[[str], None] = lambda _: None) -> Snap
         tensors = [value.const_value for graph in all_graphs(model) for value in graph.initializers.values()]
         external = [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
         beside = Path(external[0].base_dir, "model.onnx") if external else None
-        return _from_proto(ir.to_proto(model), _title(model.graph.name), beside=beside)
+        proto = stand_ins.restore(ir.to_proto(model), model)
+        return _from_proto(proto, _title(model.graph.name), beside=beside)
     if not isinstance(model, str | os.PathLike):
         raise MoworkError(
             f"A model is a path, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}."

@@ -242,3 +242,8 @@ def test_nested_calls_count_against_the_node_limit():
         graph.load(calls(40))
     with pytest.raises(MoworkError, match="calls itself"):
         graph.load(calls(3, "own.F0"))
+
+
+def test_an_opened_model_opens_again_with_its_maps():
+    again = mowork.Workbench(graph.load(everything()).model).proto()
+    assert again.graph.input == everything().graph.input
