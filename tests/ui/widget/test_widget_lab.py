@@ -114,6 +114,11 @@ def test_matches_and_tensors_by_keyboard_and_click(lab, page):
     press(page, "Next")
     expect(page.locator(".mw-content")).to_contain_text("Channels 8 to 15")
 
+    lab.execute(page, "mowork.ui.widget.widget_of(bench).click('tensor', 'planes')")
+    enter(page, "Iteration", 3)
+    expect(page.locator(".mw-content")).to_contain_text("not in 3")
+    expect(page.get_by_label("Iteration")).to_be_focused()
+
 
 def test_uploads_of_a_model_and_of_too_much(lab, page, tmp_path):
     model = parse("g (float[1, 1500] x) => (float[1, 1600] y) { y = MatMul(x, w) }", w=noise(1500, 1600))
