@@ -36,6 +36,8 @@ class Rewrite:
     """Whether the function maps a ModelProto to a ModelProto instead of yielding edits."""
     lossy: bool = field(default=False, repr=False)
     """Whether it gives up precision on purpose. It is judged by its loss, and may ask for `samples` and `off`."""
+    simplifies: bool = field(default=False, repr=False)
+    """Whether `simplify` switches it on: at its defaults it keeps the outputs, the interface and the opset."""
 
     @property
     def summary(self) -> str:

@@ -21,7 +21,7 @@ _STATISTICS = ("scale", "bias", "mean", "variance")
 _FLOAT16 = np.finfo(np.float16)
 
 
-@rewrite(nothing="this model has no BatchNormalization", example=EXAMPLE, repeat=True)
+@rewrite(nothing="this model has no BatchNormalization", example=EXAMPLE, repeat=True, simplifies=True)
 def fold_batchnorm(model: Snapshot) -> Iterator[Edit | Refusal]:
     """BatchNorm(W·x + b) = (k·W)·x + k·(b − mean) + β, where k = γ / √(variance + ε)
 

@@ -24,7 +24,9 @@ cleanup (float[N, 3, 4] x) => (float[N, 3, 4] y) {
 _FREEZE = Option("Make constants of the initializers that are also inputs. Callers can no longer feed them.")
 
 
-@rewrite(nothing="every node and weight in this model is needed", example=EXAMPLE, repeat=True)
+@rewrite(
+    nothing="every node and weight in this model is needed", example=EXAMPLE, repeat=True, simplifies=True
+)
 def cleanup(model: Snapshot, freeze_inputs: Annotated[bool, _FREEZE] = False) -> Iterator[Edit | Refusal]:
     """Identity(x) = x, Transpose⁻¹(Transpose(x)) = x, and what reaches no output can go
 
