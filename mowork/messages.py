@@ -18,8 +18,8 @@ def warn(message: str, stacklevel: int) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """Shows samples done of samples in all, on one line of a notebook or terminal, and clears it at the end."""
+def progress_bar(things: str = "samples") -> Iterator[Callable[[int, int], None]]:
+    """Shows how many are done of all, on one line of a notebook or terminal, and clears it at the end."""
     visible = "ipykernel" in sys.modules or sys.stderr.isatty()
     stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
     shown = ""
@@ -27,7 +27,7 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
     def update(done: int, total: int) -> None:
         nonlocal shown
         if visible and total > 1:
-            shown = f"{'█' * (30 * done // total):░<30} {done} of {total} samples"
+            shown = f"{'█' * (30 * done // total):░<30} {done} of {total} {things}"
             print(f"\r{shown}", end="", file=stream, flush=True)
 
     try:

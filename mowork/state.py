@@ -14,6 +14,7 @@ from mowork.analysis.numeric.compare import compare
 from mowork.analysis.numeric.comparison import Comparison, Verdict
 from mowork.analysis.numeric.evidence import Checker, feeds_along
 from mowork.analysis.numeric.finding import SearchResult
+from mowork.analysis.numeric.precision.scan import Scan, scan
 from mowork.analysis.numeric.retry import find_inputs_that_run
 from mowork.analysis.numeric.tensors import TensorPair, pair_tensor
 from mowork.analysis.search.search import search_for_faults
@@ -50,6 +51,7 @@ class Caches:
     checker: Checker = field(default_factory=Checker)
     diffs: Cache[object, Diff] = field(default_factory=lambda: Cache(24))
     comparisons: Cache[object, Comparison] = field(default_factory=lambda: Cache(24))
+    scans: Cache[object, Scan] = field(default_factory=lambda: Cache(8))
     searches: Cache[object, SearchResult] = field(default_factory=lambda: Cache(24))
     files_read: FilesRead = field(default_factory=dict)
     calibrations: Cache[object, Calibration] = field(default_factory=lambda: Cache(6))
@@ -252,6 +254,19 @@ class State:
         self, name: str | None, before: str | None = None, step: str | None = None, iteration: int = 0
     ) -> TensorPair:
         return pair_tensor(self.compare(search=False), name, before, *self._span(step), iteration)
+
+    def scan(self, progress: Progress | None = None) -> Scan:
+        history, checker, samples = self.history, self.caches.checker, self.inputs.samples
+
+        def run() -> Scan:
+            traces = (
+                (sample.name, checker.trace(history.current, self.feeds(index), checker.runtime))
+                for index, sample in enumerate(samples)
+            )
+            is_made_up = all(sample.kind == "random" for sample in samples)
+            return scan(history.current, traces, len(samples), is_made_up, progress)
+
+        return self.caches.scans.get((self.start, history.steps, self.inputs), run)
 
     def feeds(self, sample: int = 0) -> dict[str, Any]:
         return _feeds(self.caches.checker, self.history, self.inputs.samples, sample)

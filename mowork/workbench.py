@@ -15,6 +15,7 @@ import onnx
 from mowork import catalogue, draw, graph
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.comparison import Comparison, check_tolerance
+from mowork.analysis.numeric.precision.scan import Scan
 from mowork.analysis.numeric.tensors import TensorPair
 from mowork.engine import Rewrite
 from mowork.engine.matches import Match, Matches
@@ -329,6 +330,11 @@ class BaseWorkbench:
         state.caches.forget_aborted()
         with progress_bar() as progress:
             return state.compare(progress, search)
+
+    def scan(self) -> Scan:
+        """Run the rewritten model alone, for its first NaN or infinity and the tensors that float16 cannot hold."""
+        with progress_bar() as progress:
+            return self.state.scan(progress)
 
     def tensor(self, name: str, step: str | None = None, iteration: int = 0) -> TensorPair:
         """The values of a tensor, or of a node's output, before and after.

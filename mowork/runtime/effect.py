@@ -1,7 +1,7 @@
 """What a change to one tensor does to a model's outputs, as a signal-to-noise ratio."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,15 +17,15 @@ _MASK = 6e4
 """Float16 cannot hold a mask of -1e9, and converters clamp it to -1e4 or to the least that it can."""
 
 
-def onward(model: Snapshot, replaced: Collection[str]) -> Subgraph:
-    """The nodes from the tensors `replaced` on to the outputs that they reach.
+def onward(model: Snapshot, replaced: Collection[str], ends: Iterable[str] | None = None) -> Subgraph:
+    """The nodes from the tensors `replaced` on to the outputs, or else the `ends`, that they reach.
 
     Run it on its `needs`: the new values of `replaced`, and the model's own for the rest. It does not
     give an output that is itself replaced.
     """
     affected = set(downstream(model.graph, replaced)).difference(replaced)
     varying = downstream(model.graph, inputs := list(map(name, model.inputs)))
-    wanted = [key for key in map(name, model.graph.outputs) if key in affected]
+    wanted = [key for key in (map(name, model.graph.outputs) if ends is None else ends) if key in affected]
     return Subgraph(model, wanted, {*inputs, *varying, *replaced} - affected)
 
 
@@ -38,17 +38,32 @@ def decibels(signal: float, noise: float) -> float:
 
 def powers(reference: np.ndarray, actual: np.ndarray) -> tuple[float, float]:
     """The sums of squares of the reference and of the error. A new NaN or infinity is infinite noise."""
+    return moments(reference, actual)[:2]
+
+
+def moments(reference: np.ndarray, actual: np.ndarray) -> tuple[float, float, float]:
+    """The two `powers`, and the sum of the reference times the error."""
     if reference.shape != actual.shape:
-        return 1.0, math.inf
-    old, new = (np.asarray(side, np.float64).ravel() for side in (reference, actual))
+        return 1.0, math.inf, 0.0
+    old, new = reference.ravel(), actual.ravel()
     with np.errstate(all="ignore"):
+        if old.dtype == new.dtype == np.float32:  # Several times quicker, where nothing is extreme.
+            found = _sums(old, new - old)
+            if 1e-12 < found[0] < _MASK**2 and 1e-24 < found[1] < math.inf:
+                return found
+        old, new = old.astype(np.float64), new.astype(np.float64)
         if not -_MASK < old.min(initial=0) <= old.max(initial=0) < math.inf:
             is_mask = (old <= -_MASK) & (new <= -1e4) & _has_gap_below_zero(old)
             alike = is_mask | ((old == new) & np.isinf(old)) | (np.isnan(old) & np.isnan(new))
             old, new = old[~alike], new[~alike]
-        gap = new - old
-        signal, noise = float(np.einsum("i,i", old, old)), float(np.einsum("i,i", gap, gap))
-    return (signal, noise) if math.isfinite(signal + noise) else (1.0, math.inf if gap.any() else 0.0)
+        found = _sums(old, gap := new - old)
+    return found if math.isfinite(sum(found)) else (1.0, math.inf if gap.any() else 0.0, 0.0)
+
+
+def _sums(old: np.ndarray, gap: np.ndarray) -> tuple[float, float, float]:
+    """Not by `dot`, whose threads would compete with the runtime's."""
+    signal, noise, product = (float(np.einsum("i,i", a, b)) for a, b in ((old, old), (gap, gap), (old, gap)))
+    return signal, noise, product
 
 
 def _has_gap_below_zero(values: np.ndarray) -> bool:

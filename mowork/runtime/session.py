@@ -95,6 +95,10 @@ class Session:
             self._has_loop = b"\x22\x04Loop" in self._model  # The field op_type, at any depth.
             self._open(worker)
 
+    def weight(self) -> int:
+        """What it counts for in a cache. An optimised session holds copies of its weights."""
+        return 1 + len(self._model) // 2**23
+
     def _open(self, worker: Worker) -> None:
         if id(self) not in worker.held:
             wanted = list(self._runtime.providers)

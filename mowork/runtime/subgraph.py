@@ -74,20 +74,19 @@ class Subgraph:
 
         def open_session() -> Session:
             proto = self._proto(computed, feeds, optimise, seeds or {})
-            if (
-                rounded := float16_tensors(self.model)
-                if runtime.providers[0] == DEFAULT.providers[0]
-                else None
-            ):
+            is_cpu = runtime.providers[0] == DEFAULT.providers[0]
+            if rounded := float16_tensors(self.model) if is_cpu else None:
                 force_rounding(proto, rounded)
-            return Session(proto, runtime, keep_identities=bool(rounded))
+                return Session(proto, runtime, keep_identities=True)
+            return Session(proto, runtime)
 
         # A random operator's stream must start afresh on each side.
-        if sessions is None or optimise or is_random(self.model):
+        if sessions is None or is_random(self.model):
             session = open_session()
         else:
             kinds = tuple((key, getattr(feeds[key], "dtype", None)) for key in self.needs)
-            session = sessions.get((self.model, tuple(computed), kinds, runtime), open_session)
+            sizes = tuple(getattr(feeds[key], "shape", None) for key in self.needs) if optimise else ()
+            session = sessions.get((self.model, tuple(computed), kinds, sizes, runtime), open_session)
         arrays = session.run(dict(_for_runtime(*feed) for feed in feeds.items()), self._weights)
         for value, array in zip(computed, arrays, strict=True):
             exotic = self._exotic_type(value)

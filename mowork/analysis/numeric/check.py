@@ -192,12 +192,12 @@ class Check:
 
 
 def check(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Check:
-    return _check(commit, correspond(commit), before, feeds, _fed_alike(commit, before.feeds, feeds))
+    return _check(commit, correspond(commit), before, feeds, fed_alike(commit, before.feeds, feeds))
 
 
 def unjudged_check(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Check | None:
     """The promises alone, for a model that does not run. None if they could only be found by running it."""
-    return _unjudged(commit, correspond(commit), before, feeds, _fed_alike(commit, before.feeds, feeds))
+    return _unjudged(commit, correspond(commit), before, feeds, fed_alike(commit, before.feeds, feeds))
 
 
 def _unjudged(
@@ -208,7 +208,7 @@ def _unjudged(
     return Check(commit, pairs, recorded_equalities(commit, given), before, before.next(pairs, feeds))
 
 
-def _fed_alike(commit: Commit, olds: Mapping[str, Any], news: Mapping[str, Any]) -> dict[str, str]:
+def fed_alike(commit: Commit, olds: Mapping[str, Any], news: Mapping[str, Any]) -> dict[str, str]:
     """The inputs that get the same values as before, each with its name then."""
     earlier = correspond(commit).inputs.earlier
     pairs = [(key, earlier.get(key, key)) for key in map(name, commit.after.graph.inputs)]
@@ -242,11 +242,11 @@ def _check(
             suspects.append(promise)
         if errors.get(promise.after, Error()).mismatch:  # The tensors before no longer fit the nodes after.
             break
-    result.judge(suspects).findings += _interface_faults(commit, pairs)
+    result.judge(suspects).findings += interface_faults(commit, pairs)
     return result
 
 
-def _interface_faults(commit: Commit, pairs: Correspondence) -> Iterator[Finding]:
+def interface_faults(commit: Commit, pairs: Correspondence) -> Iterator[Finding]:
     """Callers take outputs by position as well as by name."""
     places = {name(value): place for place, value in enumerate(commit.after.graph.outputs)}
     last = -1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -16,12 +16,20 @@ from mowork.analysis.error import Error, Output
 from mowork.analysis.numeric.evidence import Evidence
 from mowork.analysis.numeric.finding import Finding, SearchResult, Unchecked
 from mowork.analysis.numeric.notes import about_boxes, about_history
+from mowork.analysis.numeric.precision.figures import Quality
+from mowork.analysis.numeric.precision.layers import Layers
+from mowork.analysis.numeric.precision.lossy_check import LossyCheck
 from mowork.analysis.numeric.promises import carried
 from mowork.engine.replay import History
 from mowork.errors import MoworkError, listed
 from mowork.graph import name
+from mowork.messages import progress_bar
 from mowork.result import Result, finite
 from mowork.samples.sample import Sample
+
+Progress = Callable[[int, int], None]
+_HEAT = (0.0, 10.0, 100.0, 10_000.0)
+"""For each heat of a layer, a carried error that gets that colour."""
 
 
 class Verdict(StrEnum):
@@ -107,6 +115,9 @@ class Comparison(Result):
     labels: Mapping[int, str] | None = None
     search: SearchResult | None = None
     """None if only the samples were run."""
+    quality: Quality = field(default_factory=Quality)
+    """SQNR, cosine, and top-1 or box agreement, over all the samples."""
+    _rank_layers: Callable[[Progress | None], Layers] = lambda _: Layers()
     _shared: dict[str, Any] = field(default_factory=dict)
 
     def read_with(self, tolerance: float | None, labels: Mapping[int, str] | None) -> Comparison:
@@ -137,6 +148,9 @@ class Comparison(Result):
         if self.verdict_on_samples is Verdict.DIVERGED:
             found = next((f for f in findings if f.error.excess(self.tolerance) > 1), None)
             found, values = found or max(findings, key=lambda f: f.error.needed), ""
+            found = next(
+                (s.culprit(found) for s in self._lossy if found.is_loss and found in s.findings), found
+            )
         elif fault:
             found, values = fault.finding, fault.values
         else:
@@ -148,6 +162,27 @@ class Comparison(Result):
             if found.node in model.by_name
         ]
         return Divergence(**vars(found), op_type=nodes[0].op_type if nodes else "", values=values)
+
+    @property
+    def _lossy(self) -> list[LossyCheck]:
+        return [step for step in self.evidence.checks if isinstance(step, LossyCheck)]
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether a step or the second model gives up precision, as float16 and int8 do."""
+        return self.evidence.is_lossy
+
+    @property
+    def layers(self) -> Layers:
+        """Where precision is lost, worst first. They are measured when first asked for."""
+        with progress_bar("layer runs") as progress:
+            return self.rank_layers(progress)
+
+    def rank_layers(self, progress: Progress | None = None) -> Layers:
+        if "layers" not in self._shared:
+            self._shared["layers"] = self._rank_layers(progress) if self.outputs else Layers()
+        layers: Layers = self._shared["layers"]
+        return layers
 
     @cached_property
     def counterexample(self) -> dict[str, Any] | None:
@@ -204,6 +239,19 @@ class Comparison(Result):
         """The verdict in a sentence."""
         largest = max(sample.largest_error for sample in self.samples)
         size = f"differ by up to {largest:.3g}" if math.isfinite(largest) else "differ"
+        if self.verdict in (Verdict.CLOSE, Verdict.CHANGED) and self.is_lossy:
+            uses = " and ".join(dict.fromkeys(kind for step in self._lossy for kind in step.formats))
+            loss = min((step.loss for step in self._lossy), key=lambda loss: loss.sqnr)
+            others = [
+                c.rstrip(".")
+                for step in self.evidence.checks
+                if step not in self._lossy
+                for c in step.changes
+            ]
+            if uses and loss.noise:
+                worst = ", on the worst sample" * (len(self.samples) > 1)
+                also = f" Also on purpose: {'; '.join(dict.fromkeys(others))}." * bool(others)
+                return f"With {uses}, {loss.tensor} keeps an SQNR of {loss}{worst}. Outputs {size}.{also}"
         match self.verdict:
             case Verdict.IDENTICAL:
                 return "Every output is bit-equal."
@@ -243,6 +291,8 @@ class Comparison(Result):
     def node_errors(self) -> dict[str, NodeError]:
         """For each node of the final model, the error that it introduces and the error that it carries."""
         evidence = self.evidence
+        if self.is_lossy:
+            return self._layer_errors()
         if "carried" not in self._shared:
             if not evidence.outputs or not (
                 evidence.findings or any(step.changes for step in evidence.checks)
@@ -267,6 +317,16 @@ class Comparison(Result):
             )
         return {key: error for key, error in errors.items() if key in evidence.end.model.by_name}
 
+    def _layer_errors(self) -> dict[str, NodeError]:
+        """Every tensor after a narrow layer carries error, so the colours show each layer's effect instead."""
+        layers, later = self.rank_layers(), self.evidence.pairs().nodes.later
+        errors = {layer.node_after: NodeError(0.0, _HEAT[layers.heat(layer)]) for layer in reversed(layers)}
+        if found := self.first_divergence:
+            named = (layer.node_after for layer in layers if layer.node == found.node)
+            key = next(named, later.get(found.node, found.node))
+            errors[key] = NodeError(max(2.0, found.error.excess(self.tolerance)), _HEAT[-1])
+        return {key: error for key, error in errors.items() if key in self.evidence.end.model.by_name}
+
     def data(self) -> dict[str, Any]:
         return {
             "verdict": self.verdict,
@@ -282,6 +342,8 @@ class Comparison(Result):
                 {"name": output.name, "shape": getattr(output.after, "shape", None), **output.error.data()}
                 for output in self.outputs
             ],
+            "quality": self.quality.data(),
+            "layers": self.layers.data(),
         }
 
     def __repr__(self) -> str:
@@ -294,6 +356,10 @@ class Comparison(Result):
                 else f", relative {output.error.relative:.3g}"
             )
             lines.append(f"{output.name} {shape}: {output.error}{relative}")
+            if self.is_lossy and (figures := self.quality.outputs.get(output.name)):
+                lines[-1] = f"{output.name} {shape}: {figures}; {output.error}"
+        lines += self.quality.agreements if self.is_lossy or len(self.samples) > 1 else []
+        lines += self.layers.lines()
         if self.verdict is Verdict.DIVERGED and math.isfinite(self.smallest_tolerance):
             lines.append(f"The smallest tolerance that would pass is {self.smallest_tolerance:g}.")
         return "\n  ".join([*lines, *[self.tried] * bool(self.history.commits), *self.notes])

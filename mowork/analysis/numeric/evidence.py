@@ -12,6 +12,8 @@ from mowork.analysis.diff.correspondence import Correspondence, across, correspo
 from mowork.analysis.error import Output, failure, measure
 from mowork.analysis.numeric.check import Check, check
 from mowork.analysis.numeric.finding import Finding
+from mowork.analysis.numeric.precision.lossy_check import LossyCheck, lossy_check, real_outputs
+from mowork.analysis.numeric.precision.narrow_types import is_lossy
 from mowork.analysis.numeric.promises import joint_precision
 from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE, follow
 from mowork.analysis.numeric.rounding import resolution
@@ -39,6 +41,10 @@ class Evidence:
     @property
     def end(self) -> Trace:
         return self.checks[-1].after if self.checks else self.start
+
+    @property
+    def is_lossy(self) -> bool:
+        return any(isinstance(step, LossyCheck) for step in self.checks)
 
     def shows_fault(self, tolerance: float | None) -> bool:
         """Whether a plain run of both models on this sample would show a difference."""
@@ -142,7 +148,8 @@ class Checker:
         for commit, fed, digest in zip(history.commits, feeds[1:], digests(feeds[1:]), strict=True):
             before = evidence.end
             try:
-                step = self._checks.get((commit, before, digest), partial(check, commit, before, fed))
+                judge = lossy_check if is_lossy(commit) else check
+                step = self._checks.get((commit, before, digest), partial(judge, commit, before, fed))
             except RunError as error:
                 self.aborted |= isinstance(error, Aborted)
                 evidence.findings.append(cannot_run(commit, error))
@@ -162,7 +169,7 @@ class Checker:
 
 def _conclude(evidence: Evidence) -> None:
     try:
-        evidence.outputs = compare_outputs(evidence.pairs(), evidence.start, evidence.end)
+        evidence.outputs = compare_outputs(evidence.pairs(), evidence.start, evidence.end, evidence.is_lossy)
     except RunError as error:
         guilty = next(
             (step.commit for step in evidence.checks if not step.after.runs()), evidence.checks[-1].commit
@@ -175,14 +182,16 @@ def _conclude(evidence: Evidence) -> None:
         return
     # Every step kept its promises, yet the outputs differ. Unless a step meant that, find out why.
     for step in evidence.checks:
-        if not step.changes:
+        if not step.changes and not isinstance(step, LossyCheck):
             notes, findings = follow(step, compare_outputs(step.pairs, step.before, step.after))
             evidence.notes += notes
             evidence.findings += findings
 
 
-def compare_outputs(pairs: Correspondence, before: Trace, after: Trace) -> list[Output]:
-    olds, news = before.outputs(), after.outputs()
+def compare_outputs(
+    pairs: Correspondence, before: Trace, after: Trace, is_lossy: bool = False
+) -> list[Output]:
+    olds, news = (real_outputs(trace) if is_lossy else trace.outputs() for trace in (before, after))
     floor = joint_precision(before.model, after.model)
     outputs = []
     for old, values in olds.items():

@@ -24,6 +24,8 @@ class Finding:
     """How the tensor differs, where that is simple: "scaled by 1.05"."""
     iteration: int = 0
     """For a tensor in a body, which of its runs it was."""
+    is_loss: bool = False
+    """Whether it is what a narrow model's outputs lose, which has yet to be put down to a layer."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class Promise:
     edits: tuple[AppliedEdit, ...] = ()
     """The edit that promised it; several, if they lie in the body of the node that gives it."""
     unsure: bool = False
+    is_probed: bool = True
 
 
 @dataclass

@@ -9,6 +9,10 @@ from typing import Any
 from mowork.analysis.error import Error, measure
 from mowork.analysis.numeric.bodies import runs_of
 from mowork.analysis.numeric.comparison import Comparison
+from mowork.analysis.numeric.precision.encoding import Encoding, real_values, storage
+from mowork.analysis.numeric.precision.figures import Figures, figures_of
+from mowork.analysis.numeric.precision.lossy_check import LossyCheck
+from mowork.analysis.numeric.precision.narrow_types import deployed
 from mowork.analysis.numeric.trace import Trace
 from mowork.errors import MoworkError, unknown
 from mowork.graph import Snapshot, is_op, name
@@ -26,6 +30,14 @@ class TensorPair(Result):
     after: Any
     iteration: int | None = None
     """Which of its runs this is, for a tensor that may be computed more than once."""
+    held_as: Encoding | None = None
+    """How a narrow model holds it. `after` is then the real numbers that it stands for."""
+
+    @property
+    def figures(self) -> Figures | None:
+        """SQNR, cosine and the saturated share; None unless both sides have numbers of one shape."""
+        error = self.error
+        return figures_of(self.before, self.after, self.held_as) if error and not error.mismatch else None
 
     @property
     def error(self) -> Error | None:
@@ -36,11 +48,13 @@ class TensorPair(Result):
             "before": self.name_before,
             "after": self.name_after,
             "error": self.error and self.error.data(),
+            "figures": (figures := self.figures) and figures.data(),
         }
 
     def __repr__(self) -> str:
         shown = self.before if self.name_after is None else self.after
         state = self.error or ("only before" if self.name_after is None else "only after")
+        state = f"{state}; {figures}" if self.held_as and (figures := self.figures) else state
         return f"{self.name_after or self.name_before} {list(getattr(shown, 'shape', ()))}: {state}"
 
 
@@ -68,13 +82,17 @@ def pair_tensor(
         raise unknown("tensor or node", wanted or earlier, [*after.model.values, *after.model.by_name])
     new = new or partners.later.get(old or "")
     is_repeated = any(key and _is_repeated(t.model, key) for t, key in ((before, old), (after, new)))
-    return TensorPair(
-        old,
-        new,
-        _values(before, old, iteration),
-        _values(after, new, iteration),
-        iteration if is_repeated else None,
-    )
+    lossy = [step for step in evidence.checks[start:end] if isinstance(step, LossyCheck)]
+    if not lossy:
+        values = _values(before, old, iteration), _values(after, new, iteration)
+        return TensorPair(old, new, *values, iteration if is_repeated else None)
+    # A quantised layer's result is the one after its quantiser, in the kernel that the runtime deploys.
+    if (link := lossy[-1].stages.links.get(new or "")) and link.stored in after.model.values:
+        new = link.stored
+    sides = (deployed(before), old), (deployed(after), new)
+    olds, news = (key and real_values(trace, key, _values(trace, key, iteration)) for trace, key in sides)
+    held = storage(after, new) if new else None
+    return TensorPair(old, new, olds, news, iteration if is_repeated else None, held)
 
 
 def _resolve(model: Snapshot, wanted: str | None) -> str | None:

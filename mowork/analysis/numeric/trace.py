@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, count
 from math import prod
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from mowork.analysis.diff.correspondence import Correspondence
 from mowork.cache import Cache
 from mowork.graph import Snapshot, name, protos, reads
 from mowork.graph.traits import random_nodes, unusual_types
-from mowork.runtime import DEFAULT, Aborted, RunError, Runtime, Subgraph
+from mowork.runtime import DEFAULT, Aborted, RunError, Runtime, Session, Subgraph
 from mowork.runtime.session import release_memory_with
 
 MEMORY_BUDGET = 256 * 2**20
@@ -29,7 +31,7 @@ class Store:
 
     def __init__(self, budget: int = MEMORY_BUDGET) -> None:
         self.tensors: Cache[object, Any] = Cache(budget // 2, _weight)
-        self.sessions: Cache[object, Any] = Cache(8)
+        self.sessions: Cache[object, Session] = Cache(24, Session.weight)
         self.bodies: Cache[object, Snapshot] = Cache(32)
         self.batch_bytes = budget // 8
         release_memory_with(self)
@@ -54,8 +56,8 @@ class Trace:
         self.store, self.model, self.feeds, self.runtime = store, model, feeds, runtime
         self.seeds = seeds or {key: 1000 * (i + 1) for i, key in enumerate(random_nodes(model))}
         """Each random node has its own, or two that drew the same numbers could stand in for each other."""
-        # The runtime fuses nodes, or skips float16 rounding between them, so a resumed run would differ.
-        self._resumes = runtime == DEFAULT and not unusual_types(model)
+        # The runtime fuses nodes, or skips a narrow type's rounding between them, so a resumed run would differ.
+        self._resumes = runtime == DEFAULT and unusual_types(model) <= {ir.DataType.FLOAT16}
         self._parent, self._inherited = parent, (inherited or {}) if self._resumes else {}
         self._output_names = [name(value) for value in model.graph.outputs]
         self._identity = object()
@@ -71,6 +73,10 @@ class Trace:
         return Trace(
             self.store, pairs.after, feeds, self.runtime, seeds, self, inherited if self._resumes else {}
         )
+
+    @cached_property
+    def optimised(self) -> Trace:
+        return Trace(self.store, self.model, self.feeds, replace(self.runtime, optimize=True), self.seeds)
 
     def within(self, body: Snapshot, feeds: Mapping[str, Any]) -> Trace:
         return Trace(self.store, body, feeds, self.runtime, self.seeds)

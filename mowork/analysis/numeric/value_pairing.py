@@ -37,13 +37,13 @@ _INVARIANT = (
 
 
 @dataclass(frozen=True)
-class _Sketch:
+class Sketch:
     """A few of a tensor's values."""
 
     kind: tuple[object, ...]
     values: np.ndarray
 
-    def distance(self, other: "_Sketch | None") -> float:
+    def distance(self, other: "Sketch | None") -> float:
         if other is None or self.kind != other.kind:
             return np.inf
         gap = np.abs(self.values - other.values).sum()
@@ -99,9 +99,9 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
         candidates = {old for made, read in wired.values() for old in (*made, *read)}
         olds = before.fetch([key for key in fetchable if key in candidates], resumable=True)
         for key, (made, read) in wired.items():
-            if (sketch := _sketch(news[key])) is None:
+            if (sketch := sketch_of(news[key])) is None:
                 continue
-            distances = {old: sketch.distance(_sketch(olds[old])) for old in (*made, *read) if old in olds}
+            distances = {old: sketch.distance(sketch_of(olds[old])) for old in (*made, *read) if old in olds}
             nearest = min(distances, key=distances.__getitem__, default="")
             maker = after.model.value(key).producer()
             for old, distance in distances.items():
@@ -125,7 +125,7 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
 
 
 def _look_ahead(
-    pairs: Correspondence, before: Trace, inexact: dict[str, _Sketch], proposals: list[_Proposal]
+    pairs: Correspondence, before: Trace, inexact: dict[str, Sketch], proposals: list[_Proposal]
 ) -> list[_Proposal]:
     """Beside a changed node the wiring misleads. So try all that closely follows the last tensors that agreed."""
     exact = {p.promise.after: p.promise.before for p in proposals if p.distance < _SAME} | dict(
@@ -144,7 +144,7 @@ def _look_ahead(
     firsts = [key for key in inexact if key in wanted][:_MOST_AHEAD]
     needed = set().union(*(wanted[key] for key in firsts))
     batches = before.batches([key for key in _varying(before) if key in needed])
-    sketches = {old: _sketch(tensor) for _, tensors in batches for old, tensor in tensors.items()}
+    sketches = {old: sketch_of(tensor) for _, tensors in batches for old, tensor in tensors.items()}
     return [
         _Proposal(distance, Promise(old, key))
         for key in firsts
@@ -164,12 +164,12 @@ def _near(
     return found
 
 
-def _search(before: Trace, strays: dict[str, _Sketch]) -> list[_Proposal]:
+def _search(before: Trace, strays: dict[str, Sketch]) -> list[_Proposal]:
     """Where the wiring leads nowhere, look for the same values anywhere in the model before."""
     by_kind = defaultdict(list)
     for _, tensors in before.batches(_varying(before) if strays else ()):
         for old, tensor in tensors.items():
-            if sketch := _sketch(tensor):
+            if sketch := sketch_of(tensor):
                 by_kind[sketch.kind].append((old, sketch))
     return [
         _Proposal(distance, Promise(old, key))
@@ -208,12 +208,12 @@ def _varying(trace: Trace) -> list[str]:
     return downstream(trace.model.graph, trace.feeds)
 
 
-def _sketch(tensor: Any) -> _Sketch | None:
+def sketch_of(tensor: Any) -> Sketch | None:
     if not isinstance(tensor, np.ndarray) or tensor.dtype.kind in "OUSc":
         return None
     values = tensor.ravel()[spread_positions(tensor.size)].astype(np.float64)
     # Clipped, so that a mask of -1e9 does not drown the values beside it.
-    return _Sketch((tensor.shape, tensor.dtype), np.clip(np.nan_to_num(values), -1e4, 1e4))
+    return Sketch((tensor.shape, tensor.dtype), np.clip(np.nan_to_num(values), -1e4, 1e4))
 
 
 def _without_false_pairs(pairs: Correspondence, errors: dict[str, Error]) -> list[str]:

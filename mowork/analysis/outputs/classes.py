@@ -51,6 +51,17 @@ def rank_classes(outputs: Sequence[Output], labels: Mapping[int, str] | None) ->
     return rankings
 
 
+def best_classes(outputs: Sequence[Output]) -> tuple[np.ndarray, np.ndarray] | None:
+    """Before and after, for each item of the batch, in the first output that looks like one score per class."""
+    for ranking in rank_classes(outputs, None):
+        output = next(output for output in outputs if output.name == ranking.output)
+        if output.before.shape == output.after.shape and output.before.dtype.kind == "f":
+            rows = len(output.before) if output.before.ndim > 1 else 1
+            if output.before.size > rows:
+                return output.before.reshape(rows, -1).argmax(1), output.after.reshape(rows, -1).argmax(1)
+    return None
+
+
 def _scores(values: Any) -> np.ndarray | None:
     is_numbers = isinstance(values, np.ndarray) and values.dtype.kind in "fiu"
     if not (is_numbers and values.ndim and values.size):

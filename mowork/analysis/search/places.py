@@ -70,7 +70,7 @@ class PlaceProber:
     def probe(self, step: Check, inputs: Iterable[str], ran: bool, under: Promise | None = None) -> None:
         """`inputs` hold data. `ran` says whether the sample has been through these nodes."""
         regions, waiting = Regions(step, inputs), dict[object, list[Region]]()
-        for promise in step.equal.promises:
+        for promise in (promise for promise in step.equal.promises if promise.is_probed):
             check_stop()
             region = regions.find(promise)
             if holder := step.holder(promise.after):

@@ -154,7 +154,9 @@ class _Search:
         with suppress(RunError), time_limit():
             before.outputs()
             pairs = across(before.model, [correspond(commit) for commit in self._history.commits])
-            return not after.runs() or outputs_differ(compare_outputs(pairs, before, after), self._given)
+            return not after.runs() or outputs_differ(
+                compare_outputs(pairs, before, after, self._evidence.is_lossy), self._given
+            )
         return False
 
     def _at_inputs(self, index: int, step: Check, promises: Sequence[Promise]) -> tuple[Fault, Any] | None:
@@ -225,12 +227,17 @@ class _Search:
         after = self._trace(len(feeds) - 1, feeds)
         with time_limit():
             before.outputs()
-            outputs = compare_outputs(self._evidence.pairs(), before, after) if after.runs() else None
+            outputs = (
+                compare_outputs(self._evidence.pairs(), before, after, self._evidence.is_lossy)
+                if after.runs()
+                else None
+            )
         if outputs and all(
             o.error.excess(max(self._tolerance, o.error.tolerance)) <= CARRIED_ALLOWANCE for o in outputs
         ):
             return None
-        findings = self._checker.examine(self._history, sample).findings
+        # A narrow type is meant for the samples' range, so what it loses on a made-up input does not count.
+        findings = [f for f in self._checker.examine(self._history, sample).findings if not f.is_loss]
         return next(
             (f for f in findings if f.error.excess(max(self._tolerance, f.error.tolerance)) > 1), None
         )

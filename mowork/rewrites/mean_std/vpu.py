@@ -71,9 +71,8 @@ class VpuStages(FloatStages):
         return (
             f"y = {self.normalization.formula()}, as (x + {shown}) * {scale:.7g} in float16. "
             f"For pixels from 0 to 255, rounding the constants costs up to {error:.2g}; the error shown "
-            "includes that. ONNX Runtime on a CPU computes the stages in float32, so it leaves out the "
-            f"rounding of the values on their way, which could add {self.slack():.2g}. The device's own "
-            "rounding is not known."
+            "includes that, and the rounding of the values at each stage to the nearest float16, which can "
+            f"add {self.slack():.2g}. The device's own rounding is not known."
         )
 
     def slack(self) -> float:

@@ -185,7 +185,7 @@ def test_twins_that_nothing_tells_apart_are_marked_unsure():
     assert diff.unsure & {"c", "d"} and "guess" in repr(diff)
 
 
-def test_a_quantised_model_diverges_where_quantising_begins(tmp_path):
+def test_a_quantised_model_is_changed_and_a_strict_tolerance_blames_its_layer(tmp_path):
     from onnxruntime.quantization import quantize_dynamic
 
     model = parse(
@@ -195,9 +195,10 @@ def test_a_quantised_model_diverges_where_quantising_begins(tmp_path):
     onnx.save(model, tmp_path / "a.onnx")
     quantize_dynamic(tmp_path / "a.onnx", tmp_path / "b.onnx")
     bench = mowork.Workbench(tmp_path / "a.onnx", against=tmp_path / "b.onnx")
-    comparison = bench.compare()
-    assert comparison.first_divergence.tensor == "q"
-    assert bench.compare(tolerance=comparison.smallest_tolerance).verdict == "close"
+    assert bench.compare().verdict == "changed"
+    comparison = bench.compare(tolerance=1e-4)
+    assert comparison.first_divergence.tensor == "q" and comparison.first_divergence.node == "dense"
+    assert bench.compare(tolerance=comparison.smallest_tolerance).verdict == "changed"
 
 
 def test_another_optimiser_is_a_toggle():

@@ -1,0 +1,1 @@
+"""Models that give up precision on purpose: what they lose, and in which layers."""

@@ -1,0 +1,151 @@
+"""Where precision is lost: the narrow layers, worst first by their effect on the outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+from mowork.analysis.diff.correspondence import across
+from mowork.analysis.numeric.check import Check
+from mowork.analysis.numeric.precision.effects import Effects
+from mowork.analysis.numeric.precision.encoding import storage
+from mowork.analysis.numeric.precision.figures import Figures, in_decibels, share
+from mowork.analysis.numeric.precision.lossy_check import LossyCheck
+from mowork.analysis.numeric.precision.stages import Stage
+from mowork.analysis.numeric.precision.targets import Loss
+from mowork.result import Result, finite
+
+MOST_SAMPLES = 8
+_MOST_LAYERS = 160
+_MOST_RUNS = 128
+"""A model with many layers is measured on fewer samples."""
+_SHOWN = 5
+_HEAT_DB = (6, 12, 20)
+
+
+@dataclass(frozen=True)
+class Layer:
+    node: str
+    """Named as in the original."""
+    op_type: str
+    sqnr: float
+    """Of the outputs, in dB, when this layer alone is narrow."""
+    own: Figures
+    """Of the layer's own result, when its inputs are right."""
+    held_as: str
+    node_after: str
+    rewrite: str | None
+    site: str | None
+    """The match to switch off, for a layer that a rewrite narrowed."""
+
+    def data(self) -> dict[str, Any]:
+        return vars(self) | {"sqnr": finite(self.sqnr), "own": self.own.data()}
+
+    def __str__(self) -> str:
+        saturated = f", {share(self.own.saturated)} saturated" * bool(self.own.clipped)
+        own = in_decibels(self.own.sqnr)
+        return f"{in_decibels(self.sqnr):>8}  {self.node} ({self.op_type}), itself {own}{saturated}"
+
+
+@dataclass(frozen=True, repr=False)
+class Layers(Sequence[Layer], Result):
+    worst_first: tuple[Layer, ...] = ()
+    samples: int = 0
+    left_out: int = 0
+    """How many more there are, which have no weights and the least error of their own."""
+
+    @overload
+    def __getitem__(self, index: int) -> Layer: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Layer]: ...
+    def __getitem__(self, index: int | slice) -> Layer | Sequence[Layer]:
+        return self.worst_first[index]
+
+    def __len__(self) -> int:
+        return len(self.worst_first)
+
+    def heat(self, layer: Layer) -> int:
+        """3 for the worst layers, down to 0 for those that add less than a hundredth of the worst's noise."""
+        return sum(layer.sqnr < max(self[0].sqnr, 0) + step for step in _HEAT_DB if layer.sqnr < math.inf)
+
+    @property
+    def title(self) -> str:
+        samples = f"{self.samples} sample{'s' * (self.samples != 1)}"
+        return f"SQNR of the outputs with one layer narrow at a time, on {samples}"
+
+    def lines(self, most: int | None = _SHOWN) -> list[str]:
+        shown = self.worst_first[:most]
+        more = len(self) + self.left_out - len(shown)
+        return [f"{self.title}:", *map(str, shown), *[f"and {more:,} more"] * bool(more)] if shown else []
+
+    def data(self) -> list[dict[str, Any]]:
+        return [layer.data() for layer in self]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines(None)) or "No layer loses precision."
+
+
+def rank_layers(
+    worst: Sequence[Check],
+    others: Iterator[Sequence[Check]],
+    count: int,
+    progress: Callable[[int, int], None] | None,
+) -> Layers:
+    """`others` has the checks of up to `count` - 1 more samples, which are made only if they are needed."""
+    steps = {index: step for index, step in enumerate(worst) if isinstance(step, LossyCheck)}
+    every = [(index, stage) for index, step in steps.items() for stage in step.own]
+    by_promise = sorted(every, key=lambda item: _priority(steps[item[0]], item[1]))
+    chosen = set(by_promise[:_MOST_LAYERS])
+    if not chosen:
+        return Layers()
+    count = max(1, min(count, _MOST_RUNS // len(chosen)))
+    effects = {index: Effects(step.stages, len(chosen) if count > 1 else 1) for index, step in steps.items()}
+    losses = {item: dict[str, Loss]() for item in every if item in chosen}
+    figures = dict.fromkeys(chosen, Figures())
+    done = samples = 0
+    while samples < count and (checks := next(others, None) if samples else worst):
+        samples += 1
+        for index, step in enumerate(checks):
+            if not isinstance(step, LossyCheck) or step.stages is not steps[index].stages:
+                continue
+            layers = [stage for stage in step.own if (index, stage) in chosen]
+            for stage, parts in effects[index].by_part(layers, step.before, step.after):
+                sums = losses[index, stage]
+                sums |= {key: loss + sums.get(key, Loss()) for key, loss in parts.items()}
+                figures[index, stage] += step.own[stage]
+                if progress:
+                    progress(done := done + 1, count * len(chosen))
+    found = [
+        _layer(worst, index, stage, min(loss.sqnr for loss in sums.values()), figures[index, stage])
+        for (index, stage), sums in losses.items()
+        if sums
+    ]
+    # Layers that pass on one overflow hurt exactly alike, and the first of them stays first.
+    found.sort(key=lambda layer: layer.sqnr)
+    return Layers(tuple(found), samples, len(every) - len(chosen))
+
+
+def _priority(step: LossyCheck, stage: Stage) -> tuple[bool, float]:
+    level = step.own[stage].sqnr
+    return not (
+        stage.has_weights or level < step.ruined_below or stage.link.old in step.stages.targets
+    ), level
+
+
+def _layer(checks: Sequence[Check], index: int, stage: Stage, level: float, own: Figures) -> Layer:
+    step = checks[index]
+    node = step.commit.before.by_name.get(stage.node)
+    held = storage(step.after, stage.link.stored)
+    earlier = across(step.commit.before, [c.pairs for c in checks[:index]]).nodes.earlier if index else {}
+    return Layer(
+        earlier.get(stage.node, stage.node),
+        node.op_type if node else "",
+        round(level, 2),
+        own,
+        str(held) if held and held.dtype.itemsize < 4 else " and ".join(sorted(stage.formats)),
+        stage.node_after,
+        step.commit.rewrite or None,
+        stage.site,
+    )

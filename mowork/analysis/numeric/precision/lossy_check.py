@@ -1,0 +1,244 @@
+"""Check a commit that gives up precision, on one sample.
+
+Three questions are kept apart. What is still float32 must match as ever. A narrow layer must be off by no more
+than its type explains. And the outputs, as deployed, must not be ruined.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from mowork.analysis.diff.correspondence import Correspondence, Pairs, correspond
+from mowork.analysis.error import Error, measure
+from mowork.analysis.numeric.check import Check, fed_alike, interface_faults
+from mowork.analysis.numeric.finding import Finding
+from mowork.analysis.numeric.precision.effects import Effects
+from mowork.analysis.numeric.precision.encoding import real_values, storage
+from mowork.analysis.numeric.precision.figures import Figures, figures_of, magnitude, share
+from mowork.analysis.numeric.precision.layer_faults import unexplained
+from mowork.analysis.numeric.precision.narrow_types import QUANTISED, deployed
+from mowork.analysis.numeric.precision.pairing import link_tensors, real_sketch
+from mowork.analysis.numeric.precision.stages import APPROXIMATE, Stage, Stages
+from mowork.analysis.numeric.precision.targets import Loss, losses, lowest
+from mowork.analysis.numeric.promises import Equalities, Promise
+from mowork.analysis.numeric.trace import Trace
+from mowork.engine.commit import Commit
+from mowork.graph.topology import downstream, name
+from mowork.runtime.effect import is_real, sqnr
+
+CLOSE_DB = 30
+"""Outputs that narrow floats leave this good are within rounding."""
+_RUINED_DB = 8
+_RUINED_FLOAT16_DB = 20
+_NO_EFFECT_DB = 70
+_ALIKE_DB = 3
+_AT_A_TIME = 8
+
+
+@dataclass(eq=False)
+class LossyCheck(Check):
+    stages: Stages = field(kw_only=True)
+    own: dict[Stage, Figures] = field(default_factory=dict)
+    """For each layer that is not exact, how far it is off when its inputs are right."""
+    loss: Loss = field(default_factory=Loss)
+    """Of the output that lost most."""
+
+    @cached_property
+    def formats(self) -> list[str]:
+        return sorted({kind for stage in self.stages.all for kind in stage.formats})
+
+    @property
+    def ruined_below(self) -> float:
+        return _RUINED_FLOAT16_DB if self.formats == ["float16"] else _RUINED_DB
+
+    def culprit(self, finding: Finding) -> Finding:
+        """Put a loss down to a layer. Of several that hurt alike, the first passes its trouble on to the rest."""
+        effects, found = Effects(self.stages), dict[Stage, float]()
+        ends = self.stages.targets
+        waiting = sorted(self.own, key=lambda s: -1e9 if s.link.old in ends else self.own[s].sqnr)
+        enough = max(self.loss.sqnr, 0) + 2 * _ALIKE_DB
+        while waiting and min(found.values(), default=math.inf) > enough:
+            chosen, waiting = set(waiting[:_AT_A_TIME]), waiting[_AT_A_TIME:]
+            in_order = [stage for stage in self.own if stage in chosen]
+            found |= {stage: loss.sqnr for stage, loss in effects.on(in_order, self.before, self.after)}
+        if not found:
+            return finding
+        limit = max(min(found.values()), 0) + _ALIKE_DB
+        stage = next(stage for stage in self.own if found.get(stage, math.inf) <= limit)
+        cause = f"{self._trouble(stage)}, and {finding.tensor} {finding.error}"
+        error = replace(finding.error, fault=cause)
+        return replace(self._finding(stage, error), is_loss=True)
+
+    def _trouble(self, stage: Stage) -> str:
+        ((_, old, new),) = self.stages.run([stage], self.before, self.after)
+        held, own = storage(self.after, stage.link.stored), self.own[stage]
+        if not is_real(old) or not old.size:
+            return "differs"
+        if own.saturated > (0 if held and held.scale is None else 0.01):
+            peak = np.abs(old[np.isfinite(old)]).max(initial=0)
+            where = f"{share(own.saturated)} of its values"
+            return f"reaches {magnitude(peak)}, which is beyond {held} in {where}"
+        if own.noise == math.inf:
+            return f"{measure(old, new)}"
+        loss = lowest(losses(self.before.model, {stage.link.old: old}, {stage.link.old: new}))
+        return f"keeps {loss}" + f", held as {held}" * bool(held and held.scale is not None)
+
+    def _finding(self, stage: Stage, error: Error) -> Finding:
+        link = stage.link
+        return Finding(self.commit.rewrite or None, stage.site, stage.node, link.stored, link.old, error)
+
+    def measure_layers(self) -> dict[Stage, float]:
+        """Fills in `own` and the faults, and gives each layer's distance from its partner."""
+        distances, suspects = {}, []
+        layers = [stage for stage in self.stages.all if stage.formats]
+        for stage, old, new in self.stages.run(layers, self.before, self.after):
+            if (error := measure(old, new) if not _are_alike(old, new) else None) and error.mismatch:
+                if stage.link.old not in self.stages.chosen:
+                    self.findings.append(self._finding(stage, error))
+                    break  # The tensors before no longer fit the nodes after.
+                continue
+            figures = figures_of(old, new, storage(self.after, stage.link.stored))
+            if not figures.noise and np.array_equal(old, new):
+                continue
+            self.own[stage] = figures
+            distances[stage] = sketch.distance(real_sketch(old)) if (sketch := real_sketch(new)) else 0.0
+            if fault := unexplained(self.stages, stage, self.before, self.after, old, new, figures):
+                suspects.append((stage, *fault))
+        for stage, error, pattern in suspects[:_AT_A_TIME]:
+            ((_, effect),) = Effects(self.stages).on([stage], self.before, self.after)
+            if pattern or effect.sqnr < _NO_EFFECT_DB:
+                self.findings.append(replace(self._finding(stage, error), pattern=pattern))
+        return distances
+
+    def measure_outputs(self) -> None:
+        later = {
+            old: self.pairs.outputs.later.get(old) or self.pairs.tensors.later[old]
+            for old in self.stages.targets
+        }
+        olds, news = _reals(self.before, list(later)), _reals(self.after, list(later.values()))
+        news = {old: news[new] for old, new in later.items()}
+        self.loss = lowest(losses(self.before.model, olds, news))
+        target = self.loss.tensor
+        if self.loss.sqnr < CLOSE_DB:
+            self.loss = Effects(self.stages).beside_typical(self.loss, self.before)
+        if self.loss.noise or self.own:
+            is_rounding = self.loss.sqnr >= CLOSE_DB and {QUANTISED, APPROXIMATE}.isdisjoint(self.formats)
+            self.changes += [f"it uses {' and '.join(self.formats)}"] * (not is_rounding)
+        if not self.loss.noise:
+            return
+        plain = measure(olds[target], news[target])
+        words = plain.fault if self.loss.noise == math.inf and plain.fault else f"keeps only {self.loss}"
+        needed, allowed = (10 ** (-level / 20) for level in (self.loss.sqnr, self.ruined_below))
+        error = replace(plain, needed=needed, tolerance=allowed, fault=words)
+        finding = self.finding(Promise(target, later[target]), replace(error, needed=0))
+        self.findings.append(replace(finding, error=error, is_loss=True))
+
+
+def _are_alike(old: Any, new: Any) -> bool:
+    return is_real(old) and is_real(new) and old.shape == new.shape
+
+
+def real_outputs(trace: Trace) -> dict[str, Any]:
+    """As deployed, and through their scales."""
+    return _reals(trace, list(map(name, trace.model.graph.outputs)))
+
+
+def _reals(trace: Trace, tensors: Sequence[str]) -> dict[str, Any]:
+    trace = deployed(trace)
+    outputs = trace.outputs()
+    found = outputs | trace.fetch([key for key in tensors if key not in outputs])
+    return {key: real_values(trace, key, found[key]) for key in tensors}
+
+
+_stages: WeakKeyDictionary[Commit, Stages] = WeakKeyDictionary()
+"""Tensors are paired once, on the first sample."""
+
+
+def lossy_check(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> LossyCheck:
+    """Raises RunError if either side cannot run."""
+    pairs = correspond(commit)
+    after = before.next(pairs, feeds)
+    deployed(after).outputs()
+    if (stages := _stages.get(commit)) is None:
+        links = link_tensors(pairs, before, after, commit.is_recorded)
+        stages = Stages(commit, pairs, links, _same_inputs(commit, before, after))
+    while True:
+        result = _unjudged(commit, stages, before, after)
+        distances = result.measure_layers()
+        exact = [promise for promise in result.equal.promises if promise.after in stages.exact]
+        result.judge(exact if not commit.is_recorded else [])
+        if commit in _stages or commit.is_recorded or not (false := _false_links(result, distances)):
+            break
+        kept = [link for link in stages.links.values() if link not in false]
+        stages = Stages(commit, pairs, kept, stages.inputs)
+    _stages[commit] = stages
+    places = {stage.link.stored: place for place, stage in enumerate(stages.all)}
+    result.findings.sort(key=lambda finding: places.get(finding.tensor, 0))
+    result.findings += interface_faults(commit, pairs)
+    if result.runs and pairs.outputs.later.keys() >= {value.name for value in commit.before.graph.outputs}:
+        result.measure_outputs()
+    return result
+
+
+def _same_inputs(commit: Commit, before: Trace, after: Trace) -> dict[str, str]:
+    """Those that are fed the same numbers, whatever their types."""
+    found = fed_alike(commit, before.feeds, after.feeds)
+    for new, old in correspond(commit).inputs.earlier.items():
+        if new not in found and _are_alike(before.feeds.get(old), after.feeds.get(new)):
+            reals = (real_values(side, key, side.feeds[key]) for side, key in ((before, old), (after, new)))
+            if before.feeds[old].dtype != after.feeds[new].dtype and sqnr(*reals) > _RUINED_FLOAT16_DB:
+                found[new] = old
+    return found
+
+
+def _unjudged(commit: Commit, stages: Stages, before: Trace, after: Trace) -> LossyCheck:
+    """Only what is exact is promised, and the search probes only what also gets no narrow sizes or masks."""
+    pairs, narrow = stages.pairs, [stage.link.stored for stage in stages.all if stage.formats]
+    fixed = [key for key in narrow if stages.forms[key] not in stages.data]
+    near_fixed = set(downstream(commit.after.graph, fixed))
+    promises = [
+        Promise(stage.link.old, stage.link.stored, is_probed=stage.link.stored not in near_fixed)
+        for stage in stages.all
+        if stage.is_exact and not commit.is_recorded
+    ]
+    promised = {promise.after for promise in promises}
+    equal = Equalities(promises, {new: old for new, old in stages.alike.items() if new not in promised})
+    return LossyCheck(commit, _with_links(pairs, stages), equal, before, after, stages=stages)
+
+
+def _with_links(pairs: Correspondence, stages: Stages) -> Correspondence:
+    stored = [(link.old, link.stored) for link in stages.links.values()]
+    others = [(old, new) for new, old in stages.forms.items()]
+    inputs = [(old, new) for new, old in stages.inputs.items()]
+    return replace(pairs, tensors=Pairs.of([*inputs, *stored, *others, *stages.weights]).over(pairs.tensors))
+
+
+def _false_links(result: LossyCheck, distances: Mapping[Stage, float]) -> set[object]:
+    """A stage that does worse on the first model's tensors than on its own was fed one that is not its own."""
+    stages, false = result.stages, set[object]()
+    wrong = {f.tensor for f in result.findings if f.error.excess() > 1}
+    for stage in stages.all:
+        link = stage.link
+        is_wrong = link.stored in wrong
+        if link.is_guess and (is_wrong or not stage.formats):
+            false.add(link)
+        elif is_wrong or distances.get(stage, 0) > 0.01:
+            alone = distances.get(stage, math.inf)
+            doubted: Iterable[Any] = stage.sources if alone > 3 * link.distance else ()
+            false.update(
+                source
+                for source in doubted
+                if (
+                    source.distance > max(3 * link.distance, 0.01)
+                    and (stage in distances or source.stored in wrong)
+                )
+                or (is_wrong and source.is_guess)
+            )
+    return {link for link in false if link.stored not in stages.pairs.outputs.earlier}  # type: ignore[attr-defined]
