@@ -154,7 +154,7 @@ def _measure_floats(old: np.ndarray, new: np.ndarray, shape: tuple[int, ...], sl
             f", among {count} such values" if count > 1 else ""
         )
         return replace(failure(fault), differing=differing + count, where=(index,))
-    magnitude = max(_typical_magnitude(old), float(np.finfo(wide).tiny))
+    magnitude = max(typical_magnitude(old), float(np.finfo(wide).tiny))
     needed, index = 0.0, 0
     for start in starts:
         gap, size, _ = block(start)
@@ -171,7 +171,7 @@ def _measure_floats(old: np.ndarray, new: np.ndarray, shape: tuple[int, ...], sl
     return Error(False, absolute, relative, needed, tolerance, differing, (index,))
 
 
-def _typical_magnitude(values: np.ndarray) -> float:
+def typical_magnitude(values: np.ndarray) -> float:
     """The upper quartile of the values that are neither zero nor a mask: a large value far above all smaller ones."""
 
     def magnitudes(some: np.ndarray) -> np.ndarray:

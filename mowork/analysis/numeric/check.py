@@ -27,7 +27,14 @@ from mowork.analysis.numeric.promises import (
     precision,
     recorded_equalities,
 )
-from mowork.analysis.numeric.rounding import JITTERS, beyond_rounding, discontinuity, jitter, resolution
+from mowork.analysis.numeric.rounding import (
+    JITTERS,
+    beyond_rounding,
+    discontinuity,
+    jitter,
+    resolution,
+    usual_rounding,
+)
 from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.numeric.value_pairing import equalities_by_values
 from mowork.engine.commit import Commit
@@ -57,6 +64,8 @@ class Check:
     """The changes on purpose that took effect."""
     inexact: set[str] = field(default_factory=set)
     runs: bool = True
+    sample: Check | None = None
+    """For a check on an input of the search, the one on the sample."""
 
     @cached_property
     def carried(self) -> dict[str, Error]:
@@ -64,7 +73,7 @@ class Check:
 
     def on(self, before: Trace, feeds: Mapping[str, Any]) -> Check:
         """The same promises on other inputs, not yet judged."""
-        return Check(self.commit, self.pairs, self.equal, before, before.next(self.pairs, feeds))
+        return Check(self.commit, self.pairs, self.equal, before, before.next(self.pairs, feeds), sample=self)
 
     def finding(self, promise: Promise, error: Error) -> Finding:
         return blame(self.commit.rewrite, self.pairs, self.equal.partners, promise, error)
@@ -149,7 +158,12 @@ class Check:
 
     def _without_rounding(self, promise: Promise, error: Error, old: Any, new: Any) -> Error:
         model = self.commit.before
-        if slack := resolution(model, promise.before):
+        slack = resolution(model, promise.before)
+        with suppress(RunError):
+            slack += usual_rounding(
+                self.sample and self.sample.before.fetch([promise.before])[promise.before]
+            )
+        if slack:
             error = measure(old, new, slack).at_least(error.tolerance)
         is_gross = (
             error.needed > 0.01 and error.differing > np.size(old) // 2 > 8

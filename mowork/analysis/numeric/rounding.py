@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from mowork.analysis.error import Error, is_float, measure
+from mowork.analysis.error import Error, is_float, measure, typical_magnitude
 from mowork.graph import Snapshot, is_op, reachable
 from mowork.graph.inputs import REARRANGING
 from mowork.graph.topology import producers
@@ -47,6 +47,18 @@ def resolution(model: Snapshot, tensor: str) -> float:
         lambda node: producers(node.inputs) if is_op(node, *REARRANGING) else (),
     )
     return 2.0**-21 if any(is_op(node, "Sigmoid", "HardSigmoid") for node in makers) else 0.0
+
+
+def usual_rounding(values: Any) -> float:
+    """The error that is rounding at these values' size. On other inputs, terms that large may cancel and leave it."""
+    if not isinstance(values, np.ndarray) or not is_float(values.dtype):
+        return 0.0
+    return (
+        _UNITS
+        * _MARGIN
+        * min(float(ml_dtypes.finfo(values.dtype).eps), 2.0**-23)
+        * typical_magnitude(values.ravel())
+    )
 
 
 def jitter(feeds: Mapping[str, Any], turn: int) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from mowork.graph import Snapshot, is_op
+from mowork.graph import Snapshot, has_references, is_op
 from mowork.graph.extraction import named_bodies
 
 
@@ -95,6 +95,11 @@ class Intervals:
         self._model = model
         self._known = {model.value(key): interval for key, interval in inputs.items() if key in model.values}
         self._carry(model.graph)
+        for key, function in model.model.functions.items():
+            calls = [node for node in model.nodes() if node.op_identifier() == key]
+            for parameter, *given in zip(function.inputs, *(call.inputs for call in calls), strict=False):
+                self._known[parameter] = hull(*(end for value in given for end in self._of(value)))
+            self._carry(function.graph)
 
     def __getitem__(self, tensor: str) -> Interval:
         return self._of(self._model.values.get(tensor))
@@ -114,7 +119,7 @@ class Intervals:
             if is_op(node, "If"):
                 for value, *results in zip(node.outputs, *(body.outputs for body in branches), strict=False):
                     self._known[value] = hull(*(end for result in results for end in self._of(result)))
-            elif not (node.domain or branches or is_op(node, "Constant")):
+            elif not (node.domain or branches or is_op(node, "Constant") or has_references(node)):
                 with np.errstate(all="ignore"):
                     found = hull(*self._rule(node, [self._of(value) for value in node.inputs]))
                 for value in node.outputs if is_op(node, "Split") else node.outputs[:1]:

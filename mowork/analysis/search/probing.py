@@ -11,7 +11,14 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.error import Error, failure, is_float, measure
-from mowork.analysis.numeric.rounding import JITTERS, beyond_rounding, discontinuity, jitter, resolution
+from mowork.analysis.numeric.rounding import (
+    JITTERS,
+    beyond_rounding,
+    discontinuity,
+    jitter,
+    resolution,
+    usual_rounding,
+)
 from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.search.intervals import ANY, Interval, hull, of_array
 from mowork.analysis.search.operator_kinds import is_elementwise
@@ -185,6 +192,7 @@ class RegionTest:
         """None if the original has no answer for these values."""
         with suppress(RunError):
             old, new = self._sides(values)
+            self._slack += 0 if self.runs else usual_rounding(old)
             self.runs += 1
             if isinstance(new, RunError):
                 return failure(f"cannot be computed: {new}")

@@ -104,21 +104,20 @@ class Regions:
         self._partners = step.equal.partners
         self._shared = set(self._partners.values())
         self.data_before = data_tensors(self._before, inputs)
-        theirs = [
-            k
-            for k in map(name, self._after.inputs)
-            if self._partners.get(k) in (None, *self.data_before.intersection([self._partners.get(k)]))
-        ]
+        sized = set(map(name, self._before.inputs)) - self.data_before
+        theirs = [key for key in map(name, self._after.inputs) if self._partners.get(key) not in sized]
         self._data_after = data_tensors(self._after, theirs)
+        self._sizes = _size_tensors(self._before, self.data_before)
         # A Loop's output counts as data, but is a size if the other side works it out from shapes alone.
-        sizes_after = set(downstream(self._after.graph, map(name, self._after.inputs))) - self._data_after
-        sizes_before = set(downstream(self._before.graph, map(name, self._before.inputs))) - self.data_before
-        for new, old in self._partners.items():
-            makers = self._before.value(old).producer(), self._after.value(new).producer()
-            if (new in sizes_after or old in sizes_before) and any(is_op(maker, "Loop") for maker in makers):
+        loops = {
+            name(v) for model in (self._before, self._after) for n in model.nodes("Loop") for v in n.outputs
+        }
+        sizes_after = _size_tensors(self._after, self._data_after) if loops else set()
+        for new, old in self._partners.items() if loops else ():
+            if (new in sizes_after or old in self._sizes) and not loops.isdisjoint([old, new]):
+                self._sizes.add(old)
                 self.data_before.discard(old)
                 self._data_after.discard(new)
-        self._sizes = set(downstream(self._before.graph, map(name, self._before.inputs))) - self.data_before
         self._places = {
             node: i for model in (self._before, self._after) for i, node in enumerate(model.graph)
         }
@@ -203,3 +202,7 @@ class Regions:
                     if k in self.data_before and k not in found
                 ]
         return found
+
+
+def _size_tensors(model: Snapshot, data: set[str]) -> set[str]:
+    return set(downstream(model.graph, map(name, model.inputs))) - data

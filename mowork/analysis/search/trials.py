@@ -55,7 +55,7 @@ class Trials:
             return hull(*ends, *of_array(array))
         if "mask" in key.lower() and np.isin(array, (0, 1)).all():
             return UNIT
-        is_index = prep.is_integer and prep.valid_range and prep.valid_range[0] == 0
+        is_index = prep.is_integer and prep.valid_range and prep.valid_range[0] == 0 < prep.valid_range[1]
         return (
             hull(*prep.valid_range, *of_array(array))
             if is_index and prep.valid_range
