@@ -103,6 +103,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--view", default="diff", help="diff (the default), before, after or side-by-side")
     add("--at", metavar="NAME", help="the group, Loop, If or node to open")
     add("--theme", default="light", help="light (the default) or dark")
+    about = "error, time, flops, memory, weights, or a FILE.json of {node name: number}"
+    add("--colour-by", "--color-by", metavar="WHAT", help=about)
+    _add_sample(draw)
     _add_recipe(draw)
 
     about = "what the caller does for the original model: a preset, or KEY=VALUE ... as for mean-std"
@@ -126,7 +129,7 @@ def _add_recipe(parser: argparse.ArgumentParser) -> None:
     add_repeatable("--define", metavar="FILE", help="a Python file that defines your own rewrites")
 
 
-def _add_check(parser: argparse.ArgumentParser) -> None:
+def _add_sample(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--sample",
@@ -134,6 +137,11 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
         help="a picture, an .npz or .pb file, or a folder (default: random inputs)",
     )
     add("--shapes", help="sizes for free dimensions: 1,3,224,224 or ids[1,64],mask[1,64] or batch=4")
+
+
+def _add_check(parser: argparse.ArgumentParser) -> None:
+    _add_sample(parser)
+    add = parser.add_argument
     add("--ranges", help="what the inputs can hold: x[0,1],ids[0,999] or x=0..1")
     add("--labels", metavar="FILE", help="class names for the report")
     add("--tolerance", type=float, help="in place of each float type's default")

@@ -91,6 +91,7 @@ class State:
     """False judges by the samples alone, also for saving and in a report."""
     unticked: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """For each rewrite that is off, the sites that were switched off while it was on."""
+    colour_by: str | Mapping[str, float] | None = None
     caches: Caches = field(default_factory=Caches, repr=False)
 
     @classmethod

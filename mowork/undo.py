@@ -68,4 +68,4 @@ def _move(present: State, source: list[_Settings], target: list[_Settings], verb
 
 
 def _identity(state: State) -> tuple[object, ...]:
-    return state.start, state.inputs, state.recipe, state.labels, state.tolerance
+    return state.start, state.inputs, state.recipe, state.labels, state.tolerance, state.colour_by

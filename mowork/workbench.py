@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import onnx
 
-from mowork import catalogue, draw, graph
+from mowork import catalogue, colouring, draw, graph
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.comparison import Comparison, check_tolerance
 from mowork.analysis.numeric.precision.scan import Scan
@@ -112,6 +112,7 @@ class BaseWorkbench:
             "against_preprocessing",
             "labels",
             "tolerance",
+            "colour_by",
             "recipe",
         ]
         raise MoworkError(
@@ -295,6 +296,17 @@ class BaseWorkbench:
         with self._lock:
             self._adopt(replace(self.state, tolerance=check_tolerance(tolerance)))
 
+    @property
+    def colour_by(self) -> Any:
+        """For the widget, pictures and the report: "error", "time", "flops", "memory" or {node name: number}."""
+        return self.state.colour_by
+
+    @colour_by.setter
+    @protects_what_it_reads
+    def colour_by(self, given: Any) -> None:
+        with self._lock:
+            self._adopt(replace(self.state, colour_by=colouring.read_colour_by(self.state, given)))
+
     def observe(self, callback: Callable[[], None]) -> None:
         """Have `callback` called after each change, on the thread that made it."""
         self._observers.append(callback)
@@ -368,7 +380,7 @@ class BaseWorkbench:
         """Write the picture as .svg, .png, .pdf or .dot.
 
         view: "diff", "before", "after" or "side-by-side". at: a group or node to open. step: one rewrite
-        alone. errors: True to colour by error. theme: "light" or "dark".
+        alone. colour_by: in place of the workbench's `colour_by`. theme: "light" or "dark".
         """
         target = writable(self.state, path)
         picture = self._render(draw.format_of(path), view, **options)
@@ -387,10 +399,22 @@ class BaseWorkbench:
         return graph.save(state.history.result, target, external_data)
 
     def _render(
-        self, kind: str, view: str, step: str | None = None, errors: bool = False, **options: Any
+        self,
+        kind: str,
+        view: str,
+        step: str | None = None,
+        errors: bool = False,
+        colour_by: Any = None,
+        **options: Any,
     ) -> bytes:
-        colours = self.compare().node_errors() if errors else None
-        return draw.render(self.diff(step), view=view, format=kind, errors=colours, **options)
+        state = self.state
+        if errors or colour_by is not None:
+            state = replace(
+                state, colour_by=colouring.read_colour_by(state, "error" if errors else colour_by)
+            )
+        by = colouring.NOTHING if state.colour_by is None else colouring.chosen(state)
+        colours = colouring.colouring(state, by, step)
+        return draw.render(state.diff(step), view=view, format=kind, colouring=colours, **options)
 
     def _switch(self, rewrite: str | Rewrite, match: str | int | Match, on: bool) -> Self:
         with self._lock:

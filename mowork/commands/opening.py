@@ -47,6 +47,7 @@ def _open(args: Namespace) -> Workbench:
         for name in earlier:
             bench.enable(name)
         bench.enable(last, **parameters)
+    bench.colour_by = given.get("colour_by")
     return bench
 
 

@@ -8,7 +8,7 @@ from mowork.draw.cairo import to_cairo
 from mowork.draw.dot import to_dot
 from mowork.draw.legend import with_legend
 from mowork.draw.pages import page_tree
-from mowork.draw.paint import Errors, panes
+from mowork.draw.paint import Colouring, panes
 from mowork.draw.palette import THEMES, colours
 from mowork.draw.scene import scene_of
 from mowork.draw.shapes import beside
@@ -35,13 +35,13 @@ def format_of(path: PathLike) -> str:
     return "dot" if ending == "gv" else ending
 
 
-def overview(diff: Diff, errors: Errors | None = None) -> Overview:
+def overview(diff: Diff, colouring: Colouring | None = None) -> Overview:
     """The main page of the diff as SVG, with what a host needs to scroll to its first change."""
     tree = page_tree(diff, "diff")
     scene = scene_of(tree, tree.main)
     placed = zip(scene.boxes, scene.layout.centres, strict=True)
     first_change = min((y for box, (_, y) in placed if box.mark or box.changes_inside), default=0)
-    pane = with_legend(beside(panes(tree, tree.main, "diff", errors)))
+    pane = with_legend(beside(panes(tree, tree.main, "diff", colouring)))
     legend_height = pane.height - scene.layout.height
     return Overview(to_svg(pane, colours("light")).encode(), pane.height, first_change + legend_height)
 
@@ -51,7 +51,7 @@ def render(
     *,
     view: str = "diff",
     format: str = "svg",
-    errors: Errors | None = None,
+    colouring: Colouring | None = None,
     at: str | None = None,
     theme: str = "light",
 ) -> bytes:
@@ -64,6 +64,6 @@ def render(
     page = tree.main if at is None else tree.find(at)
     palette = colours(theme)
     if format == "dot":
-        return to_dot(tree, page, view, errors, palette).encode()
-    pane = with_legend(beside(panes(tree, page, view, errors)))
+        return to_dot(tree, page, view, colouring, palette).encode()
+    pane = with_legend(beside(panes(tree, page, view, colouring)))
     return to_svg(pane, palette).encode() if format == "svg" else to_cairo(pane, palette, format)

@@ -1,31 +1,30 @@
 """What a picture's signs and colours mean."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from mowork.draw.shapes import Figure, Pane, Rect, Shape, Text
+from mowork.draw.shapes import Figure, LegendEntry, Pane, Rect, Shape, Text
 from mowork.draw.wording import text_width
 
 SIGNS = {"added": "+", "removed": "−", "changed": "~"}
 HEIGHT = 28
 _SIZE, _GAP = 12, 12
 
-# Each mark's words, their colour and their background.
-_ENTRIES: dict[str, tuple[str, str, str | None]] = {
+_ENTRIES: dict[str, LegendEntry] = {
     **{mark: (f"{sign} {mark}", mark, None) for mark, sign in SIGNS.items()},
     "faulty": ("error starts here", "error", None),
     "tainted": ("error flows through", "text", "heat-2"),
 }
 
 
-def entries(marks: Container[str]) -> list[tuple[str, str, str | None]]:
-    return [entry for mark, entry in _ENTRIES.items() if mark in marks]
+def entries(marks: Container[str], scale: Sequence[LegendEntry] = ()) -> list[LegendEntry]:
+    return [entry for mark, entry in _ENTRIES.items() if mark in marks] + list(scale)
 
 
-def legend(marks: Container[str]) -> Pane | None:
+def legend(marks: Container[str], scale: Sequence[LegendEntry] = ()) -> Pane | None:
     shapes: list[Shape] = []
     left: float = _GAP
-    for text, colour, background in entries(marks):
+    for text, colour, background in entries(marks, scale):
         width = text_width(text, _SIZE, bold=True)
         if background:
             shapes.append(Rect(left - 3, -9, width + 6, 18, background, radius=4))
@@ -37,7 +36,7 @@ def legend(marks: Container[str]) -> Pane | None:
 
 def with_legend(pane: Pane) -> Pane:
     """The legend goes on top, since a graph is often many screens tall."""
-    if not (top := legend(pane.marks)):
+    if not (top := legend(pane.marks, pane.scale)):
         return pane
     width = max(pane.width, top.width)
     right = (width - pane.width) // 2

@@ -8,6 +8,7 @@ from mowork.draw.cards import HEADER, PADDING, ROW, ROW_SIZE, SHADOW, TITLE_SIZE
 from mowork.draw.ids import SIDES
 from mowork.draw.layout import Route
 from mowork.draw.legend import SIGNS
+from mowork.draw.measure import Measure, Scale, Shade
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.scene import LABEL_SIZE, Arrow, SceneBox, scene_of
 from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle
@@ -17,6 +18,7 @@ RADIUS = 6
 
 
 Errors = Mapping[str, NodeError]
+Colouring = Errors | Measure
 
 
 class BoxError(NamedTuple):
@@ -34,10 +36,11 @@ class BoxError(NamedTuple):
         return f"heat-{1 + (self.carried > 30) + (self.carried > 1000)}" if self.carried > 1 else None
 
 
-def panes(tree: PageTree, page: Page, view: str, errors: Errors | None) -> list[Pane]:
+def panes(tree: PageTree, page: Page, view: str, colouring: Colouring | None) -> list[Pane]:
     scene = scene_of(tree, page)
+    errors, scale = read_colouring(tree, page, colouring)
     muted = len(tree.sides) == 2 and any(item.mark or item.holds_changes for item in page.items)
-    painted = []
+    painted, steps = [], scale.legend() if scale else ()
     for title in SIDES if view == "side-by-side" else [view]:
         sides = (title,) if title in tree.sides else tree.sides
         figures, marks = [], set()
@@ -51,12 +54,21 @@ def panes(tree: PageTree, page: Page, view: str, errors: Errors | None) -> list[
             if side := shown_side(box.cards, sides):
                 error = worst_error(box, errors if title != "before" else None)
                 marks |= {box.mark, error.mark, *box.changes_inside}
-                shapes = tuple(_box(box, box.cards[side], muted, error, centre[0]))
+                shade = scale.shade(box, side) if scale else None
+                shapes = tuple(_box(box, box.cards[side], muted, error, shade, centre[0]))
                 classes = " ".join(filter(None, ["box", box.kind, box.mark, error.mark]))
                 figures.append(Figure(classes, index, box.cards[side].tooltip, centre, shapes))
         size = scene.layout.width, scene.layout.height
-        painted.append(Pane(title.capitalize(), *size, figures, frozenset(marks)))
+        painted.append(Pane(title.capitalize(), *size, figures, frozenset(marks), steps))
     return painted
+
+
+def read_colouring(
+    tree: PageTree, page: Page, colouring: Colouring | None
+) -> tuple[Errors | None, Scale | None]:
+    if isinstance(colouring, Measure):
+        return None, Scale(colouring, scene_of(tree, page), tree.sides)
+    return colouring, None
 
 
 def shown_side(present: Mapping[str, object], sides: tuple[str, ...]) -> str | None:
@@ -98,7 +110,9 @@ def _arrow(route: Route, label: str, mark: str) -> Iterator[Shape]:
         yield Text(route.label[0] + 5 - tip_x, route.label[1] - tip_y, label, mark or "faint", LABEL_SIZE)
 
 
-def _box(box: SceneBox, card: Card, muted: bool, error: BoxError, room: float) -> Iterator[Shape]:
+def _box(
+    box: SceneBox, card: Card, muted: bool, error: BoxError, shade: Shade | None, room: float
+) -> Iterator[Shape]:
     """`room` is how far the picture reaches to the left of the box's centre."""
     width, height = box.size
     introduced, carried = error
@@ -108,6 +122,9 @@ def _box(box: SceneBox, card: Card, muted: bool, error: BoxError, room: float) -
     warm_body = carried > 1 and muted and bool(box.mark and card.rows) and not pill
     header, ink = _header_colours(box, card, muted, None if warm_body else error.fill)
     body = header if pill or not card.rows else "heat-1" if warm_body else "card"
+    if shade and not pill:  # Operators lose their colours, and marks keep only their outlines and signs.
+        header, ink, muted = shade.fill or "card", "text", True
+        body = "card" if card.rows else header
     frame = Rect(left, top, width, height, body, radius=min(height / 2, 16) if pill else RADIUS)
 
     if box.kind == "group":
@@ -128,7 +145,7 @@ def _box(box: SceneBox, card: Card, muted: bool, error: BoxError, room: float) -
             yield Text(0, top + 31 + ROW * index, row.text, row.colour, ROW_SIZE, centred=True)
     else:
         yield from _contents(card, frame, ink, muted)
-    yield from _badges(box, frame, introduced, room)
+    yield from _badges(box, frame, introduced, shade.label if shade else "", room)
 
 
 def _header_colours(box: SceneBox, card: Card, muted: bool, heat: str | None) -> tuple[str, str]:
@@ -163,7 +180,7 @@ def _contents(card: Card, frame: Rect, ink: str, muted: bool) -> Iterator[Shape]
             left += count * per_node
 
 
-def _badges(box: SceneBox, frame: Rect, introduced: float, room: float) -> Iterator[Shape]:
+def _badges(box: SceneBox, frame: Rect, introduced: float, number: str, room: float) -> Iterator[Shape]:
     """Marks in signs and words, for readers who cannot tell the colours apart."""
 
     def badge(left: float, middle: float, text: str, colour: str) -> tuple[Rect, Text]:
@@ -176,6 +193,9 @@ def _badges(box: SceneBox, frame: Rect, introduced: float, room: float) -> Itera
         pill, sign = badge(left, frame.y - 2, text, colour)
         yield from (pill, sign)
         left += pill.width + 1
+    if number:
+        right = frame.x + frame.width + 7
+        yield from badge(max(left, right - text_width(number, 10, True) - 9), frame.y - 3, number, "faint")
     if introduced > 1:
         # Left of the edge that leaves the box, as far as the picture has room.
         text = error_badge(box)

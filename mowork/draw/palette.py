@@ -1,6 +1,7 @@
 """Every colour, by its role, for the light and the dark theme."""
 
 THEMES = ("light", "dark")
+SCALE_STEPS = 5
 
 _FAMILIES = {
     "layer": "Conv ConvTranspose ConvInteger DeformConv QLinearConv Gemm MatMul MatMulInteger QLinearMatMul "
@@ -36,6 +37,7 @@ _MARKS = {
     "changed": ("#9a6700", "#e8b339"),
     "error": ("#a3169c", "#f07be8"),
 }
+_SCALE = ("#2f8fe8", "#2472c8")  # Blue, which no mark has. Text stays readable on its strongest step.
 _PLAIN = {
     "canvas": ("#fafbfc", "#16181c"),
     "card": ("#ffffff", "#23262c"),
@@ -54,7 +56,7 @@ def family(op_type: str) -> str:
 
 
 def colours(theme: str) -> dict[str, str]:
-    """Each family and mark comes also as a pale `-tint`, and errors as three steps of `heat-`."""
+    """Each family and mark comes also as a pale `-tint`, errors as steps of `heat-`, measures of `scale-`."""
     which = THEMES.index(theme)
     strong = {role: pair[which] for role, pair in (_HEADERS | _MARKS).items()}
     plain = {role: pair[which] for role, pair in _PLAIN.items()}
@@ -64,7 +66,9 @@ def colours(theme: str) -> dict[str, str]:
         for role, colour in strong.items()
     }
     heat = {f"heat-{step}": _mix(strong["error"], plain["card"], 0.16 * step) for step in (1, 2, 3)}
-    return plain | strong | tints | heat
+    steps = range(1, SCALE_STEPS + 1)
+    scale = {f"scale-{n}": _mix(_SCALE[which], plain["card"], n / SCALE_STEPS - 0.06) for n in steps}
+    return plain | strong | tints | heat | scale
 
 
 def _mix(colour: str, ground: str, share: float) -> str:

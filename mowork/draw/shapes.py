@@ -45,6 +45,8 @@ class Text(NamedTuple):
 
 
 Shape = Rect | Curve | Triangle | Text
+LegendEntry = tuple[str, str, str | None]
+"""Words, their colour and their background."""
 
 
 @dataclass
@@ -66,6 +68,7 @@ class Pane:
     figures: list[Figure]
     marks: frozenset[str] = frozenset()
     """Those that the legend must explain."""
+    scale: tuple[LegendEntry, ...] = ()
 
 
 def beside(panes: list[Pane]) -> Pane:
@@ -79,7 +82,7 @@ def beside(panes: list[Pane]) -> Pane:
         for figure in [Figure("heading", column, pane.title, (width / 2, -10), (title,)), *pane.figures]:
             figures.append(replace(figure, at=(figure.at[0] + column * width, figure.at[1] + heading)))
     marks = frozenset(mark for pane in panes for mark in pane.marks)
-    return Pane("Side by side", width * len(panes), panes[0].height + heading, figures, marks)
+    return Pane("Side by side", width * len(panes), panes[0].height + heading, figures, marks, panes[0].scale)
 
 
 def moved(shape: Shape, right: float, down: float) -> Shape:

@@ -14,9 +14,10 @@ from typing import Any
 
 from markupsafe import Markup
 
+from mowork import colouring
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.tensors import TensorPair
-from mowork.draw.paint import Errors
+from mowork.draw.paint import Colouring, Errors
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot, name
 from mowork.graph.topology import downstream
@@ -49,11 +50,15 @@ def render_report(
     searches_all = bool(comparison.search and comparison.search.fault)
     judged = [(each, each.compare(search=searches_all or each is state)) for each in combinations.values()]
     graphs = [(each.diff(), _errors(result, each is state)) for each, result in judged]
+    measures = _measures(state)
+    coloured = [(state.diff(), measure) for measure in measures.values()]
     contents = _PanelStore(picture)
     shown = [contents.add(each, result) for each, result in judged]
     data = {
         "keys": list(combinations),
         "steps": steps,
+        "colours": [(key, colouring.choices(state)[key]) for key in (colouring.ERROR, *measures)],
+        "colourBy": colouring.chosen(state) if colouring.chosen(state) in measures else colouring.ERROR,
         "states": contents.states,
         "fragments": list(contents.fragments),
     }
@@ -84,7 +89,9 @@ def render_report(
         style=Markup("\n".join(styles)),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        graphs=viewer.pack([*graphs, *((state.diff(step), None) for step in steps)], paths.from_json),
+        graphs=viewer.pack(
+            [*graphs, *((state.diff(step), None) for step in steps), *coloured], paths.from_json
+        ),
         contents=base64.b64encode(
             gzip.compress(paths.from_json(json.dumps(data)).encode(), 6, mtime=0)
         ).decode(),
@@ -110,6 +117,12 @@ def _combinations(state: State, comparison: Comparison) -> dict[str, State]:
         key: base.with_entries([entry for entry, digit in zip(entries, key, strict=True) if digit == "1"])
         for key in keys[1:]
     }
+
+
+def _measures(state: State) -> dict[str, Colouring | None]:
+    """What the whole recipe can be coloured by, beside the error."""
+    names = [colouring.chosen(state)]
+    return {by: colouring.colouring(state, by) for by in names if by != colouring.ERROR}
 
 
 def _errors(comparison: Comparison, is_whole: bool) -> Errors | None:

@@ -27,6 +27,7 @@ class Stage(Enum):
     CONTROLS = auto()
     VERDICT = auto()
     ERROR_COLOURS = auto()
+    MEASURE = auto()
     PREVIEW = auto()
     STATIC_OUTPUT = auto()
     EARLIER_OUTPUT = auto()

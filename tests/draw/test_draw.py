@@ -214,8 +214,8 @@ def test_error_that_starts_in_a_node_looks_unlike_error_that_flows_through():
     diff = unchanged(network([[0], [1], [2]], ["a", "b", "c"]))
     sizes = {"a": (0.5, 0.5), "b": (float("inf"),) * 2, "c": (0, 40)}
     errors = {name: SimpleNamespace(introduced=made, carried=held) for name, (made, held) in sizes.items()}
-    assert [box.name for box in figures(diff, "faulty", errors=errors)] == ["b"]
-    assert [box.name for box in figures(diff, "tainted", errors=errors)] == ["c"]
+    assert [box.name for box in figures(diff, "faulty", colouring=errors)] == ["b"]
+    assert [box.name for box in figures(diff, "tainted", colouring=errors)] == ["c"]
 
 
 def dot(diff, **options):

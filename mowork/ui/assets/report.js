@@ -4,17 +4,19 @@ import { mountOffline } from "../viewer/js/offline.js";
 
 const packed = new Blob([fromBase64(document.getElementById("contents").textContent)]);
 const unpacked = new Response(packed.stream().pipeThrough(new DecompressionStream("gzip")));
-const { keys, steps, states, fragments } = await unpacked.json();
+const { keys, steps, colours, colourBy, states, fragments } = await unpacked.json();
 const switches = [...document.querySelectorAll(".mw-switch input")];
 const host = document.getElementById("viewer");
 const panel = (name) => document.querySelector(`[data-panel="${name}"]`);
 const joined = (indices) => indices.map((index) => fragments[index]).join("");
 let current = 0;
 let tensor = null;
+let colour = colourBy;
 
 document.body.classList.add("mw-scripted");
 const viewer = await mountOffline(host, document.getElementById("graphs").textContent, {
   height: 520,
+  state: wholeGraph(),
   onSelect: ({ after, before }) => showTensor(after, before),
 });
 showTimeline();
@@ -32,9 +34,27 @@ function showTensor(name, earlier) {
   else panel("tensor").textContent = `This report does not hold the values of ${name ?? earlier}.`;
 }
 
+/** @returns {number} The whole recipe's graph in the chosen colours. Measures' graphs come last of all. */
+function wholeGraph() {
+  const index = colours.findIndex(([name]) => name === colour);
+  return index && keys.length + steps.length + index - 1;
+}
+
+/** @param {boolean} isWhole Whether the whole recipe is on show. Only that is held in every colouring. */
+function showColours(isWhole) {
+  viewer.setColours(isWhole ? colours : [], colour, (name) => {
+    colour = name;
+    viewer.show(wholeGraph());
+  });
+}
+
 /** Only the whole recipe has one. Its steps' graphs follow those of the states. */
 function showTimeline() {
-  viewer.setSteps(current ? [] : steps, (step) => viewer.show(step === null ? 0 : keys.length + step));
+  viewer.setSteps(current ? [] : steps, (step) => {
+    showColours(step === null);
+    viewer.show(step === null ? wholeGraph() : keys.length + step);
+  });
+  showColours(!current);
 }
 
 /** @param {number} flipped The index of the switch that the reader flipped. */
@@ -49,7 +69,7 @@ function follow(flipped) {
   if (new Map(states[current].tensors).has(tensor)) showTensor(tensor);
   document.querySelector(".mw-variation").hidden = !current;
   showTimeline();
-  viewer.show(current);
+  viewer.show(current || wholeGraph());
 }
 
 switches.forEach((box, index) => box.addEventListener("change", () => follow(index)));

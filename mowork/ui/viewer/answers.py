@@ -7,7 +7,7 @@ from mowork.analysis.diff.diff import Diff
 from mowork.draw import render
 from mowork.draw.legend import legend
 from mowork.draw.pages import page_tree
-from mowork.draw.paint import Errors, panes
+from mowork.draw.paint import Colouring, panes
 from mowork.draw.scene import Arrow, SceneBox, scene_of
 from mowork.draw.svg import to_svg
 from mowork.ui.viewer.assets import VARIABLES
@@ -18,15 +18,15 @@ QUESTIONS = ("picture", "changes", "locate", "records", "index", "summary", "fil
 
 
 class Answers:
-    def __init__(self, diff: Diff, errors: Errors | None) -> None:
-        self.diff, self.errors = diff, errors
+    def __init__(self, diff: Diff, colouring: Colouring | None) -> None:
+        self.diff, self.colouring = diff, colouring
 
     def picture(self, view: str, key: str) -> dict[str, Any] | None:
         tree = page_tree(self.diff, view)
         if (page := tree.pages.get(key)) is None:
             return None
-        scene, painted = scene_of(tree, page), panes(tree, page, view, self.errors)
-        explained = legend({mark for pane in painted for mark in pane.marks})
+        scene, painted = scene_of(tree, page), panes(tree, page, view, self.colouring)
+        explained = legend({mark for pane in painted for mark in pane.marks}, painted[0].scale)
         return {
             "trail": [{"key": step.key, "title": step.title} for step in page.trail()],
             "panes": [to_svg(pane, VARIABLES) for pane in painted],
@@ -48,17 +48,17 @@ class Answers:
         return {each: page_of[each].key for each in ids if each in page_of}
 
     def records(self, ids: list[str], side: str) -> list[dict[str, Any] | None]:
-        records = Records(self.diff, self.errors)
+        records = Records(self.diff, self.colouring)
         return [records.get(key, side) for key in ids]
 
     def index(self, side: str) -> list[list[str]]:
-        return list(Records(self.diff, self.errors).index(side))
+        return list(Records(self.diff, self.colouring).index(side))
 
     def summary(self) -> dict[str, Any]:
         return summarise(self.diff)
 
     def file(self, view: str, key: str, format: str, theme: str) -> str:
-        data = render(self.diff, view=view, format=format, errors=self.errors, at=key, theme=theme)
+        data = render(self.diff, view=view, format=format, colouring=self.colouring, at=key, theme=theme)
         return base64.b64encode(data).decode()
 
 

@@ -13,7 +13,7 @@ from mowork.draw import VIEWS
 from mowork.draw.cards import with_bodies
 from mowork.draw.overlay import Item
 from mowork.draw.pages import Page, PageTree, page_tree
-from mowork.draw.paint import Errors
+from mowork.draw.paint import Colouring
 from mowork.ui.viewer.answers import Answers
 from mowork.ui.viewer.records import Records
 
@@ -25,15 +25,15 @@ BOXES_OF_FIRST, BOXES_OF_LATER = 3000, 600
 """How much of a model that is not held whole goes into each view of a state."""
 
 
-def pack(states: Sequence[tuple[Diff, Errors | None]], clean: Callable[[str], str] = str) -> str:
+def pack(states: Sequence[tuple[Diff, Colouring | None]], clean: Callable[[str], str] = str) -> str:
     """The states for `mountOffline`, as gzip in base64. What they have in common is stored once."""
     store = _JsonStore()
     packed: dict[Hashable, int] = {}
     numbers = []
-    for diff, errors in states:
-        identity = diff.before, diff.after, id(errors or None)  # A switch that matches nothing adds none.
+    for diff, colouring in states:
+        identity = diff.before, diff.after, id(colouring or None)  # A switch that matches nothing adds none.
         if identity not in packed:
-            packed[identity] = store.keep(_StatePacker(Answers(diff, errors), store, not packed).pack())
+            packed[identity] = store.keep(_StatePacker(Answers(diff, colouring), store, not packed).pack())
         numbers.append(packed[identity])
     text = f'{{"states":{numbers},"store":[{",".join(store.texts)}]}}'
     return base64.b64encode(gzip.compress(clean(text).encode(), 6, mtime=0)).decode()
@@ -70,7 +70,7 @@ class _StatePacker:
 
     def __init__(self, answers: Answers, store: _JsonStore, is_first: bool) -> None:
         self.answers, self.store = answers, store
-        self.records = Records(answers.diff, answers.errors, MOST_VALUES)
+        self.records = Records(answers.diff, answers.colouring, MOST_VALUES)
         self.kept: dict[str, dict[str, int]] = {side: {} for side in self.records.tree.sides}
         """For each side, its records' numbers by id."""
         self.differing: set[str] = set()
@@ -101,6 +101,7 @@ class _StatePacker:
         alike = all(len(edge.sides) == len(self.kept) for edge in item.incoming + item.outgoing)
         alike = alike and not item.mark and self.differing.isdisjoint(keys)
         alike = alike and (error is None or max(error.introduced, error.carried) <= 1)
+        alike = alike and not (self.records.measure and len(self.kept) > 1)
         sides = ["after"] if alike else self.kept
         return alike, tuple(self.kept[side].get(key) for side in sides for key in keys)
 
@@ -129,10 +130,11 @@ class _StatePacker:
 
         def identity(page: Page) -> Hashable:
             if self.room and any(isinstance(part, Page) for part in page.parts):  # Its groups lack records.
-                return page, view
+                return page, view, self.records.measure
             contents = tuple(self.contents.get(item.id, (False, item)) for item in with_bodies(page.items))
             seen_as = None if all(alike for alike, _ in contents) else (view, self.answers.diff.before)
-            return seen_as, tuple((step.key, step.title) for step in page.trail()), contents
+            trail = tuple((step.key, step.title) for step in page.trail())
+            return seen_as, trail, contents, self.records.measure
 
         identities = {page.key: identity(page) for page in self.pages[view]}
         new = [key for key in identities if identities[key] not in known]

@@ -15,9 +15,10 @@ from mowork.analysis.outputs.statistics import MOST_VALUES, even_sample, statist
 from mowork.draw import operators
 from mowork.draw.cards import with_bodies
 from mowork.draw.ids import SIDES
+from mowork.draw.measure import Measure
 from mowork.draw.overlay import Item
 from mowork.draw.pages import page_tree
-from mowork.draw.paint import Errors
+from mowork.draw.paint import Colouring
 from mowork.draw.wording import rounded
 from mowork.graph import name, reads
 from mowork.graph.provenance import origin
@@ -30,10 +31,12 @@ FEW_VALUES = 12
 
 
 class Records:
-    def __init__(self, diff: Diff, errors: Errors | None, most_values: int = MOST_VALUES) -> None:
+    def __init__(self, diff: Diff, colouring: Colouring | None, most_values: int = MOST_VALUES) -> None:
         self.tree = page_tree(diff, "diff")
         self.ids, self.models = self.tree.ids, self.tree.ids.models
-        self.errors, self.most_values = errors or {}, most_values
+        self.measure = colouring if isinstance(colouring, Measure) else None
+        self.errors = {} if isinstance(colouring, Measure) else colouring or {}
+        self.most_values = most_values
 
     def get(self, key: str, side: str) -> Record | None:
         """None if that side has no such part."""
@@ -101,6 +104,9 @@ class Records:
         if side == "after" and (error := self.errors.get(name(node))):
             yield ["Error made here", _times(error.introduced)]
             yield ["Error in output", _times(error.carried)]
+        if (measure := self.measure) and name(node) in measure.values[side]:
+            number = measure.values[side][name(node)]
+            yield [measure.title, "uncounted" if number is None else measure.text(number)]
 
     def _tensor(self, key: str, kind: str, side: str, values: dict[str, ir.Value]) -> Record:
         value, weights = values[side], self.weights(key)

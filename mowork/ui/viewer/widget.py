@@ -10,7 +10,7 @@ import traitlets
 from mowork.analysis.diff.diff import Diff
 from mowork.draw import VIEWS, warm_up
 from mowork.draw.pages import MAIN
-from mowork.draw.paint import Errors
+from mowork.draw.paint import Colouring
 from mowork.ui.markup import error_text
 from mowork.ui.scheduler import Scheduler, Stage
 from mowork.ui.viewer.answers import QUESTIONS, Answers
@@ -30,6 +30,9 @@ class Viewer(anywidget.AnyWidget):
     steps = traitlets.List(traitlets.Unicode()).tag(sync=True)
     step = traitlets.Int(None, allow_none=True).tag(sync=True)
     """The step that the user chose on the timeline; None for the whole recipe."""
+    colour_choices = traitlets.List(traitlets.Tuple()).tag(sync=True)
+    """The name and label of each entry in the "Colour by" menu."""
+    colour_by = traitlets.Unicode().tag(sync=True)
     selected = traitlets.Dict().tag(sync=True)
     """Empty, or the `node` that was clicked and its tensor's names `before` and `after`."""
     picks = traitlets.Int().tag(sync=True)
@@ -50,10 +53,15 @@ class Viewer(anywidget.AnyWidget):
         super().__init__(**traits)
         self.on_msg(lambda _widget, message, _buffers: self._receive(message))
 
-    def show(self, diff: Diff, errors: Errors | None = None) -> None:
-        """Draw `diff`, coloured by `errors` if given. The camera stays on what the user was looking at."""
-        if not (self._wanted and self._wanted.diff is diff and self._wanted.errors is errors):
-            self._wanted = answers = Answers(diff, errors)
+    @property
+    def diff(self) -> Diff | None:
+        """The one on show, or about to be."""
+        return self._wanted.diff if self._wanted else None
+
+    def show(self, diff: Diff, colouring: Colouring | None = None) -> None:
+        """Draw `diff`, coloured by `colouring` if given. The camera stays on what the user was looking at."""
+        if not (self._wanted and self._wanted.diff is diff and self._wanted.colouring is colouring):
+            self._wanted = answers = Answers(diff, colouring)
             self._pending = True
             self._scheduler.submit(Stage.PICTURE, lambda: self._open(answers))
 

@@ -11,6 +11,7 @@ from mowork.ui.markup import render
 from mowork.ui.scheduler import SLOW, Job, Stage
 from mowork.ui.viewer import Viewer
 from mowork.ui.widget.bridge import Bridge
+from mowork.ui.widget.colours import Colours
 from mowork.ui.widget.context import WidgetContext
 from mowork.ui.widget.controls import Panel, VBox, box, close, set_class
 from mowork.ui.widget.opening import OpenDrawer, sample_name, shows_example
@@ -50,6 +51,7 @@ class WorkbenchWidget:
         self.scheduler = context.scheduler
         self.viewer = Viewer(self.scheduler, height=HEIGHT)
         self.viewer.show(bench.state.diff())
+        self.colours = Colours(context, self.viewer)
         if is_watched:
             # Other work would compete with the browser. The wait has an end, since a busy kernel hears nothing.
             self.scheduler.submit(Stage.PICTURE, lambda: self.viewer.painted.wait(SLOW), "first paint")
@@ -148,7 +150,7 @@ class WorkbenchWidget:
         view, update, submit = self.context.view, self.context.update, self.scheduler.submit
         state, comparison = view.state, view.comparison
         if fields & {"state", "step", "errors"}:
-            self.viewer.show(state.diff(view.step), None if view.step else view.errors)
+            self.colours.show()
         if "state" in fields:
             submit(Stage.CONTROLS, lambda: self._refresh_controls(state))
             submit(Stage.VERDICT, lambda: self.verdict.compare(state))

@@ -62,6 +62,9 @@ function render({ model, el }) {
   watch(["height"], (height) => (viewer.element.style.height = `${height}px`));
   watch(["busy", "_pending"], (text, pending) => viewer.status.showBusy(text || (pending ? "Drawing…" : "")));
   watch(["steps", "step"], (labels, step) => viewer.toolbar.showSteps(labels, step, set("step")));
+  watch(["colour_choices", "colour_by"], (choices, by) =>
+    viewer.toolbar.showColours(choices, by, set("colour_by")),
+  );
   watch(["view"], (view) => (subject ? viewer.setView(view) : (viewer.view = view)));
   watch(["_opening"], (opening) => {
     source.restart(opening);

@@ -40,7 +40,7 @@ export function pressKey(viewer, event) {
   const key = event.key.toLowerCase();
   let action = null;
   if (event.ctrlKey || event.metaKey) action = key === "f" && find;
-  else if (event.altKey || event.target.matches("input")) action = null;
+  else if (event.altKey || event.target.matches("input, select")) action = null;
   else if (key === "enter" && !event.shiftKey && event.target.matches("button, summary")) {
     action = () => event.target.click(); // The notebook would take Enter as "edit this cell".
   } else action = anywhere[key] ?? ([stage.element, viewer.element].includes(event.target) && onGraph[key]);

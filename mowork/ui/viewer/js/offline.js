@@ -77,7 +77,7 @@ function wholeSvg({ panes, legend, plan }) {
  * @param {HTMLElement} host The element to build in.
  * @param {string} payload From `pack` in offline.py.
  * @param {{height?: number, state?: number, onSelect?: (selected: object) => void}} [options] All optional.
- * @returns {Promise<object>} With `show(state)`, `reveal(names)` and `setSteps(labels, onStep)`.
+ * @returns {Promise<object>} With `show(state)`, `reveal(names)`, `setSteps(labels, onStep)` and `setColours`.
  */
 export async function mountOffline(host, payload, { height = 560, state = 0, onSelect } = {}) {
   const stream = new Blob([fromBase64(payload.trim())]).stream().pipeThrough(new DecompressionStream("gzip"));
@@ -99,5 +99,6 @@ export async function mountOffline(host, payload, { height = 560, state = 0, onS
     show,
     reveal: (names) => viewer.reveal(names),
     setSteps: (labels, onStep) => viewer.toolbar.showSteps(labels, null, onStep),
+    setColours: (choices, current, onChoice) => viewer.toolbar.showColours(choices, current, onChoice),
   };
 }

@@ -54,8 +54,8 @@ export class Stage {
   /** @param {Picture} picture What to show, in place of the last one. */
   draw({ panes, plan, legend }) {
     this.plan = this.camera.picture = plan;
-    if (panes.join() === this.#drawn) return;
-    this.#drawn = panes.join();
+    if (panes.join() + legend === this.#drawn) return;
+    this.#drawn = panes.join() + legend;
     const shown = panes.map((svg, index) => {
       const pane = element(
         "div.mw-pane",

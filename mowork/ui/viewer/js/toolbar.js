@@ -3,12 +3,14 @@ import { Search } from "./search.js";
 
 export const VIEW_LABELS = { diff: "Diff", before: "Before", after: "After", "side-by-side": "Side by side" };
 
-/** The controls above the picture: views, changes, search, export, breadcrumbs and the timeline. */
+/** The controls above the picture: views, colours, changes, search, export, breadcrumbs and the timeline. */
 export class Toolbar {
   #views = element("div.mw-choice", { role: "group", "aria-label": "View" });
   #count = element("span", { "aria-live": "polite" });
   #trail = element("nav.mw-trail", { "aria-label": "Breadcrumbs" });
   #timeline = element("div.mw-timeline", { role: "group", "aria-label": "Timeline", hidden: "" });
+  #colours = element("select", { "aria-label": "Colour by" });
+  #colourBy = element("label.mw-colour-by", { hidden: "" }, "Colour by", this.#colours);
   #steps = [];
   #chooseStep = null;
 
@@ -35,6 +37,7 @@ export class Toolbar {
       "div.mw-bar",
       {},
       this.#views,
+      this.#colourBy,
       this.search.element,
       element("button", { title: "Summary of the model (S)", onclick: () => viewer.summarise() }, "Summary"),
       this.#exportMenu(),
@@ -96,6 +99,21 @@ export class Toolbar {
     fill(this.#timeline, this.#steps.map(button));
     this.#timeline.hidden = !this.#steps.length;
     if (focused) this.#timeline.querySelector("[aria-pressed=true]")?.focus();
+  }
+
+  /**
+   * @param {[string, string][]} choices The name and label of each thing to colour by.
+   * @param {string} current The name of the one on show.
+   * @param {(name: string) => void} choose Called with the user's choice.
+   */
+  showColours(choices, current, choose) {
+    fill(
+      this.#colours,
+      choices.map(([value, label]) => element("option", { value }, label)),
+    );
+    this.#colours.value = current;
+    this.#colours.onchange = () => choose(this.#colours.value);
+    this.#colourBy.hidden = choices.length < 2;
   }
 
   /** @param {number} direction 1 for the timeline's next step, -1 for the one before. */
