@@ -286,7 +286,7 @@ class State:
 def _feeds(checker: Checker, history: History, samples: Sequence[Sample], index: int) -> dict[str, Any]:
     sample = samples[index]
     find_inputs_that_run(checker, history, sample)
-    return feeds_along(history, sample)[-1]
+    return feeds_along(history, sample, checker)[-1]
 
 
 def _load(model: Model | Snapshot, progress: Callable[[str], None]) -> tuple[Snapshot, Example | None]:

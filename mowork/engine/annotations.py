@@ -1,11 +1,12 @@
 """Update a model's shape annotations after an input has changed its shape."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 
 import onnx_ir as ir
 
 from mowork.graph import Snapshot, bodies, is_op, reachable
 from mowork.graph.names import defined
+from mowork.graph.protos import declared_shape
 from mowork.graph.topology import walk
 from mowork.shapes import Shape
 
@@ -26,6 +27,19 @@ def refresh_shapes(model: Snapshot, inputs: Iterable[ir.Value], unchanged: Conta
     for value in changed:
         if value.shape is not None:
             value.shape = _restated(value.shape, model.shape(value))
+
+
+def rename_sizes(model: Snapshot, renamed: Mapping[str, int | str | None]) -> None:
+    """After the inputs' named sizes have become these, state the outputs' free sizes anew."""
+    for value in model.graph.outputs:
+        if value.shape is None or value.is_graph_input():
+            continue
+        shape, certain = value.shape.copy(), model.symbolic.stated(value)
+        for axis, stated in enumerate(declared_shape(value) or ()):
+            known = certain[axis] if certain is not None and len(certain) == len(shape) else None
+            if isinstance(known, int) or stated in renamed:
+                shape[axis] = known if isinstance(known, int) else renamed[str(stated)]
+        value.shape = shape
 
 
 def _forget_inner_sizes(node: ir.Node) -> None:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from mowork.engine.annotations import refresh_shapes
+from mowork.engine.annotations import refresh_shapes, rename_sizes
 from mowork.engine.builder import Builder
 from mowork.engine.callers import with_stated_sizes
 from mowork.engine.edit import Edit
 from mowork.engine.image_metadata import copy_denotations
+from mowork.engine.interface import set_ends, set_opset, set_sizes
 from mowork.errors import MoworkError
 from mowork.graph import Names, Snapshot, name, tensor_notes, topology
 from mowork.graph.protos import declared_shape
@@ -47,6 +48,17 @@ class Commit:
         """False if another program made `after`, so that what became what has to be worked out."""
         return bool(self.edits)
 
+    @property
+    def is_cut(self) -> bool:
+        return any(applied.edit.cut for applied in self.edits)
+
+    @property
+    def cut_inputs(self) -> list[str]:
+        """The tensors of `before` that `after` takes as inputs."""
+        return [
+            name(value) for applied in self.edits if applied.edit.cut for value in applied.edit.cut.inputs
+        ]
+
 
 @dataclass(eq=False)
 class _Work:
@@ -62,9 +74,16 @@ def commit(
 ) -> Commit:
     """Apply `edits`, by site. They must not overlap."""
     draft = _Draft(before, caller)
-    works = [draft.build(Origin(rewrite, site, edit.label), edit) for site, edit in edits.items()]
+    for version in filter(None, (edit.opset for edit in edits.values())):
+        set_opset(draft.model, version)
+    sites = [
+        pair
+        for site, edit in edits.items()
+        for pair in (*((p.site_name, p) for p in edit.parts), (site, edit))
+    ]
+    works = [draft.build(Origin(rewrite, site, edit.label), edit) for site, edit in sites]
     old_names = {old: name(old) for work in works for old in work.swaps}
-    for phase in (draft.declare_inputs, draft.rewire, draft.sweep, draft.hand_over_names):
+    for phase in (draft.declare_inputs, draft.rewire, draft.sweep, draft.hand_over_names, draft.cut):
         for work in works:
             phase(work)
     after = draft.finish(works)
@@ -83,6 +102,8 @@ def _next_caller(caller: Caller, edits: Iterable[Edit], after: Snapshot) -> Call
         caller = caller.updated(changed)
     caller = with_stated_sizes(caller, after)
     inputs = {name(value) for value in after.graph.inputs}
+    if any(edit.cut for edit in edits):
+        caller = replace(caller, inputs={key: prep for key, prep in caller.items() if key in inputs})
     if caller.optional.keys() <= inputs:
         return caller
     return replace(caller, optional={key: prep for key, prep in caller.optional.items() if key in inputs})
@@ -241,6 +262,12 @@ class _Draft:
             if replaced := predecessor or next(iter(work.edit.matched), None):
                 tensor_notes.inherit_devices(node, self.before.by_name.get(name(replaced), replaced))
 
+    def cut(self, work: _Work) -> None:
+        for node in set_ends(self.before, self.index, work.edit.cut, self.names) if work.edit.cut else ():
+            self._disconnect(node)
+            self.model.graph.remove(node)
+            work.removed.append(node)
+
     def finish(self, works: list[_Work]) -> Snapshot:
         inputs = self.model.graph.inputs
         if not self.dropped.isdisjoint(inputs):
@@ -253,7 +280,12 @@ class _Draft:
             new.name = output_name
         for graph in (self.model.graph, *(function.graph for function in self.model.functions.values())):
             topology.sort(graph)
+        sizes = {key: shape for work in works for key, shape in work.edit.sizes.items()}
+        renamed = set_sizes(self.index, sizes)
         after = Snapshot(self.model, self.before.source, frozenset(self.names.taken))
+        if sizes:
+            refresh_shapes(after, map(after.value, sizes), ())
+            rename_sizes(after, renamed)
         if known := self.parameters & self.index.values.keys():
             moved = {key: self.current(self.index.value(key)) for key in known}
             tensor_notes.follow_moves(after.values.values(), moved)

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.samples.preprocessing import Preprocessing
+from mowork.shapes import Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +85,16 @@ class Change:
     """From the edited model's feeds, what replaced tensors (by their old names) must hold now."""
 
 
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """Tensors of the main graph that become the model's ends. What the outputs do not need is removed."""
+
+    inputs: Sequence[ir.Value]
+    """Inner tensors that the caller feeds from now on."""
+    outputs: Sequence[ir.Value]
+    """All the outputs."""
+
+
 @dataclass(eq=False)
 class _AtNodes:
     nodes: Sequence[ir.Node] | ir.Node
@@ -120,6 +131,17 @@ class Edit(_AtNodes):
     change: Change | None = None
     rounding: Callable[[Mapping[str, np.ndarray]], float] | None = None
     """Given the feeds before the edit, the absolute error to put down to rounding, beyond the usual tolerance."""
+    sizes: Mapping[str, Shape] = field(default_factory=dict)
+    """The shapes that inputs state from now on."""
+    cut: Cut | None = None
+    opset: int | None = None
+    """The version of the standard operators from now on."""
+    parts: Sequence[Edit] = ()
+    """Edits that this one needs. They show in the diff one by one, but have no switches of their own."""
+
+    @property
+    def changes_interface(self) -> bool:
+        return bool(self.sizes or self.cut or self.opset)
 
     @property
     def replacements(self) -> Mapping[ir.Value, Expression | None]:

@@ -52,8 +52,8 @@ class History:
         callers = [self.caller]
         for commit in self.commits:
             for applied in commit.edits:
-                if applied.edit.assumes:
-                    callers = [caller.updated(applied.edit.assumes) for caller in callers]
+                if assumed := applied.edit.assumes:
+                    callers = [c.updated({k: assumed[k] for k in assumed if k in c}) for c in callers]
             callers.append(commit.caller)
         return callers
 

@@ -143,7 +143,7 @@ def _why_void(applied: AppliedEdit, after: Snapshot) -> str:
         return f"gives None for {kept[0]!r}, which is still needed. Does a function lack its return?"
     replaces = any(new is not old for old, new in edit.replacements.items())
     removes = any(name(node) not in after.by_name for node in edit.matched)
-    if replaces or removes or edit.inputs or edit.caller:
+    if replaces or removes or edit.inputs or edit.caller or edit.changes_interface:
         return ""
     return "changes nothing. Give the expression that replaces the last node's output"
 

@@ -14,12 +14,16 @@ def refuse_newer(model: Snapshot, opset: int, found: Iterable[Edit | Refusal]) -
     """In place of each edit that matches or makes an operator changed after `opset`, a refusal."""
     imported = [model.opset(), *(f.opset_imports.get("", 0) for f in model.model.functions.values())]
     for item in found:
-        if max(imported) > opset and isinstance(item, Edit) and (reason := _why_newer(model, opset, item)):
+        is_newer = max(imported) > opset and isinstance(item, Edit) and not item.opset
+        edits = [item, *item.parts] if is_newer and isinstance(item, Edit) else []
+        if reason := next(filter(None, (_why_newer(model, opset, edit) for edit in edits)), ""):
             item = Refusal(item.nodes, reason, site=item.site_name)
         yield item
 
 
 def _why_newer(model: Snapshot, known: int, edit: Edit) -> str:
+    if edit.changes_interface and model.opset() > max(known, NEWEST_OPSET):
+        return f"shapes may have changed by opset {model.opset()}, and this rewrite is written for {known} at most"
     touched = [*edit.matched, *filter(None, (value.producer() for value in edit.replacements))]
     nodes = [model.by_name[name(node)] for node in touched if name(node) in model.by_name]
     used = [(n.op_type, model.opset(n)) for node in nodes for n in model.nested(node) if not n.domain]

@@ -82,7 +82,7 @@ def callers(state: State, actions: Collection[str] = (), picture: bool = True) -
     seen: list[list[tuple[str, str]]] = [[], []]
     with suppress(MoworkError):  # The verdict says why there is no feed.
         for side, shown in zip((0, -1), seen, strict=True) if picture else ():
-            feeds = feeds_along(state.history, state.inputs.samples[0])[side]
+            feeds = feeds_along(state.history, state.inputs.samples[0], state.caches.checker)[side]
             for name in both[side].pictures[:4]:
                 pixels = as_picture(feeds[name], both[side][name])
                 size = f"{pixels.shape[1]} × {pixels.shape[0]}"

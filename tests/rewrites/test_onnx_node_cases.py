@@ -10,6 +10,7 @@ from contract import agree
 from support import run
 
 import mowork
+from mowork.graph import load
 from mowork.graph.traits import is_random
 from mowork.rewrites import BUILT_IN
 
@@ -65,6 +66,30 @@ def test_node_case(case, inputs):
     if bench.state.history.commits and not is_random(bench.state.original):
         onnx.checker.check_model(bench.proto(), full_check=True)
         agree(expected, run(bench.proto(), feeds), tolerance)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_symbolic_shapes_and_values_are_those_of_the_run(case):
+    """With the data's sizes given names, and the operands stored."""
+    model, feeds, expected = CASES[case]
+    first, *_ = model.graph.input or [None]
+    proto = with_stored_inputs(model, {key: array for key, array in feeds.items() if key != first.name})
+    sizes = {"min": min}
+    for axis, size in enumerate(
+        proto.graph.input.add(name=first.name, type=first.type).type.tensor_type.shape.dim if first else ()
+    ):
+        if length := size.dim_value:
+            size.dim_param, sizes[f"n{axis}"] = f"n{axis}", length
+    for snapshot in map(load, (proto, with_stored_inputs(model, feeds))):
+        for key, array in expected.items():
+            shape, values = (
+                snapshot.symbolic.stated(snapshot.value(key)),
+                snapshot.symbolic.values(snapshot.value(key)),
+            )
+            for size, actual in zip(shape, array.shape, strict=True) if shape is not None else ():
+                assert size is None or eval(str(size), sizes) == actual
+            for size, actual in zip(values.flat, array.flat, strict=True) if values is not None else ():
+                assert size is None or eval(str(size), sizes) == actual
 
 
 def with_stored_inputs(model, feeds):

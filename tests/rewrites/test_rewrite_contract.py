@@ -18,7 +18,9 @@ from mowork.rewrites import BUILT_IN
 
 CASES = json.loads((TRAPS / "cases.json").read_text())
 SOUND = [key for key, case in CASES.items() if not case["malformed"]]
-PARAMETERS = {rewrite.name: dict(rewrite.example_parameters) for rewrite in BUILT_IN}
+# These change the interface or the opset on purpose, by names from one model. Each has a test file of its own.
+SURGERY = ("opset", "sizes", "cut")
+PARAMETERS = {each.name: dict(each.example_parameters) for each in BUILT_IN if each.name not in SURGERY}
 each_rewrite = pytest.mark.parametrize("rewrite", BUILT_IN, ids=lambda rewrite: rewrite.name)
 
 
@@ -31,7 +33,14 @@ def tolerance_of(name):
 def test_the_example_fires_and_the_rewrite_explains_itself(rewrite):
     assert rewrite.summary and rewrite.explanation
     example = parse(rewrite.example)
-    bench = hold(example, rewrite.name, tolerance=tolerance_of(rewrite.name), **rewrite.example_parameters)
+    if rewrite.name in SURGERY:
+        bench = mowork.Workbench(example).enable(rewrite, **rewrite.example_parameters)
+        onnx.checker.check_model(bench.proto(), full_check=True)
+        assert bench.compare().verdict == "identical"
+    else:
+        bench = hold(
+            example, rewrite.name, tolerance=tolerance_of(rewrite.name), **rewrite.example_parameters
+        )
     assert count(bench, rewrite.name) > 0
     assert bench.diff()
 

@@ -51,6 +51,8 @@ class Correspondence:
     outputs: Pairs
     unsure: frozenset[str] = frozenset()
     """The nodes after whose partner is a guess."""
+    is_cut: bool = False
+    """Whether the outputs after were chosen from the tensors before."""
 
     def then(self, other: Correspondence) -> Correspondence:
         doubted = {other.nodes.later.get(key, "") for key in self.unsure} | other.unsure
@@ -63,7 +65,16 @@ class Correspondence:
             self.inputs.then(other.inputs),
             self.outputs.then(other.outputs),
             frozenset(doubted & nodes.earlier.keys()),
+            self.is_cut or other.is_cut,
         )
+
+    @property
+    def compared(self) -> dict[str, str]:
+        """The tensors before that a verdict compares end to end, each with its name as an output after."""
+        if not self.is_cut:
+            return {key: self.outputs.later.get(key, key) for key in map(name, self.before.graph.outputs)}
+        earlier = {**self.tensors.earlier, **self.outputs.earlier}
+        return {earlier[key]: key for key in map(name, self.after.graph.outputs) if key in earlier}
 
     def old_node(self, node: ir.Node | None) -> ir.Node | None:
         return None if node is None else self.before.by_name.get(self.nodes.earlier.get(name(node), ""))
@@ -91,7 +102,11 @@ def correspond(commit: Commit) -> Correspondence:
         if commit.is_recorded:  # A name is never used again, except by a node's own successor.
             nodes = {node: before.node(key) for key, node in after.by_name.items() if key in before.by_name}
             inputs = [(old, new) for old, new in inputs if old.name == new.name]
-            tensors = list(_recorded(commit, nodes))
+            outputs = [(old, new) for old, new in outputs if old.name == new.name or not commit.is_cut]
+            tensors = [
+                *((before.value(k), after.value(k)) for k in commit.cut_inputs),
+                *_recorded(commit, nodes),
+            ]
         else:
             nodes, unsure = match_nodes(before, after)
             tensors = _by_wiring(before, after, nodes, [*inputs, *outputs])
@@ -103,6 +118,7 @@ def correspond(commit: Commit) -> Correspondence:
             _named(inputs),
             _named(outputs),
             frozenset(map(name, unsure)),
+            commit.is_cut,
         )
     return _known[commit]
 

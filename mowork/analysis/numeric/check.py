@@ -226,7 +226,7 @@ def fed_alike(commit: Commit, olds: Mapping[str, Any], news: Mapping[str, Any]) 
     """The inputs that get the same values as before, each with its name then."""
     earlier = correspond(commit).inputs.earlier
     pairs = [(key, earlier.get(key, key)) for key in map(name, commit.after.graph.inputs)]
-    return {
+    return {key: key for key in commit.cut_inputs} | {
         new: old
         for new, old in pairs
         if old in commit.before.values and measure(olds.get(old), news.get(new)).identical
@@ -238,6 +238,8 @@ def _check(
 ) -> Check:
     if result := _unjudged(commit, pairs, before, feeds, given):
         equal = result.judge(result.equal.promises).equal
+        if any(applied.edit.changes_interface for applied in commit.edits):
+            return result  # Only a run of its own shows that the model takes what it now states.
         # A whole run would only repeat the tensors that no inexact one feeds.
         drifting = {*result.inexact, *downstream(commit.after.graph, result.inexact)}
         result.after = before.next(

@@ -12,6 +12,7 @@ from mowork.analysis.diff.correspondence import Correspondence, across, correspo
 from mowork.analysis.error import Output, failure, measure
 from mowork.analysis.numeric.check import Check, check
 from mowork.analysis.numeric.finding import Finding
+from mowork.analysis.numeric.interface_feeds import completed, sampled_callers
 from mowork.analysis.numeric.precision.lossy_check import LossyCheck, lossy_check, real_outputs
 from mowork.analysis.numeric.precision.narrow_types import is_lossy
 from mowork.analysis.numeric.promises import joint_precision
@@ -56,7 +57,7 @@ class Evidence:
         return across(model, [step.pairs for step in self.checks[start:end]])
 
 
-def feeds_along(history: History, sample: Sample) -> list[dict[str, Any]]:
+def feeds_along(history: History, sample: Sample, checker: "Checker | None" = None) -> list[dict[str, Any]]:
     """The sample as the original model takes it, and as the model takes it after each commit."""
     # A second model may call the same input by another name.
     aliases: list[dict[str, str]] = [{}]
@@ -68,13 +69,18 @@ def feeds_along(history: History, sample: Sample) -> list[dict[str, Any]]:
         replace(caller, inputs={alias.get(key, key): prep for key, prep in caller.items()})
         if alias
         else caller
-        for caller, alias in zip(history.callers, aliases, strict=True)
+        for caller, alias in zip(sampled_callers(history), aliases, strict=True)
     ]
     owns = [{first: key for key, first in alias.items()} for alias in aliases]
-    return [
+    sampled = [
         {own.get(k, k): v for k, v in feeds.items()}
         for feeds, own in zip(sample.feeds(callers, history.against is not None), owns, strict=True)
     ]
+
+    def trace(model: Snapshot, feeds: dict[str, Any]) -> Trace:
+        return checker.trace(model, feeds, checker.runtime) if checker else Trace(Store(), model, feeds)
+
+    return completed(history, sampled, trace)
 
 
 class Checker:
@@ -106,7 +112,7 @@ class Checker:
 
     def _examine(self, history: History, sample: Sample) -> Evidence:
         try:
-            feeds = feeds_along(history, sample)
+            feeds = feeds_along(history, sample, self)
         except MoworkError as error:
             return self._not_run(history, sample, str(error))
         evidence, retry = self._attempt(history, sample, feeds, self.runtime)
@@ -132,9 +138,9 @@ class Checker:
             evidence.notes.append(f"Both sides ran on {self.runtime}.")
         try:
             if history.against is None:  # Pairing two models runs both anyway.
-                start.outputs()
+                run_original(history, start)
             self._check_commits(evidence, history, feeds)
-            start.outputs()
+            run_original(history, start)
         except RunError as error:
             evidence.failure, evidence.findings = f"{history.original.source.title} cannot run: {error}.", []
             self.aborted |= isinstance(error, Aborted)
@@ -167,6 +173,14 @@ class Checker:
                 evidence.findings.append(cannot_run(commit, error_, "cannot be loaded"))
 
 
+def run_original(history: History, start: Trace) -> None:
+    """As far as the verdict needs. What a cut drops may be just what cannot run. Raises RunError."""
+    if any(commit.is_cut for commit in history.commits):
+        start.fetch(list(across(start.model, list(map(correspond, history.commits))).compared))
+    else:
+        start.outputs()
+
+
 def _conclude(evidence: Evidence) -> None:
     try:
         evidence.outputs = compare_outputs(evidence.pairs(), evidence.start, evidence.end, evidence.is_lossy)
@@ -191,11 +205,12 @@ def _conclude(evidence: Evidence) -> None:
 def compare_outputs(
     pairs: Correspondence, before: Trace, after: Trace, is_lossy: bool = False
 ) -> list[Output]:
-    olds, news = (real_outputs(trace) if is_lossy else trace.outputs() for trace in (before, after))
+    run, compared = real_outputs if is_lossy else Trace.outputs, pairs.compared
+    olds, news = before.fetch(list(compared)) if pairs.is_cut else run(before), run(after)
     floor = joint_precision(before.model, after.model)
     outputs = []
     for old, values in olds.items():
-        key = pairs.outputs.later.get(old, old)
+        key = compared[old]
         outputs.append(
             Output(
                 key,

@@ -13,6 +13,7 @@ from mowork.analysis.numeric.rounding import resolution
 from mowork.analysis.numeric.trace import Tensors, Trace
 from mowork.engine.commit import AppliedEdit, Commit
 from mowork.graph import Snapshot, bodies, is_op, name, reads
+from mowork.graph.schemas import find_schema
 from mowork.graph.traits import unusual_types
 from mowork.runtime import Aborted, RunError, Subgraph
 
@@ -53,6 +54,7 @@ def recorded_equalities(commit: Commit, given: Mapping[str, str]) -> Equalities:
                 promised.setdefault(now, []).append(Promise(was, now, (edit,)))
     added = {key for edit in commit.edits for key in edit.added}
     inner = _inner_edits(commit)
+    converting = next((edit for edit in commit.edits if edit.edit.opset), None)
     checked: set[tuple[str | None, str | None]] = set()
     reached: set[str | None] = set()
 
@@ -67,9 +69,10 @@ def recorded_equalities(commit: Commit, given: Mapping[str, str]) -> Equalities:
         checked.add((value.name, old.name))
         reached.add(value.name)
 
+    cut = set(commit.cut_inputs)
     for value in dict.fromkeys([*after.graph.inputs, *after.graph.initializers.values()]):
         old = before.values.get(given.get(name(value), name(value)))
-        is_same = old and old.const_value is value.const_value
+        is_same = old and (old.const_value is value.const_value or value.name in cut)
         if (
             old
             and is_same
@@ -87,6 +90,8 @@ def recorded_equalities(commit: Commit, given: Mapping[str, str]) -> Equalities:
                 if holds_more
                 else []
             )
+            if converting and _has_new_version(before, after, old_node):
+                edits.append(converting)
             pairs = [(new.name, old.name) for new, old in zip(sources, reads(old_node), strict=False)]
             alike = not edits and checked.issuperset(pairs) and len(sources) == len(reads(old_node))
             for value, old in zip(node.outputs, old_node.outputs, strict=True):
@@ -97,11 +102,28 @@ def recorded_equalities(commit: Commit, given: Mapping[str, str]) -> Equalities:
                     promised.pop(name(value), None)
         for value in node.outputs:
             note(value)
-    for value, old in zip(after.graph.outputs, before.graph.outputs, strict=True):
+    olds = (
+        [before.value(name(value)) for value in after.graph.outputs]
+        if commit.is_cut
+        else before.graph.outputs
+    )
+    for value, old in zip(after.graph.outputs, olds, strict=True):
         if (value.name, old.name) not in checked:
             culprits = tuple(edit for edit in commit.edits if edit.edit.inputs or edit.edit.caller)
             equal.promises.append(Promise(name(old), name(value), (culprits or commit.edits)[:1]))
     return equal
+
+
+def _has_new_version(before: Snapshot, after: Snapshot, node: ir.Node) -> bool:
+    """Whether the same node means another version of its operator now, or one in its bodies does."""
+    schemas = (
+        (before.schema(n), find_schema(n.op_type, after.opset(), n.domain))
+        for n in before.nested(node)
+        if not n.domain
+    )
+    return not is_op(node, "Constant") and any(
+        a and b and a.since_version != b.since_version for a, b in schemas
+    )
 
 
 def _inner_edits(commit: Commit) -> dict[str, AppliedEdit]:

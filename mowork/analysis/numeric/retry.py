@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mowork.analysis.numeric.evidence import Checker, Evidence, digests, feeds_along
+from mowork.analysis.numeric.evidence import Checker, Evidence, digests, feeds_along, run_original
+from mowork.analysis.numeric.interface_feeds import sampled_callers
 from mowork.engine.replay import History
 from mowork.errors import MoworkError, listed
 from mowork.graph.requirements import operand_values, required_shapes
@@ -20,7 +21,7 @@ _MOST_VALUES = 2**22
 
 def examine(checker: Checker, history: History, sample: Sample) -> Evidence:
     """Like `checker.examine`, and no slower if the first inputs run."""
-    guess = sample.guess(history.callers)
+    guess = sample.guess(sampled_callers(history))
     evidence = checker.examine(history, sample)
     if evidence.failure and not checker.aborted:
         find_inputs_that_run(checker, history, sample)
@@ -40,12 +41,12 @@ def examine(checker: Checker, history: History, sample: Sample) -> Evidence:
 
 def find_inputs_that_run(checker: Checker, history: History, sample: Sample) -> None:
     """Settle `sample` on the first guess that the original model runs on."""
-    if sample.is_settled(history.callers) or not sample.has_alternatives(history.caller):
+    if sample.is_settled(sampled_callers(history)) or not sample.has_alternatives(history.caller):
         return
     guess = USUAL
     with suppress(RunError), time_limit():  # A crash or an endless Loop ends the attempts.
         guess = next(_guesses_that_run(checker, history, sample), USUAL)
-    sample.settle(history.callers, guess)
+    sample.settle(sampled_callers(history), guess)
 
 
 def _guesses_that_run(checker: Checker, history: History, sample: Sample) -> Iterator[Guess]:
@@ -57,11 +58,11 @@ def _guesses_that_run(checker: Checker, history: History, sample: Sample) -> Ite
             trial = sample.guessing(guess)
             if guess is not USUAL and trial.size(history.caller) > room:
                 return False
-            feeds = feeds_along(history, trial)[0]
+            feeds = feeds_along(history, trial, checker)[0]
             if (digest := digests([feeds])[0]) in tried:
                 return False
             tried.add(digest)
-            checker.trace(model, feeds, checker.runtime).outputs()
+            run_original(history, checker.trace(model, feeds, checker.runtime))
         except Aborted:
             raise
         except (RunError, MoworkError):

@@ -13,12 +13,19 @@ from mowork.analysis.diff.correspondence import across, correspond
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.error import Error
 from mowork.analysis.numeric.check import Check, unjudged_check
-from mowork.analysis.numeric.evidence import Checker, Evidence, compare_outputs, feeds_along, outputs_differ
+from mowork.analysis.numeric.evidence import (
+    Checker,
+    Evidence,
+    compare_outputs,
+    feeds_along,
+    outputs_differ,
+    run_original,
+)
 from mowork.analysis.numeric.finding import Fault, Finding, SearchResult, Unchecked
 from mowork.analysis.numeric.promises import Promise
 from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE
 from mowork.analysis.numeric.trace import Trace
-from mowork.analysis.search.freed_sizes import freed_size_fault
+from mowork.analysis.search.freed_sizes import FreedSizes
 from mowork.analysis.search.intervals import Intervals, hull, of_array
 from mowork.analysis.search.places import PlaceProber, Probed, Suspicion
 from mowork.analysis.search.trials import Trials
@@ -50,7 +57,7 @@ class _Search:
         self._tolerance = (tolerance or 0) * (CARRIED_ALLOWANCE if is_accepted else 1)
         self._feeds: Feeds = [{} for _ in self._models]
         with suppress(MoworkError):
-            self._feeds = feeds_along(history, evidence.sample)
+            self._feeds = feeds_along(history, evidence.sample, checker)
         self._trials = Trials(history.callers, evidence.sample, self._feeds[0])
         weights = sum(t.nbytes for v in history.original.values.values() if (t := history.original.weight(v)))
         self._most_trials = max(12, min(80, 4 * 10**9 // (weights + 1)))
@@ -134,7 +141,7 @@ class _Search:
     def _fed(self, samples: Iterable[Sample], count: bool = True) -> Iterator[tuple[Sample, Feeds]]:
         for sample in samples:
             try:
-                feeds = feeds_along(self._history, sample)
+                feeds = feeds_along(self._history, sample, self._checker)
             except MoworkError:
                 continue
             self._inputs += count
@@ -152,7 +159,7 @@ class _Search:
         """Whether the outputs differ on this input."""
         before, after = self._trace(0, feeds), self._trace(len(feeds) - 1, feeds)
         with suppress(RunError), time_limit():
-            before.outputs()
+            run_original(self._history, before)
             pairs = across(before.model, [correspond(commit) for commit in self._history.commits])
             return not after.runs() or outputs_differ(
                 compare_outputs(pairs, before, after, self._evidence.is_lossy), self._given
@@ -226,7 +233,7 @@ class _Search:
         before = self._checker.trace(self._models[0], feeds[0], self._evidence.start.runtime)
         after = self._trace(len(feeds) - 1, feeds)
         with time_limit():
-            before.outputs()
+            run_original(self._history, before)
             outputs = (
                 compare_outputs(self._evidence.pairs(), before, after, self._evidence.is_lossy)
                 if after.runs()
@@ -243,10 +250,16 @@ class _Search:
         )
 
     def _freed_sizes(self) -> tuple[Fault, None] | None:
-        if not self._evidence.outputs or not (fault := freed_size_fault(self._history, self._evidence.end)):
-            return None
-        self._inputs += 1
-        return fault, None
+        def trace(index: int, feeds: Mapping[str, Any]) -> Trace:
+            return self._trace(index, [dict(feeds)] * (index + 1))
+
+        def others() -> Iterator[Feeds]:
+            return (feeds for _, feeds in self._fed(self._trials.shuffled(), count=False))
+
+        freed = FreedSizes(self._history, trace, self._feeds, others, self._tolerance)
+        fault = freed.fault() if self._evidence.outputs else None
+        self._inputs += freed.tried
+        return (fault, None) if fault else None
 
     def _with_counterexample(self) -> SearchResult:
         """The outputs may hide what the sample has shown inside."""

@@ -92,6 +92,18 @@ class Trials:
                 else:
                     yield self.sample(*probe)
 
+    def shuffled(self) -> Iterator[Sample]:
+        """A few that are drawn from the sample's own values. Floats shrink towards their least, for another range."""
+        for share in (0.7, 0.4, 1):
+            drawn = {
+                key: self._like(key, list(a.shape)) for key, a in self._arrays.items() if a.ndim and a.size
+            }
+            floats = {key: a for key, a in drawn.items() if a.dtype.kind == "f" and np.isfinite(a).all()}
+            shrunk = {
+                k: a * share + a.min() * (1 - share) for k, a in floats.items() if k not in self.pictures
+            }
+            yield self.sample("", drawn | shrunk)
+
     def switched(self, hints: Sequence[float]) -> Iterator[Sample]:
         """Single numbers such as a sample rate may choose a branch, which then takes inputs of another size."""
         switches = {k: a for k, a in self._arrays.items() if a.size == 1 and a.dtype.kind in "iub"}

@@ -97,10 +97,11 @@ class SymbolicShapes:
                 if node.op_type == "If":
                     self._join_branches(node, inner)
                 elif not inner:
-                    self._infer(self.operands(node))
+                    self.infer(self.operands(node))
         return self
 
-    def _infer(self, x: Operands) -> None:
+    def infer(self, x: Operands) -> None:
+        """One node that has no body."""
         node = x.node
         for value, found in zip(node.outputs, self._output_shapes(x), strict=False):
             self.assume(value, found)
