@@ -60,6 +60,8 @@ def read_settings(text: str) -> tuple[str, dict[str, str]]:
     """`mean-std mean=1,2,3 std=2` gives the name, and each value as it was typed."""
     head, *rest = re.split(_KEY, text.strip())
     keys, values = rest[::2], rest[1::2]
+    if keys[:1] == ["shapes"] and "=" in values[0]:  # As in `sizes shapes=batch=1,sequence=128`.
+        keys, values = keys[:1], [text.partition("=")[2]]
     if len(set(keys)) < len(keys):
         raise MoworkError(f"A parameter is given twice in {text!r}. Keep one.")
     return head.strip(" ,;:"), dict(zip(keys, map(str.strip, values), strict=True))

@@ -42,8 +42,8 @@ class FreedSizes:
     def fault(self) -> Fault | None:
         commits = self.history.commits
         freeing = [index for index in range(len(commits)) if any(self._freed(index, index + 1))]
-        # Later steps were checked at the old sizes only. The final model is compared with itself, as they may round.
-        stages = [(index, index, index + 1) for index in freeing]
+        # A model from elsewhere, and the final one, are compared with themselves: they may be fed or round otherwise.
+        stages = [(index, index + (not commits[index].is_recorded), index + 1) for index in freeing]
         stages += (
             [(freeing[0], len(commits), len(commits))] if freeing and freeing[-1] + 1 < len(commits) else []
         )
