@@ -13,6 +13,8 @@ from mowork.runtime.subgraph import Subgraph
 _GAP = 10
 """A part is small when it is this many times below every slice of the rest."""
 _FEWEST_IN_PART = 8
+_DEAD = 1e-6
+"""Of the largest value. Training leaves channels that are zero in all but name."""
 _MASK = 6e4
 """Float16 cannot hold a mask of -1e9, and converters clamp it to -1e4 or to the least that it can."""
 
@@ -81,13 +83,15 @@ def small_parts(reference: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     sizes = np.nan_to_num(np.abs(reference.astype(np.float32)), posinf=0)
     for axis, length in enumerate(reference.shape if reference.size else ()):
         peaks = sizes.max(tuple(other for other in range(reference.ndim) if other != axis))
-        order = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
+        order = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks > peaks.max() * _DEAD)]
         for last in np.flatnonzero(peaks[order[:-1]] / _GAP >= peaks[order[1:]]):
-            rest = order[last + 1 :]
+            rest = np.sort(order[last + 1 :])
             if peaks[order[last]] <= 1 and reference.min() >= 0:
                 break  # Among probabilities, the small ones are small because they do not matter.
-            if len(rest) * reference.size >= _FEWEST_IN_PART * length:
-                yield axis, np.sort(rest)
+            # A few quiet channels here and there are no part with a meaning of its own.
+            is_part = len(rest) * 20 >= length or 4 <= len(rest) == rest[-1] - rest[0] + 1
+            if is_part and len(rest) * reference.size >= _FEWEST_IN_PART * length:
+                yield axis, rest
 
 
 def is_real(tensor: Any) -> bool:

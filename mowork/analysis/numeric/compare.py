@@ -32,7 +32,8 @@ def compare(
         results.append(result := _summarise(evidence))
         quality += quality_of(evidence.outputs, _storage(evidence))
         excess = max((error.excess() for error in result.worst), default=0.0)
-        rank = (list(Verdict).index(result.verdict()), max(excess, 1), result.largest_error)
+        loss = max((finding.error.needed for finding in evidence.findings if finding.is_loss), default=0.0)
+        rank = (list(Verdict).index(result.verdict()), max(excess, 1), loss, result.largest_error)
         if worst is None or rank > worst[0]:
             worst = rank, evidence, result
         if weak != []:

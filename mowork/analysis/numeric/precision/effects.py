@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mowork.analysis.numeric.precision.encoding import real_values
+from mowork.analysis.numeric.precision.narrow_types import deployed
 from mowork.analysis.numeric.precision.stages import Stage, Stages, held_as
 from mowork.analysis.numeric.precision.targets import Loss, losses, lowest
 from mowork.analysis.numeric.trace import Trace
@@ -32,7 +33,12 @@ class Effects:
     def by_part(
         self, layers: Sequence[Stage], before: Trace, after: Trace
     ) -> Iterator[tuple[Stage, dict[str, Loss]]]:
-        for stage, _, new in self._stages.run(layers, before, after):
+        for stage, old, new in self._stages.run(layers, before, after):
+            if (
+                deployed(before) is not before
+            ):  # Running on uses other kernels, so only the error is handed over.
+                key = stage.link.old
+                new = real_values(before, key, before.fetch([key])[key]) + (new - old)
             try:
                 olds, news = self._run_on(stage.link.old, new, before)
             except Aborted:

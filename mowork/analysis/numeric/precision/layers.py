@@ -18,9 +18,10 @@ from mowork.analysis.numeric.precision.targets import Loss
 from mowork.result import Result, finite
 
 MOST_SAMPLES = 8
-_MOST_LAYERS = 160
+_MOST_LAYERS, _MOST_WITHOUT_WEIGHTS = 400, 40
 _MOST_RUNS = 128
 """A model with many layers is measured on fewer samples."""
+_SAMPLES_WITHOUT_WEIGHTS = 2
 _SHOWN = 5
 _HEAT_DB = (6, 12, 20)
 
@@ -54,7 +55,7 @@ class Layers(Sequence[Layer], Result):
     worst_first: tuple[Layer, ...] = ()
     samples: int = 0
     left_out: int = 0
-    """How many more there are, which have no weights and the least error of their own."""
+    """How many more there are, which have the least error of their own."""
 
     @overload
     def __getitem__(self, index: int) -> Layer: ...
@@ -72,7 +73,7 @@ class Layers(Sequence[Layer], Result):
 
     @property
     def title(self) -> str:
-        samples = f"{self.samples} sample{'s' * (self.samples != 1)}"
+        samples = f"up to {self.samples} samples" if self.samples > 1 else "1 sample"
         return f"SQNR of the outputs with one layer narrow at a time, on {samples}"
 
     def lines(self, most: int | None = _SHOWN) -> list[str]:
@@ -97,10 +98,14 @@ def rank_layers(
     steps = {index: step for index, step in enumerate(worst) if isinstance(step, LossyCheck)}
     every = [(index, stage) for index, step in steps.items() for stage in step.own]
     by_promise = sorted(every, key=lambda item: _priority(steps[item[0]], item[1]))
-    chosen = set(by_promise[:_MOST_LAYERS])
+    ranked = [item for item in by_promise if not _priority(steps[item[0]], item[1])[0]]
+    chosen = set(by_promise[: min(len(ranked) + _MOST_WITHOUT_WEIGHTS, _MOST_LAYERS)])
     if not chosen:
         return Layers()
-    count = max(1, min(count, _MOST_RUNS // len(chosen)))
+    main = chosen.intersection(ranked)
+    few = min(count, _SAMPLES_WITHOUT_WEIGHTS if len(chosen) * _SAMPLES_WITHOUT_WEIGHTS <= _MOST_RUNS else 1)
+    count = max(few, min(count, (_MOST_RUNS - few * len(chosen - main)) // len(main))) if main else few
+    total = count * len(main) + few * len(chosen - main)
     effects = {index: Effects(step.stages, len(chosen) if count > 1 else 1) for index, step in steps.items()}
     losses = {item: dict[str, Loss]() for item in every if item in chosen}
     figures = dict.fromkeys(chosen, Figures())
@@ -110,13 +115,13 @@ def rank_layers(
         for index, step in enumerate(checks):
             if not isinstance(step, LossyCheck) or step.stages is not steps[index].stages:
                 continue
-            layers = [stage for stage in step.own if (index, stage) in chosen]
+            layers = [stage for stage in step.own if (index, stage) in (chosen if samples <= few else main)]
             for stage, parts in effects[index].by_part(layers, step.before, step.after):
                 sums = losses[index, stage]
                 sums |= {key: loss + sums.get(key, Loss()) for key, loss in parts.items()}
                 figures[index, stage] += step.own[stage]
                 if progress:
-                    progress(done := done + 1, count * len(chosen))
+                    progress(done := done + 1, total)
     found = [
         _layer(worst, index, stage, min(loss.sqnr for loss in sums.values()), figures[index, stage])
         for (index, stage), sums in losses.items()
@@ -142,7 +147,7 @@ def _layer(checks: Sequence[Check], index: int, stage: Stage, level: float, own:
     return Layer(
         earlier.get(stage.node, stage.node),
         node.op_type if node else "",
-        round(level, 2),
+        round(level, 1) + 0.0,
         own,
         str(held) if held and held.dtype.itemsize < 4 else " and ".join(sorted(stage.formats)),
         stage.node_after,

@@ -35,7 +35,7 @@ from mowork.runtime.effect import is_real, sqnr
 
 CLOSE_DB = 30
 """Outputs that narrow floats leave this good are within rounding."""
-_RUINED_DB = 8
+_RUINED_DB = 6
 _RUINED_FLOAT16_DB = 20
 _NO_EFFECT_DB = 70
 _ALIKE_DB = 3
@@ -59,7 +59,7 @@ class LossyCheck(Check):
         return _RUINED_FLOAT16_DB if self.formats == ["float16"] else _RUINED_DB
 
     def culprit(self, finding: Finding) -> Finding:
-        """Put a loss down to a layer. Of several that hurt alike, the first passes its trouble on to the rest."""
+        """Put a loss down to a layer. That is the first to overflow to any effect, or the first of the worst."""
         effects, found = Effects(self.stages), dict[Stage, float]()
         ends = self.stages.targets
         waiting = sorted(self.own, key=lambda s: -1e9 if s.link.old in ends else self.own[s].sqnr)
@@ -71,8 +71,12 @@ class LossyCheck(Check):
         if not found:
             return finding
         limit = max(min(found.values()), 0) + _ALIKE_DB
-        stage = next(stage for stage in self.own if found.get(stage, math.inf) <= limit)
-        cause = f"{self._trouble(stage)}, and {finding.tensor} {finding.error}"
+        limits = {stage: CLOSE_DB if self.own[stage].noise == math.inf else limit for stage in found}
+        stage = next(
+            stage for stage in self.own if stage in found and found[stage] <= max(limit, limits[stage])
+        )
+        is_end = stage.link.old == finding.tensor_before
+        cause = self._trouble(stage) + f", and {finding.tensor} {finding.error}" * (not is_end)
         error = replace(finding.error, fault=cause)
         return replace(self._finding(stage, error), is_loss=True)
 
@@ -88,7 +92,7 @@ class LossyCheck(Check):
         if own.noise == math.inf:
             return f"{measure(old, new)}"
         loss = lowest(losses(self.before.model, {stage.link.old: old}, {stage.link.old: new}))
-        return f"keeps {loss}" + f", held as {held}" * bool(held and held.scale is not None)
+        return f"keeps an SQNR of {loss}" + f", held as {held}" * bool(held and held.scale is not None)
 
     def _finding(self, stage: Stage, error: Error) -> Finding:
         link = stage.link
@@ -134,7 +138,11 @@ class LossyCheck(Check):
         if not self.loss.noise:
             return
         plain = measure(olds[target], news[target])
-        words = plain.fault if self.loss.noise == math.inf and plain.fault else f"keeps only {self.loss}"
+        words = (
+            plain.fault
+            if self.loss.noise == math.inf and plain.fault
+            else f"keeps an SQNR of only {self.loss}"
+        )
         needed, allowed = (10 ** (-level / 20) for level in (self.loss.sqnr, self.ruined_below))
         error = replace(plain, needed=needed, tolerance=allowed, fault=words)
         finding = self.finding(Promise(target, later[target]), replace(error, needed=0))

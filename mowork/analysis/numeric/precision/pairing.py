@@ -78,7 +78,7 @@ def _hints(pairs: Correspondence, tensor: str, olds: dict[str, str], is_recorded
     if is_recorded and not is_narrow(pairs.after.dtype(value)):
         made = []  # Only a float16 result that the next layer reads as it is goes unrecorded.
     recorded = [pairs.tensors.earlier.get(key, "") for key in names]
-    for key in dict.fromkeys([*recorded, *made] if is_recorded else [*names, *made, *recorded]):
+    for key in [*recorded, *made] if is_recorded else [*names, *made, *recorded]:
         if key in before.values and (old := olds.get(name(unconverted(before, before.value(key))))):
             yield old
 
@@ -122,12 +122,7 @@ def _by_values(
             distance = own.distance(first.get(old))
             link = TensorLink(old, key, form, distance, old not in near)
             if old in near and distance < np.inf:
-                rank = (
-                    distance / 2 * (1 + hinted.index(old) / 10)
-                    if distance < _RELATED
-                    else 1 + hinted.index(old)
-                )
-                proposals.append((-1 if key in outputs else rank, link))
+                proposals.append((-1 if key in outputs else _rank(distance, old, hinted), link))
             elif distance < _RELATED:
                 proposals.append((distance + 1e-9, link))
     links: dict[str, TensorLink] = {}
@@ -137,3 +132,11 @@ def _by_values(
             links[link.computed] = link
             claimed.add(link.old)
     return links
+
+
+def _rank(distance: float, old: str, hints: list[str]) -> float:
+    """Lower is better. Where all the hints agree, only values that are nearly equal overrule them."""
+    place = hints.index(old)
+    if len(set(hints)) == 1 and len(hints) > 2:
+        return min(distance / 2, _SURE)
+    return distance / 2 * (1 + place / 10) if distance < _RELATED else 1 + place

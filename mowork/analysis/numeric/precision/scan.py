@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,8 @@ from mowork.analysis.numeric.precision.encoding import widened
 from mowork.analysis.numeric.precision.figures import magnitude, share
 from mowork.analysis.numeric.trace import Trace
 from mowork.errors import MoworkError
-from mowork.graph import Snapshot, is_op, name, reads
+from mowork.graph import Snapshot, is_op, name, reachable, reads
+from mowork.graph.traits import data_tensors
 from mowork.result import Result, finite
 from mowork.runtime import RunError
 from mowork.runtime.effect import is_real
@@ -43,6 +44,8 @@ class Spot:
     """Of its values, those that are so."""
     sample: str
     is_constant: bool = False
+    reaches_outputs: bool = False
+    """For a NaN or an infinity, whether it is passed on as far as an output."""
 
     @property
     def trouble(self) -> str:
@@ -64,6 +67,7 @@ class Spot:
 @dataclass(frozen=True, repr=False)
 class Scan(Result):
     first_nonfinite: Spot | None
+    """The first that reaches an output; failing that, the first that the inputs' values lead to; or else any."""
     beyond_float16: list[Spot]
     """The tensors that overflow, in the graph's order; then those that vanish; then the constants."""
     tensors: int
@@ -78,6 +82,7 @@ class Scan(Result):
     def summary(self) -> list[str]:
         first, count = self.first_nonfinite, len(self.beyond_float16)
         where = f", on {first.sample}" if first and self.samples > 1 else ""
+        where += ". It does not reach the outputs" if first and not first.reaches_outputs else ""
         return [
             f"The first NaN or infinity is at {first}{where}."
             if first
@@ -121,20 +126,33 @@ def scan(
     }
     peaks = {key: spot for key, c in constants.items() if (spot := _peak(model, key, c.numpy(), "", True))}
     masks = {key for key in constants if _is_real_float(a := constants[key].numpy()) and np.isneginf(a).any()}
-    first: Spot | None = None
+    data = data_tensors(model, map(name, model.inputs))
+    firsts: list[Spot] = []
     for done, (sample, trace) in enumerate(traces):
         if progress:
             progress(done, count)
-        passed_on = set(masks)
+        passed_on, broken = set(masks), {}
         for key, values in _tensors(trace, list(map(name, made))):
             spot = _peak(model, key, values, sample, False)
             if spot and (key not in peaks or spot.peak > peaks[key].peak):
                 peaks[key] = spot
-            if first is None or order.get(key, 0) < order.get(first.tensor, 0):
-                first = _nonfinite(model, key, values, sample, passed_on) or first
+            if found := _nonfinite(model, key, values, sample, passed_on):
+                broken[key] = found
+        reaching = _reaching_outputs(model, broken)
+        firsts += [replace(spot, reaches_outputs=key in reaching) for key, spot in broken.items()]
+        firsts = sorted(
+            firsts, key=lambda s: (not s.reaches_outputs, s.tensor not in data, order.get(s.tensor, 0))
+        )[:1]
     beyond = [spot for spot in peaks.values() if spot.kind]
     beyond.sort(key=lambda spot: (spot.is_constant, spot.kind, order.get(spot.tensor, 0)))
-    return Scan(first, beyond, len(order) + len(constants), count, is_made_up)
+    return Scan(next(iter(firsts), None), beyond, len(order) + len(constants), count, is_made_up)
+
+
+def _reaching_outputs(model: Snapshot, broken: Container[str]) -> set[str]:
+    def sources(value: ir.Value) -> list[ir.Value]:
+        return [v for v in reads(node) if v.name in broken] if (node := value.producer()) else []
+
+    return set(map(name, reachable((v for v in model.graph.outputs if v.name in broken), sources)))
 
 
 def _tensors(trace: Trace, names: list[str]) -> Iterator[tuple[str, Any]]:

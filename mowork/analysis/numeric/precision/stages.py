@@ -139,7 +139,7 @@ class Stages:
 
     def run(self, stages: Sequence[Stage], before: Trace, after: Trace) -> Iterator[tuple[Stage, Any, Any]]:
         """Each with its real values before, and those that it computes from the first model's tensors."""
-        start = 0
+        start, before = 0, deployed(before)
         for batch, olds in before.batches([stage.link.old for stage in stages]):
             window, start = stages[start : start + len(batch)], start + len(batch)
             olds |= before.fetch(
