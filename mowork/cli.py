@@ -106,6 +106,7 @@ def _parser() -> argparse.ArgumentParser:
     about = "error, time, flops, memory, weights, or a FILE.json of {node name: number}"
     add("--colour-by", "--color-by", metavar="WHAT", help=about)
     _add_sample(draw)
+    add("--sizes", action="store_true", help="run a made-up input for the sizes that inference cannot tell")
     _add_recipe(draw)
 
     about = "what the caller does for the original model: a preset, or KEY=VALUE ... as for mean-std"

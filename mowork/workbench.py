@@ -381,6 +381,7 @@ class BaseWorkbench:
 
         view: "diff", "before", "after" or "side-by-side". at: a group or node to open. step: one rewrite
         alone. colour_by: in place of the workbench's `colour_by`. theme: "light" or "dark".
+        sizes: True to run the sample, for the sizes that inference cannot tell.
         """
         target = writable(self.state, path)
         picture = self._render(draw.format_of(path), view, **options)
@@ -405,9 +406,11 @@ class BaseWorkbench:
         step: str | None = None,
         errors: bool = False,
         colour_by: Any = None,
+        sizes: bool = False,
         **options: Any,
     ) -> bytes:
         state = self.state
+        options["sampled"] = state.compare(search=False).sample_shapes() if sizes else None
         if errors or colour_by is not None:
             state = replace(
                 state, colour_by=colouring.read_colour_by(state, "error" if errors else colour_by)

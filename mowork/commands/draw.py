@@ -11,5 +11,5 @@ def run(args: Namespace) -> int:
 
     with ONNX_RUNTIME.on_demand():  # Only a rewrite that computes constants needs it.
         bench = open_workbench(args)
-    bench.draw(args.output, args.view, at=args.at, theme=args.theme)
+    bench.draw(args.output, args.view, at=args.at, theme=args.theme, sizes=args.sizes)
     return 0

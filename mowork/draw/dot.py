@@ -5,6 +5,7 @@ from html import escape
 
 import graphviz
 
+from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import legend
 from mowork.draw.cards import Card
 from mowork.draw.ids import SIDES
@@ -27,7 +28,14 @@ from mowork.draw.wording import dot_text, shorten
 Colours = Mapping[str, str]
 
 
-def to_dot(tree: PageTree, page: Page, view: str, colouring: Colouring | None, colours: Colours) -> str:
+def to_dot(
+    tree: PageTree,
+    page: Page,
+    view: str,
+    colouring: Colouring | None,
+    colours: Colours,
+    sampled: SampleShapes | None = None,
+) -> str:
     errors, scale = read_colouring(tree, page, colouring)
     text = {"fontname": "Helvetica", "fontcolor": colours["text"]}
     graph = graphviz.Digraph(
@@ -40,10 +48,12 @@ def to_dot(tree: PageTree, page: Page, view: str, colouring: Colouring | None, c
         for side in SIDES:
             with graph.subgraph(name=f"cluster_{side}", graph_attr={"label": side.capitalize()}) as cluster:
                 marks |= _add(
-                    cluster, tree, page, (side,), errors if side == "after" else None, scale, colours
+                    cluster, tree, page, (side,), errors if side == "after" else None, scale, colours, sampled
                 )
     else:
-        marks = _add(graph, tree, page, tree.sides, None if view == "before" else errors, scale, colours)
+        marks = _add(
+            graph, tree, page, tree.sides, None if view == "before" else errors, scale, colours, sampled
+        )
     if cells := [
         f'<td bgcolor="{colours[background or "canvas"]}"><font color="{colours[colour]}">{escape(words)}</font></td>'
         for words, colour, background in legend.entries(marks, scale.legend() if scale else ())
@@ -60,6 +70,7 @@ def _add(
     errors: Errors | None,
     scale: Scale | None,
     colours: Colours,
+    sampled: SampleShapes | None,
 ) -> set[str]:
     """Returns the marks that it used."""
     scene, prefix, marks = scene_of(tree, page), sides[-1][0], set()
@@ -72,10 +83,11 @@ def _add(
     for arrow in scene.arrows:
         if side := shown_side(arrow.labels, sides):
             mark = arrow_mark(tree, arrow)
-            marks.add(mark)
+            label, _ = arrow.texts(tree, side, sampled)
+            marks |= {mark, "sampled" * (label != arrow.labels[side])}
             ends = f"{prefix}{arrow.tail}", f"{prefix}{arrow.head}"
             style = "dashed" if mark == "removed" else None
-            graph.edge(*ends, dot_text(f" {arrow.labels[side]}"), color=colours[mark or "line"], style=style)
+            graph.edge(*ends, dot_text(f" {label}"), color=colours[mark or "line"], style=style)
     return marks
 
 

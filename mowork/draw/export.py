@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mowork.analysis.diff.diff import Diff
+from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw.cairo import to_cairo
 from mowork.draw.dot import to_dot
 from mowork.draw.legend import with_legend
@@ -54,6 +55,7 @@ def render(
     colouring: Colouring | None = None,
     at: str | None = None,
     theme: str = "light",
+    sampled: SampleShapes | None = None,
 ) -> bytes:
     """A self-contained picture. A large model comes in groups; `at` names a group or a node to open."""
     if format not in FORMATS:
@@ -64,6 +66,6 @@ def render(
     page = tree.main if at is None else tree.find(at)
     palette = colours(theme)
     if format == "dot":
-        return to_dot(tree, page, view, colouring, palette).encode()
-    pane = with_legend(beside(panes(tree, page, view, colouring)))
+        return to_dot(tree, page, view, colouring, palette, sampled).encode()
+    pane = with_legend(beside(panes(tree, page, view, colouring, sampled)))
     return to_svg(pane, palette).encode() if format == "svg" else to_cairo(pane, palette, format)

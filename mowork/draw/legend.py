@@ -14,6 +14,7 @@ _ENTRIES: dict[str, LegendEntry] = {
     **{mark: (f"{sign} {mark}", mark, None) for mark, sign in SIGNS.items()},
     "faulty": ("error starts here", "error", None),
     "tainted": ("error flows through", "text", "heat-2"),
+    "sampled": ("[ ] size on the sample", "faint", None),
 }
 
 

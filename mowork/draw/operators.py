@@ -7,6 +7,7 @@ from functools import lru_cache
 import onnx
 import onnx_ir as ir
 
+from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw.wording import dtype_text, shape_text, shorten, values_text
 from mowork.graph import Snapshot
 from mowork.graph.provenance import origin
@@ -46,11 +47,23 @@ def slot(model: Snapshot, node: ir.Node, index: int, outputs: bool = False) -> s
     return names[min(index, len(names) - 1)] if names else str(index)
 
 
-def type_text(model: Snapshot, value: ir.Value, longest_size: int = 200) -> str:
+def sample_shape(model: Snapshot, value: ir.Value, sampled: SampleShapes | None) -> tuple[int, ...] | None:
+    return sampled.get(model, {}).get(value.name or "") if sampled else None
+
+
+def type_text(
+    model: Snapshot, value: ir.Value, longest_size: int = 200, sampled: SampleShapes | None = None
+) -> str:
+    """A size that is known only from the sample's run stands in brackets."""
     if text := container_text(value):
         return text
     shape = model.shape(value)
     shape = shape and drop_placeholders(shape)
+    if (seen := sample_shape(model, value, sampled)) is not None:
+        known = shape if shape and len(shape) == len(seen) else (None,) * len(seen)
+        shape = tuple(
+            f"[{length}]" if size is None else size for size, length in zip(known, seen, strict=True)
+        )
     sizes = shape and [shorten(size, longest_size) if isinstance(size, str) else size for size in shape]
     return f"{dtype_text(model.dtype(value))} {shape_text(sizes)}".strip()
 

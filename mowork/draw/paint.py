@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from mowork.analysis.numeric.comparison import NodeError
+from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw.cards import HEADER, PADDING, ROW, ROW_SIZE, SHADOW, TITLE_SIZE, Card
 from mowork.draw.ids import SIDES
 from mowork.draw.layout import Route
@@ -36,7 +37,9 @@ class BoxError(NamedTuple):
         return f"heat-{1 + (self.carried > 30) + (self.carried > 1000)}" if self.carried > 1 else None
 
 
-def panes(tree: PageTree, page: Page, view: str, colouring: Colouring | None) -> list[Pane]:
+def panes(
+    tree: PageTree, page: Page, view: str, colouring: Colouring | None, sampled: SampleShapes | None = None
+) -> list[Pane]:
     scene = scene_of(tree, page)
     errors, scale = read_colouring(tree, page, colouring)
     muted = len(tree.sides) == 2 and any(item.mark or item.holds_changes for item in page.items)
@@ -47,9 +50,10 @@ def panes(tree: PageTree, page: Page, view: str, colouring: Colouring | None) ->
         for index, (arrow, route) in enumerate(zip(scene.arrows, scene.layout.routes, strict=True)):
             if side := shown_side(arrow.labels, sides):
                 mark = arrow_mark(tree, arrow)
-                marks.add(mark)
-                shapes = tuple(_arrow(route, arrow.labels[side], mark))
-                figures.append(Figure(f"edge {mark}".strip(), index, arrow.tooltips[side], route.tip, shapes))
+                label, tooltip = arrow.texts(tree, side, sampled)
+                marks |= {mark, "sampled" * (label != arrow.labels[side])}
+                shapes = tuple(_arrow(route, label, mark))
+                figures.append(Figure(f"edge {mark}".strip(), index, tooltip, route.tip, shapes))
         for index, (box, centre) in enumerate(zip(scene.boxes, scene.layout.centres, strict=True)):
             if side := shown_side(box.cards, sides):
                 error = worst_error(box, errors if title != "before" else None)

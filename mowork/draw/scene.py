@@ -4,6 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import onnx_ir as ir
+
+from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import operators
 from mowork.draw.cards import Card, group_card, item_card, with_bodies
 from mowork.draw.layout import Layout, LayoutEdge, lay_out
@@ -16,6 +19,8 @@ LABEL_SIZE = 9
 MOST_PORTS = 9
 """How many stubs stand for tensors that enter the page, and how many for those that leave."""
 MOST_PARALLEL = 4
+SAMPLED = "Sizes in [ ] are those of the sample's run."
+_ROOM_FOR_A_SIZE = 20
 
 
 @dataclass(eq=False)
@@ -50,6 +55,16 @@ class Arrow:
     tooltips: dict[str, str]
     is_data: bool
     """False for shapes, axes and the like, which the arrow keys follow last."""
+    unknown: dict[str, ir.Value] = field(default_factory=dict)
+    """For each side, the tensor, if its label lacks a size."""
+
+    def texts(self, tree: PageTree, side: str, sampled: SampleShapes | None) -> tuple[str, str]:
+        """The label and the tooltip, with the sample's sizes. The layout has left room for those."""
+        model, value = tree.ids.models[side], self.unknown.get(side)
+        if value is None or operators.sample_shape(model, value, sampled) is None:
+            return self.labels[side], self.tooltips[side]
+        label = shorten(operators.type_text(model, value, 16, sampled), 48)
+        return label, f"{self.tooltips[side]}\n{SAMPLED}"
 
 
 @dataclass
@@ -99,6 +114,9 @@ def _compose(tree: PageTree, page: Page) -> Scene:
         if any(reached[port] > MOST_PORTS for port in ports):  # It would bend the whole page around a stub.
             return LayoutEdge(arrow.tail, arrow.head, 0, 0)
         room = round(max(text_width(label, LABEL_SIZE) for label in arrow.labels.values())) + 6
+        room += _ROOM_FOR_A_SIZE * max(
+            (arrow.labels[side].count("?") or 4 for side in arrow.unknown), default=0
+        )
         # The model after the change runs straight down, and what was removed stands aside.
         return LayoutEdge(arrow.tail, arrow.head, room, 3 if tree.sides[-1] in arrow.labels else 1)
 
@@ -154,6 +172,9 @@ def _arrow(tree: PageTree, tail: int, head: int, edges: list[Edge], stated: bool
         if values:
             text = shorten(operators.type_text(tree.ids.models[side], values[0], 16), 48)
             arrow.labels[side] = counted(len(values), "tensor") if len(values) > 1 else "" if stated else text
+            shape = tree.ids.models[side].shape(values[0])
+            if arrow.labels[side] == text and (shape is None or None in shape):
+                arrow.unknown[side] = values[0]
             arrow.tooltips[side] = "\n".join(name(value) for value in values[:12])
             arrow.tensors[side] = tree.ids.of("tensor", side, values[0])
     return arrow

@@ -1,5 +1,6 @@
 """Types, values and counts as short text, and how wide text will be."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -49,7 +50,10 @@ def dtype_text(dtype: ir.DataType | None) -> str:
 def shape_text(shape: Sequence[object] | None) -> str:
     if shape is None:
         return ""
-    return "×".join("?" if size is None else str(size) for size in shape) or "scalar"
+    texts = ["?" if size is None else str(size) for size in shape]
+    # Without brackets, batch×past+new would read as a sum of two products.
+    is_sum = re.compile(r"[^()]*\w\s*[-+/]").match
+    return "×".join(f"({text})" if texts[1:] and is_sum(text) else text for text in texts) or "scalar"
 
 
 def values_text(values: np.ndarray, digits: int = 4) -> str:

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import onnx_ir as ir
@@ -54,7 +54,7 @@ def cut(
     starts = [value for value in _tensors(model, inputs) if value not in model.inputs]
     ends = _tensors(model, outputs) or list(model.graph.outputs)
     ends += [value for value in _tensors(model, add_outputs) if value not in ends]
-    needed = {value for node in upstream(ends, starts.__contains__) for value in reads(node)}
+    needed = _needed(starts, ends)
     if reason := _obstacle(model, starts, ends, needed):
         yield Refusal([], reason, site=SITE)
         return
@@ -67,6 +67,25 @@ def cut(
         caller={name(value): _fed_as_it_is(model, value) for value in starts},
         note=f"the outputs still need {listed(kept)}" if starts and kept else "",
     )
+
+
+def extended(model: Snapshot, parameters: Mapping[str, Any], role: str, tensor: str) -> dict[str, Any]:
+    """The parameters with one more tensor, or with it as the only output; less the inputs that this makes needless."""
+    chosen = {key: [other for other in names if other != tensor] for key, names in parameters.items()}
+    chosen = {**chosen, "outputs": [], "add_outputs": []} if role == "outputs" else chosen
+    chosen[role] = [*chosen.get(role, ()), tensor]
+    ends = _tensors(model, chosen.get("outputs")) or list(model.graph.outputs)
+    needed = _needed(_tensors(model, chosen.get("inputs")), ends + _tensors(model, chosen.get("add_outputs")))
+    inputs = [
+        key
+        for key in chosen.get("inputs", ())
+        if key == tensor or needed.intersection(_tensors(model, [key]))
+    ]
+    return chosen | {"inputs": inputs}
+
+
+def _needed(starts: list[ir.Value], ends: list[ir.Value]) -> set[ir.Value]:
+    return {value for node in upstream(ends, starts.__contains__) for value in reads(node)}
 
 
 def _tensors(model: Snapshot, names: list[str] | None) -> list[ir.Value]:

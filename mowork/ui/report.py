@@ -90,7 +90,9 @@ def render_report(
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         graphs=viewer.pack(
-            [*graphs, *((state.diff(step), None) for step in steps), *coloured], paths.from_json
+            [*graphs, *((state.diff(step), None) for step in steps), *coloured],
+            paths.from_json,
+            comparison.sample_shapes(),
         ),
         contents=base64.b64encode(
             gzip.compress(paths.from_json(json.dumps(data)).encode(), 6, mtime=0)

@@ -7,6 +7,7 @@ from contract import reasons
 from support import noise, parse, run
 
 from mowork import MoworkError, Workbench
+from mowork.cli import main
 
 I = lambda *numbers: np.array(numbers, np.int64)  # noqa: E731, E741
 TWO = "g (float[batch, seq] a, float[batch, seq] b) => (float[batch, other] y) { y = Add(a, b) }"
@@ -177,3 +178,10 @@ def test_later_rewrites_keep_the_freed_batch():
     bench.enable("fold-constants").enable("cleanup")
     assert bench.compare().verdict == "identical"
     assert run(bench.proto(), {"x": noise(5, 2, 3)})["y"].shape == (5, 3, 3)
+
+
+@pytest.mark.parametrize("words", [["shapes=batch=4,seq=5"], ["shapes=batch=4", "seq=5"], ["shapes=a[4,5]"]])
+def test_on_the_command_line(words, tmp_path):
+    onnx.save(parse(TWO), source := str(tmp_path / "in.onnx"))
+    assert main(["rewrite", source, "--apply", "sizes", *words, "-o", str(tmp_path / "out.onnx")]) == 0
+    assert stated(onnx.load(tmp_path / "out.onnx").graph.output[0]) == [4, 5]

@@ -20,6 +20,7 @@ from mowork.analysis.numeric.precision.figures import Quality
 from mowork.analysis.numeric.precision.layers import Layers
 from mowork.analysis.numeric.precision.lossy_check import LossyCheck
 from mowork.analysis.numeric.promises import carried
+from mowork.analysis.numeric.sample_shapes import SampleShapes, sample_shapes
 from mowork.engine.replay import History
 from mowork.errors import MoworkError, listed
 from mowork.graph import name
@@ -287,6 +288,10 @@ class Comparison(Result):
         return list(
             dict.fromkeys([*notes, *self.evidence.notes, *(f"Weak evidence. {words}" for words in weak)])
         )
+
+    def sample_shapes(self) -> SampleShapes | None:
+        """The shapes on the worst sample, where inference leaves a size unknown. It takes another run."""
+        return sample_shapes(self.evidence)
 
     def node_errors(self) -> dict[str, NodeError]:
         """For each node of the final model, the error that it introduces and the error that it carries."""

@@ -163,12 +163,15 @@ def _first_mixed(
                         error,
                     )
 
-    wrong = next(differing([name(value) for value in model.graph.outputs if value.name in earlier]), None)
+    data = (
+        data_tensors(model, whole.feeds) & earlier.keys()
+    )  # What follows from sizes alone may count the items.
+    wrong = next(differing([name(value) for value in model.graph.outputs if value.name in data]), None)
     if wrong is None:
         return None
-    nodes, data = upstream([model.value(wrong.tensor)]), data_tensors(model, whole.feeds)
+    nodes = upstream([model.value(wrong.tensor)])
     inner = [name(v) for node in model.graph if node in nodes for v in node.outputs if v.name in data]
-    return next(differing([key for key in inner if key in earlier]), wrong)
+    return next(differing(inner), wrong)
 
 
 def _is_near_tie(whole: Trace, key: str, array: Any, error: Error) -> bool:

@@ -4,6 +4,7 @@ import base64
 from typing import Any
 
 from mowork.analysis.diff.diff import Diff
+from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import render
 from mowork.draw.legend import legend
 from mowork.draw.pages import page_tree
@@ -18,14 +19,14 @@ QUESTIONS = ("picture", "changes", "locate", "records", "index", "summary", "fil
 
 
 class Answers:
-    def __init__(self, diff: Diff, colouring: Colouring | None) -> None:
-        self.diff, self.colouring = diff, colouring
+    def __init__(self, diff: Diff, colouring: Colouring | None, sampled: SampleShapes | None = None) -> None:
+        self.diff, self.colouring, self.sampled = diff, colouring, sampled
 
     def picture(self, view: str, key: str) -> dict[str, Any] | None:
         tree = page_tree(self.diff, view)
         if (page := tree.pages.get(key)) is None:
             return None
-        scene, painted = scene_of(tree, page), panes(tree, page, view, self.colouring)
+        scene, painted = scene_of(tree, page), panes(tree, page, view, self.colouring, self.sampled)
         explained = legend({mark for pane in painted for mark in pane.marks}, painted[0].scale)
         return {
             "trail": [{"key": step.key, "title": step.title} for step in page.trail()],
@@ -48,7 +49,7 @@ class Answers:
         return {each: page_of[each].key for each in ids if each in page_of}
 
     def records(self, ids: list[str], side: str) -> list[dict[str, Any] | None]:
-        records = Records(self.diff, self.colouring)
+        records = Records(self.diff, self.colouring, sampled=self.sampled)
         return [records.get(key, side) for key in ids]
 
     def index(self, side: str) -> list[list[str]]:
@@ -58,7 +59,15 @@ class Answers:
         return summarise(self.diff)
 
     def file(self, view: str, key: str, format: str, theme: str) -> str:
-        data = render(self.diff, view=view, format=format, colouring=self.colouring, at=key, theme=theme)
+        data = render(
+            self.diff,
+            view=view,
+            format=format,
+            colouring=self.colouring,
+            at=key,
+            theme=theme,
+            sampled=self.sampled,
+        )
         return base64.b64encode(data).decode()
 
 

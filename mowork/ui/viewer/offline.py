@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from mowork.analysis.diff.diff import Diff
+from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import VIEWS
 from mowork.draw.cards import with_bodies
 from mowork.draw.overlay import Item
@@ -25,7 +26,11 @@ BOXES_OF_FIRST, BOXES_OF_LATER = 3000, 600
 """How much of a model that is not held whole goes into each view of a state."""
 
 
-def pack(states: Sequence[tuple[Diff, Colouring | None]], clean: Callable[[str], str] = str) -> str:
+def pack(
+    states: Sequence[tuple[Diff, Colouring | None]],
+    clean: Callable[[str], str] = str,
+    sampled: SampleShapes | None = None,
+) -> str:
     """The states for `mountOffline`, as gzip in base64. What they have in common is stored once."""
     store = _JsonStore()
     packed: dict[Hashable, int] = {}
@@ -33,7 +38,9 @@ def pack(states: Sequence[tuple[Diff, Colouring | None]], clean: Callable[[str],
     for diff, colouring in states:
         identity = diff.before, diff.after, id(colouring or None)  # A switch that matches nothing adds none.
         if identity not in packed:
-            packed[identity] = store.keep(_StatePacker(Answers(diff, colouring), store, not packed).pack())
+            packed[identity] = store.keep(
+                _StatePacker(Answers(diff, colouring, sampled), store, not packed).pack()
+            )
         numbers.append(packed[identity])
     text = f'{{"states":{numbers},"store":[{",".join(store.texts)}]}}'
     return base64.b64encode(gzip.compress(clean(text).encode(), 6, mtime=0)).decode()
@@ -70,7 +77,7 @@ class _StatePacker:
 
     def __init__(self, answers: Answers, store: _JsonStore, is_first: bool) -> None:
         self.answers, self.store = answers, store
-        self.records = Records(answers.diff, answers.colouring, MOST_VALUES)
+        self.records = Records(answers.diff, answers.colouring, MOST_VALUES, answers.sampled)
         self.kept: dict[str, dict[str, int]] = {side: {} for side in self.records.tree.sides}
         """For each side, its records' numbers by id."""
         self.differing: set[str] = set()
@@ -108,7 +115,15 @@ class _StatePacker:
     def _keep_records(self, key: str) -> list[str]:
         """Keep an id's records and those that they refer to, and return all those ids."""
         records = {side: record for side in self.kept if (record := self.records.get(key, side))}
-        if len({(record.get("name"), record.get("type")) for record in records.values()}) > 1:
+        if (
+            len(
+                {
+                    (record.get("name"), record.get("type"), record.get("on_sample"))
+                    for record in records.values()
+                }
+            )
+            > 1
+        ):
             self.differing.add(key)
         keys = [key]
         for side, record in records.items():

@@ -11,6 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from mowork.analysis.diff.diff import Diff
+from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.analysis.outputs.statistics import MOST_VALUES, even_sample, statistics
 from mowork.draw import operators
 from mowork.draw.cards import with_bodies
@@ -19,7 +20,7 @@ from mowork.draw.measure import Measure
 from mowork.draw.overlay import Item
 from mowork.draw.pages import page_tree
 from mowork.draw.paint import Colouring
-from mowork.draw.wording import rounded
+from mowork.draw.wording import rounded, shape_text
 from mowork.graph import name, reads
 from mowork.graph.provenance import origin
 from mowork.graph.schemas import find_schema
@@ -31,12 +32,18 @@ FEW_VALUES = 12
 
 
 class Records:
-    def __init__(self, diff: Diff, colouring: Colouring | None, most_values: int = MOST_VALUES) -> None:
+    def __init__(
+        self,
+        diff: Diff,
+        colouring: Colouring | None,
+        most_values: int = MOST_VALUES,
+        sampled: SampleShapes | None = None,
+    ) -> None:
         self.tree = page_tree(diff, "diff")
         self.ids, self.models = self.tree.ids, self.tree.ids.models
         self.measure = colouring if isinstance(colouring, Measure) else None
         self.errors = {} if isinstance(colouring, Measure) else colouring or {}
-        self.most_values = most_values
+        self.most_values, self.sampled = most_values, sampled
 
     def get(self, key: str, side: str) -> Record | None:
         """None if that side has no such part."""
@@ -115,18 +122,21 @@ class Records:
         readers = [self._link("node", side, node) for node in nodes[:MOST_READERS]]
         if value.is_graph_output() and kind != "output":
             readers.append(self._link("output", side, value))
+        seen = operators.sample_shape(self.models[side], value, self.sampled)
         record: Record = {
             "title": kind.capitalize(),
             "type": types[side],
             "was": types.get("before") != types[side] and types.get("before"),
+            "on_sample": seen is not None and shape_text(seen),
             "readers": readers,
             "more": max(0, len(nodes) - MOST_READERS),
             "names": {each: values[each].name if each in values else None for each in SIDES},
         }
         if side not in weights:
             producer = value.producer()
+            is_inner = producer is not None and value.graph is self.models[side].graph
             source = self._link("node", side, producer) if producer else self._link("input", side, value)
-            return record | {"source": kind != "input" and source}
+            return record | {"source": kind != "input" and source, "can_cut": is_inner}
         few = {each: operators.few_values(tensor, FEW_VALUES, digits=7) for each, tensor in weights.items()}
         if kind == "tensor":
             record["title"] = "Constant" if few[side] else "Weight"

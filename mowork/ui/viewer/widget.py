@@ -1,6 +1,6 @@
 """The viewer in a notebook."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from threading import Event
 from typing import Any
 
@@ -8,6 +8,7 @@ import anywidget
 import traitlets
 
 from mowork.analysis.diff.diff import Diff
+from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import VIEWS, warm_up
 from mowork.draw.pages import MAIN
 from mowork.draw.paint import Colouring
@@ -37,6 +38,8 @@ class Viewer(anywidget.AnyWidget):
     """Empty, or the `node` that was clicked and its tensor's names `before` and `after`."""
     picks = traitlets.Int().tag(sync=True)
     """Counts the user's own selections. `selected` also changes by itself, when the diff or the view does."""
+    can_cut = traitlets.Bool().tag(sync=True)
+    """Whether a tensor's panel offers to cut there. `on_cut` is then told its role, and its names after and before."""
 
     # Traits, not messages: they reach a viewer that is displayed later, and need no idle kernel.
     _opening = traitlets.Dict().tag(sync=True)
@@ -46,8 +49,10 @@ class Viewer(anywidget.AnyWidget):
     def __init__(self, scheduler: Scheduler | None = None, **traits: Any) -> None:
         warm_up()
         self._wanted: Answers | None = None
+        self._sampled: SampleShapes | None = None
         self._shown: Answers | None = None
         self._scheduler = scheduler or Scheduler()
+        self.on_cut: Callable[[str, str | None, str | None], object] = lambda *_: None
         self.painted = Event()
         """Set once a browser has the first picture on screen."""
         super().__init__(**traits)
@@ -60,10 +65,17 @@ class Viewer(anywidget.AnyWidget):
 
     def show(self, diff: Diff, colouring: Colouring | None = None) -> None:
         """Draw `diff`, coloured by `colouring` if given. The camera stays on what the user was looking at."""
-        if not (self._wanted and self._wanted.diff is diff and self._wanted.colouring is colouring):
-            self._wanted = answers = Answers(diff, colouring)
+        last, sampled = self._wanted, self._sampled
+        if not (last and last.diff is diff and last.colouring is colouring and last.sampled is sampled):
+            self._wanted = answers = Answers(diff, colouring, sampled)
             self._pending = True
             self._scheduler.submit(Stage.PICTURE, lambda: self._open(answers))
+
+    def show_sizes(self, sampled: SampleShapes | None) -> None:
+        """Put the sample's sizes on the edges, where inference has none. None takes them off the next picture."""
+        self._sampled = sampled
+        if sampled and self._wanted:
+            self.show(self._wanted.diff, self._wanted.colouring)
 
     def reveal(self, node_names: Iterable[str]) -> None:
         """Open the group that holds these nodes, and highlight them."""
@@ -71,7 +83,7 @@ class Viewer(anywidget.AnyWidget):
         self._scheduler.submit(Stage.PICTURE, lambda: self._reveal(names), "reveal")
 
     def close(self) -> None:
-        self._wanted = self._shown = None
+        self._wanted = self._shown = self._sampled = None
         super().close()
 
     def _open(self, answers: Answers) -> None:
@@ -96,6 +108,8 @@ class Viewer(anywidget.AnyWidget):
     def _receive(self, message: dict[str, Any]) -> None:
         if message.get("painted"):
             self.painted.set()
+        elif role := message.get("cut"):
+            self.on_cut(role, message.get("after"), message.get("before"))
         else:
             self._scheduler.submit(Stage.QUERY, lambda: self._answer(message), message.get("ticket"))
 

@@ -8,6 +8,7 @@ from typing import Any
 from markupsafe import Markup
 
 from mowork.analysis.numeric.comparison import Comparison
+from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw.paint import Errors
 from mowork.messages import listener
 from mowork.state import State
@@ -30,6 +31,7 @@ class ViewState:
     is_running: bool = False
     """Only once the run is slow. The old numbers stay through a quick one, and so do not flicker."""
     errors: Errors | None = None
+    sampled: SampleShapes | None = None
     step: str | None = None
     tab: str = "Outputs"
     explained_rewrite: str = ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Set
+from functools import partial
 from typing import Any
 
 from mowork.state import State
@@ -14,6 +15,7 @@ from mowork.ui.widget.bridge import Bridge
 from mowork.ui.widget.colours import Colours
 from mowork.ui.widget.context import WidgetContext
 from mowork.ui.widget.controls import Panel, VBox, box, close, set_class
+from mowork.ui.widget.cutting import cut_at
 from mowork.ui.widget.opening import OpenDrawer, sample_name, shows_example
 from mowork.ui.widget.saving import SaveDrawer
 from mowork.ui.widget.static_output import StaticOutput
@@ -25,7 +27,13 @@ from mowork.workbench import BaseWorkbench
 HEIGHT = 500
 _DRAWERS = {"open": "Model and sample", "save": "Save and export"}
 _RUNS = {Stage.VERDICT, Stage.ERROR_COLOURS, Stage.EARLIER_OUTPUT}
-_NO_RESULTS: dict[str, Any] = {"comparison": None, "failure": "", "is_running": False, "errors": None}
+_NO_RESULTS: dict[str, Any] = {
+    "comparison": None,
+    "failure": "",
+    "is_running": False,
+    "errors": None,
+    "sampled": None,
+}
 _widgets: weakref.WeakKeyDictionary[BaseWorkbench, WorkbenchWidget] = weakref.WeakKeyDictionary()
 
 
@@ -49,7 +57,8 @@ class WorkbenchWidget:
         self.is_displayed = True
         self.context = context = WidgetContext(bench, self._on_update)
         self.scheduler = context.scheduler
-        self.viewer = Viewer(self.scheduler, height=HEIGHT)
+        self.viewer = Viewer(self.scheduler, height=HEIGHT, can_cut=True)
+        self.viewer.on_cut = partial(cut_at, context)
         self.viewer.show(bench.state.diff())
         self.colours = Colours(context, self.viewer)
         if is_watched:
@@ -149,16 +158,22 @@ class WorkbenchWidget:
         """Queue the work that follows from the fields of the view that were just set."""
         view, update, submit = self.context.view, self.context.update, self.scheduler.submit
         state, comparison = view.state, view.comparison
+        if "sampled" in fields:
+            self.viewer.show_sizes(view.sampled)
         if fields & {"state", "step", "errors"}:
             self.colours.show()
         if "state" in fields:
             submit(Stage.CONTROLS, lambda: self._refresh_controls(state))
             submit(Stage.VERDICT, lambda: self.verdict.compare(state))
             submit(Stage.PREVIEW, lambda: self.switches.preview(state))
-        elif fields - {"errors", "explained_rewrite"} or view.tab == "Explanation":
+        elif fields - {"errors", "sampled", "explained_rewrite"} or view.tab == "Explanation":
             self.tabs.refresh()
         if "comparison" in fields and comparison:
             submit(Stage.ERROR_COLOURS, lambda: update(state, errors=comparison.node_errors() or None))
+            if not view.sampled:
+                submit(
+                    Stage.ERROR_COLOURS, lambda: update(state, sampled=comparison.sample_shapes()), "sizes"
+                )
         if fields & {"comparison", "is_running"}:
             self.verdict.show(view)
             set_class(self.root, "stale", "state" in fields)

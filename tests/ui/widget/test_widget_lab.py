@@ -249,3 +249,29 @@ def test_undo_keys_the_tab_a_refused_save_and_a_busy_kernel(lab, page):
     lab.command(page, "notebook:interrupt-kernel")
     expect(view).to_have_text("Before")
     expect(page.locator(".mw-notice")).to_be_hidden()
+
+
+def test_an_edge_shows_the_samples_sizes_and_cuts_the_model(lab, page):
+    text = (
+        "g (float[N, 4] x) => (float[2, M] y) { r = Relu(x) at = NonZero(r) f = Cast<to = 1>(at) y = Neg(f) }"
+    )
+    model = f"""onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]> {text}')"""
+    lab.run(
+        page,
+        f"import mowork, numpy, onnx\nbench = mowork.Workbench({model}, {{'x': numpy.ones((3, 4), 'f')}})\nbench",
+    )
+
+    def edge(name):
+        return page.locator(f".mw-viewer g.edge:has(title:text-matches('^{name}\\\\b'))")
+
+    expect(edge("at")).to_contain_text("int64 2×[12]")
+    edge("f").dispatch_event("click")
+    expect(page.locator(".mw-inspector")).to_contain_text("2×12 on the sample")
+    press(page, "End here")
+    expect(switch(page, "cut")).to_be_checked()
+    edge("r").dispatch_event("click")
+    expect(page.locator(".mw-inspector .mw-name")).to_have_text("r")
+    press(page, "Start here")
+    expect(page.locator(".mw-viewer g.box.node.removed")).to_have_count(2)
+    expect(verdict(page)).to_have_text("identical")
+    assert lab.execute(page, "print(bench.recipe)") == 'bench.enable("cut", outputs=["f"], inputs=["r"])'

@@ -3,6 +3,11 @@ import { element, fill } from "./dom.js";
 /** @typedef {{viewer: import("./viewer.js").GraphViewer, side: string}} Context Where links lead, and in which model. */
 
 const MOST_SLOTS = 60;
+const CUTS = [
+  ["inputs", "Start here", "Make this tensor an input"],
+  ["outputs", "End here", "Make this tensor the only output"],
+  ["add_outputs", "Add output", "Make this tensor a further output"],
+];
 
 /**
  * @param {Context} context Of the record.
@@ -43,6 +48,7 @@ export function tensorPanel(context, tensor) {
     tensorContents(context, tensor),
     section("Comes from", [tensor.source && row(tensor.source)]),
     section("Read by", [...(tensor.readers ?? []).map(row), andMore(tensor.more)]),
+    section("Cut", [context.viewer.onCut && tensor.can_cut && cutButtons(context.viewer, tensor.names)]),
   ];
 }
 
@@ -67,6 +73,12 @@ export function summaryPanel({ causes, tables }) {
   const heading = (title) => element("tr.mw-titles", {}, cells("th", [title, ...columns]));
   const rows = Object.entries(tables).map(([title, entries]) => [heading(title), entries.map(row)]);
   return [section("What changed", changeList(causes)), element("table", {}, rows)];
+}
+
+function cutButtons(viewer, names) {
+  const button = ([role, label, title]) =>
+    element("button", { title, onclick: () => viewer.onCut(role, names) }, label);
+  return element("p.mw-cuts", {}, CUTS.map(button));
 }
 
 function section(title, rows) {
@@ -120,7 +132,7 @@ function tensorContents({ viewer, side }, tensor) {
       (error) => fill(values, error.message),
     );
   }
-  return [type, values];
+  return [type, tensor.on_sample && element("p.mw-faint", {}, `${tensor.on_sample} on the sample`), values];
 }
 
 // One row for a weight that is the same in both models; else one for each, with the inspected side stressed.

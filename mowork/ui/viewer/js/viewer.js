@@ -28,6 +28,8 @@ export class GraphViewer {
   view = "diff";
   trail = [];
   selection = [];
+  /** @type {?(role: string, names: object) => void} Set by an owner that can cut the model at a tensor. */
+  onCut = null;
   /** The model in which the selection was last picked. */
   #picked = "after";
   #changes = new Changes();
