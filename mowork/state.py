@@ -17,6 +17,7 @@ from mowork.analysis.numeric.finding import SearchResult
 from mowork.analysis.numeric.precision.scan import Scan, scan
 from mowork.analysis.numeric.retry import find_inputs_that_run
 from mowork.analysis.numeric.tensors import TensorPair, pair_tensor
+from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.search.search import search_for_faults
 from mowork.cache import Cache
 from mowork.engine import Rewrite
@@ -92,6 +93,8 @@ class State:
     unticked: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """For each rewrite that is off, the sites that were switched off while it was on."""
     colour_by: str | Mapping[str, float] | None = None
+    calibrates_on: Inputs | None = None
+    """All the samples, where `inputs` has been cut down to one of them."""
     caches: Caches = field(default_factory=Caches, repr=False)
 
     @classmethod
@@ -199,12 +202,22 @@ class State:
         return self.caches.replayer.replay(self.start, self.recipe.entries, self.rewrites, self._calibration)
 
     def _calibration(self, history: History, key: Hashable) -> Calibration:
-        samples, checker = self.inputs.samples, self.caches.checker
-        feeds = partial(_feeds, checker, history, samples)
+        inputs, checker = self.calibrates_on or self.inputs, self.caches.checker
+        samples = inputs.samples
+
+        def start(index: int) -> Trace:
+            return checker.trace(history.current, _feeds(checker, history, samples, index), checker.runtime)
+
         return self.caches.calibrations.get(
-            (key, self.inputs),
-            lambda: Calibration(len(samples), feeds, tuple(samples[0].made_up(history.caller))),
+            (key, inputs), lambda: Calibration(len(samples), start, tuple(samples[0].made_up(history.caller)))
         )
+
+    @cached_property
+    def pinned_recipe(self) -> Recipe:
+        """The recipe as it is shown and saved: with the sites that lossy rewrites chose on these samples."""
+        if not any(self.rewrites[entry.name].lossy for entry in self.recipe):
+            return self.recipe
+        return replace(self.recipe, entries=tuple(step.pinned for step in self.history.steps))
 
     def matches(self, name: str, parameters: Mapping[str, Any] | None = None) -> Matches:
         """For a rewrite that is off, the sites that it would find at its place in the order, with `parameters`."""

@@ -231,7 +231,7 @@ class BaseWorkbench:
     @property
     def recipe(self) -> Recipe:
         """What is switched on. It prints as Python; assign a Recipe or a path to load one."""
-        return replace(self.state.recipe, keeps=kept_from_recipes(self.state))
+        return replace(self.state.pinned_recipe, keeps=kept_from_recipes(self.state))
 
     @recipe.setter
     @protects_what_it_reads
@@ -430,8 +430,8 @@ class BaseWorkbench:
                 site = sites[site]
             if not isinstance(site, str) or not site or site not in {*sites, *entry.off}:
                 raise unknown(f"match of {name}", site, filter(None, sites))
-            off = entry.off - {site} if on else entry.off | {site}
-            self._adopt(_with(self.state, replace(entry, off=off)))
+            step = next(step for step in self.state.history.steps if step.rewrite.name == name)
+            self._adopt(_with(self.state, step.switched(site, on)))
         return self
 
     def _adopt(self, state: State) -> None:
@@ -455,6 +455,13 @@ def _checked(state: State, names: set[str]) -> State:
             if step.bad_parameters:
                 raise MoworkError(step.error)
             warn(step.error, stacklevel=4)
+        elif step.rewrite.name in names:
+            if step.warning:
+                warn(f"{step.rewrite.name} {step.warning}.", stacklevel=4)
+            if lost := {*(step.rewrite.excluded(step.entry.parameters) or ())} - {
+                m.site for m in step.matches
+            }:
+                warn(f"{step.rewrite.name} is to exclude {min(lost)}, which is no match here.", stacklevel=4)
     return state
 
 

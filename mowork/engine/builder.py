@@ -1,6 +1,7 @@
 """Turn an edit's expressions into nodes and constants that suit the model's opset and IR version."""
 
 from copy import copy
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,20 @@ from mowork.graph import Names, Snapshot, frozen, name
 from mowork.graph.provenance import Origin, stamp
 
 
+@dataclass(eq=False)
+class Built:
+    """What each expression became in each graph. Builders that share it build each expression once."""
+
+    operations: dict[tuple[Operation, ir.Graph], ir.Node] = field(default_factory=dict)
+    constants: dict[tuple[Constant, ir.Graph], ir.Value] = field(default_factory=dict)
+
+
 class Builder:
     """Builds one edit into `draft`, a private clone of `before`."""
 
-    def __init__(self, before: Snapshot, draft: Snapshot, names: Names, origin: Origin) -> None:
+    def __init__(self, before: Snapshot, draft: Snapshot, names: Names, origin: Origin, built: Built) -> None:
         self._before, self._draft, self._names, self._origin = before, draft, names, origin
-        self._operations: dict[tuple[Operation, ir.Graph], ir.Node] = {}
+        self._operations, self._constants = built.operations, built.constants
         self.inputs: dict[Input, ir.Value] = {}
         self._pending: list[ir.Node] = []
         self.nodes: list[ir.Node] = []
@@ -94,7 +103,11 @@ class Builder:
         elif isinstance(expression, LITERAL):
             expression = Constant(np.array(expression, numpy_type(self._before, [self._old]) or np.float32))
         if isinstance(expression, Constant):
-            return self._constant(expression, is_output, role)
+            if is_output:
+                return self._constant(expression, is_output, role)
+            if (key := (expression, self._graph)) not in self._constants:
+                self._constants[key] = self._constant(expression, is_output, role)
+            return self._constants[key]
         raise _not_a_tensor(expression)
 
     def _node(self, operation: Operation) -> ir.Node:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from mowork.engine.annotations import refresh_shapes, rename_sizes
-from mowork.engine.builder import Builder
+from mowork.engine.builder import Builder, Built
 from mowork.engine.callers import with_stated_sizes
 from mowork.engine.edit import Edit
 from mowork.engine.image_metadata import copy_denotations
@@ -72,7 +72,7 @@ class _Work:
 def commit(
     before: Snapshot, caller: Caller, rewrite: str, edits: Mapping[str, Edit], lossy: bool = False
 ) -> Commit:
-    """Apply `edits`, by site. They must not overlap."""
+    """Apply `edits`, by site. They must not overlap. Lossy ones may share expressions, such as a narrowed weight."""
     draft = _Draft(before, caller)
     for version in filter(None, (edit.opset for edit in edits.values())):
         set_opset(draft.model, version)
@@ -81,7 +81,8 @@ def commit(
         for site, edit in edits.items()
         for pair in (*((p.site_name, p) for p in edit.parts), (site, edit))
     ]
-    works = [draft.build(Origin(rewrite, site, edit.label), edit) for site, edit in sites]
+    shared = Built() if lossy else None
+    works = [draft.build(Origin(rewrite, site, edit.label), edit, shared or Built()) for site, edit in sites]
     old_names = {old: name(old) for work in works for old in work.swaps}
     for phase in (draft.declare_inputs, draft.rewire, draft.sweep, draft.hand_over_names, draft.cut):
         for work in works:
@@ -132,8 +133,8 @@ class _Draft:
             value = self.moved[value]
         return value
 
-    def build(self, origin: Origin, edit: Edit) -> _Work:
-        work = _Work(origin.site, edit, Builder(self.before, self.index, self.names, origin))
+    def build(self, origin: Origin, edit: Edit, built: Built) -> _Work:
+        work = _Work(origin.site, edit, Builder(self.before, self.index, self.names, origin, built))
         for declared in edit.inputs:
             work.builder.declare(declared)
         for old, expression in edit.replacements.items():

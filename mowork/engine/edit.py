@@ -120,6 +120,8 @@ class Edit(_AtNodes):
     """What to call the result, such as "Relu1"."""
     note: str = ""
     """Something that the user should know about this site."""
+    harm: str = ""
+    """In a lossy rewrite, why the site is best left alone. It then starts switched off."""
     site: str = ""
     """The name by which the site is switched off: by default its last node's, or else its tensor's."""
     inputs: Sequence[Input] = ()

@@ -22,7 +22,7 @@ class Match(Result):
     status: Status
     nodes: tuple[ir.Node, ...] = ()
     reason: str = ""
-    """Why it was refused."""
+    """Why it was refused, or why a lossy rewrite would leave it switched off."""
     note: str = ""
 
     @property

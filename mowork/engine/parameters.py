@@ -71,6 +71,26 @@ def _as_text(value: Any) -> str:
     return (np.dtype(value).name if is_numpy_type else str(value)).strip().lower()
 
 
+def _read_sites(value: Any) -> list[str]:
+    if isinstance(value, str):
+        return (
+            [] if _as_text(value) == "none" else [site.strip() for site in value.split(",") if site.strip()]
+        )
+    if not isinstance(value, list | tuple | set | frozenset) or not all(isinstance(s, str) for s in value):
+        raise MoworkError(f"exclude is a list of the matches' names, not {value!r}.")
+    return sorted(value) if isinstance(value, set | frozenset) else list(value)
+
+
+EXCLUDE = Parameter(
+    "exclude",
+    "text",
+    None,
+    "Exactly these matches stay as they are, in place of those that would hurt",
+    parse=_read_sites,
+)
+"""Every lossy rewrite has it. It is how a recipe keeps what the rewrite chose on the samples."""
+
+
 def declare(given: inspect.Parameter) -> Parameter:
     if given.default is given.empty:
         raise MoworkError(f"The parameter {given.name!r} needs a default, so that a switch can use it.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, overload
 
 from mowork.engine.edit import Edit, Refusal
-from mowork.engine.parameters import Parameter, declare
+from mowork.engine.parameters import EXCLUDE, Parameter, declare
 from mowork.engine.versions import WRITTEN_FOR
 from mowork.errors import MoworkError, unknown
 from mowork.graph import Snapshot
@@ -35,7 +35,7 @@ class Rewrite:
     whole_model: bool = field(default=False, repr=False)
     """Whether the function maps a ModelProto to a ModelProto instead of yielding edits."""
     lossy: bool = field(default=False, repr=False)
-    """Whether it gives up precision on purpose. It is judged by its loss, and may ask for `samples` and `off`."""
+    """Whether it gives up precision on purpose. It is judged by its loss, and may ask for `samples` and `is_off`."""
     simplifies: bool = field(default=False, repr=False)
     """Whether `simplify` switches it on: at its defaults it keeps the outputs, the interface and the opset."""
 
@@ -74,7 +74,16 @@ class Rewrite:
         names = inspect.signature(self.function).parameters
         return {key: value for key, value in values.items() if key in names}
 
+    def excluded(self, values: Mapping[str, Any]) -> list[str] | None:
+        """The sites that these parameters leave alone; None if the rewrite is to choose."""
+        return values.get(EXCLUDE.name) if self.lossy else None
+
+    def unpinned(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The parameters with which the rewrite chooses its sites anew."""
+        return {key: value for key, value in values.items() if not (self.lossy and key == EXCLUDE.name)}
+
     def call(self, model: Any, caller: Caller, values: Mapping[str, Any]) -> Any:
+        values = self.unpinned(values)
         return self.function(model, **self.named({"caller": caller}), **values)
 
     def __call__(self, model: Snapshot, *arguments: Any, **values: Any) -> Any:
@@ -94,8 +103,10 @@ def rewrite(function: Finder | None = None, /, **declaration: Any) -> Rewrite | 
     if not signature:
         raise MoworkError(f"{name} must take the model as its first argument.")
     named = [p for p in signature[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    supplied = ("caller", "samples", "off") if declaration.get("lossy") else ("caller",)
+    supplied = ("caller", "samples", "is_off") if declaration.get("lossy") else ("caller",)
     parameters = {p.name: declare(p) for p in named if p.name not in supplied}
+    if declaration.get("lossy") and parameters.setdefault(EXCLUDE.name, EXCLUDE) is not EXCLUDE:
+        raise MoworkError(f"Every lossy rewrite has the parameter `exclude` already. Rename {name}'s own.")
     return Rewrite(name, function, parameters, **declaration)
 
 

@@ -1,8 +1,9 @@
 """Apply one rewrite to one snapshot. Widget, report and command line all read the resulting Step."""
 
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import onnx
@@ -13,6 +14,7 @@ from mowork.engine.callers import with_stated_sizes
 from mowork.engine.commit import AppliedEdit, Commit, commit
 from mowork.engine.edit import Edit, Refusal
 from mowork.engine.matches import Match, Matches, Status
+from mowork.engine.parameters import EXCLUDE
 from mowork.engine.recipe import Entry
 from mowork.engine.repetition import Rounds
 from mowork.engine.rewrite import Rewrite
@@ -39,6 +41,28 @@ class Step:
     bad_parameters: bool = False
     wants_snapshot: bool = False
     """Whether it failed because it gives edits, though it was taken for a function of a ModelProto."""
+    warning: str = ""
+    """What the user must know of the step as a whole, to follow the rewrite's name."""
+
+    @property
+    def pinned(self) -> Entry:
+        """The entry with what a lossy rewrite chose, so that it gives the same sites on any samples."""
+        off = [match.site for match in self.matches if match.status is Status.OFF]
+        is_open = self.rewrite.lossy and self.rewrite.excluded(self.entry.parameters) is None
+        if not is_open or not (off or self.commits):
+            return self.entry
+        chosen = [site for site in off if site not in self.entry.off]
+        return replace(self.entry, parameters={**self.entry.parameters, EXCLUDE.name: chosen})
+
+    def switched(self, site: str, on: bool) -> Entry:
+        """The entry with one site on or off. Overruling a lossy rewrite's choice pins its other choices."""
+        entry = self.entry
+        if on and any(m.site == site and m.status is Status.OFF and m.reason for m in self.matches):
+            entry = self.pinned
+        if on and (excluded := self.rewrite.excluded(entry.parameters)):
+            rest = [other for other in excluded if other != site]
+            entry = replace(entry, parameters={**entry.parameters, EXCLUDE.name: rest})
+        return replace(entry, off=entry.off - {site} if on else entry.off | {site})
 
     @property
     def idle_because(self) -> str:
@@ -60,7 +84,8 @@ def apply(
     samples: Calibration = WITHHELD,
 ) -> Step:
     """With `preview`, only find the sites. A rewrite that throws or breaks the graph gives a Step with an error."""
-    supplied = rewrite.named({"samples": samples, "off": entry.off}) if rewrite.lossy else {}
+    is_off = partial(_is_off, rewrite, entry)
+    supplied = rewrite.named({"samples": samples, "is_off": is_off}) if rewrite.lossy else {}
     try:
         run = _apply_whole if rewrite.whole_model else _apply_edits
         matches, commits = run(
@@ -87,7 +112,12 @@ def apply(
     if not matches:
         reason = rewrite.nothing or "nothing in this model matches"
         matches = [Match(rewrite.name, "", Status.REFUSED, reason=reason)]
-    return Step(rewrite, entry, before, Matches(matches), tuple(commits))
+    return Step(rewrite, entry, before, Matches(matches), tuple(commits), warning=samples.warning)
+
+
+def _is_off(rewrite: Rewrite, entry: Entry, site: str, harm: str = "") -> bool:
+    excluded = rewrite.excluded(entry.parameters)
+    return site in entry.off or (rewrite.lossy and bool(harm) if excluded is None else site in excluded)
 
 
 def _apply_edits(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller, preview: bool) -> _Outcome:
@@ -97,7 +127,8 @@ def _apply_edits(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller
     rounds: Rounds | None = None
     while True:
         found = refuse_newer(model, rewrite.opset, _find(rewrite, entry, model, caller))
-        matches, edits = _select_edits(rewrite.name, found, entry.off, [match.site for match in applied])
+        is_off = partial(_is_off, rewrite, entry)
+        matches, edits = _select_edits(rewrite.name, found, is_off, [match.site for match in applied])
         if preview:
             return [replace(m, status=Status.OFF) if m.applied else m for m in matches], []
         if edits and commits:
@@ -190,7 +221,7 @@ def _structure(model: Snapshot) -> list[object]:
 
 
 def _select_edits(
-    rewrite: str, found: Iterable[Edit | Refusal], off: frozenset[str], taken: list[str]
+    rewrite: str, found: Iterable[Edit | Refusal], is_off: Callable[[str, str], bool], taken: list[str]
 ) -> tuple[list[Match], dict[str, Edit]]:
     """Name the sites, and pick the edits to apply. Edits may share nodes, but not one that either replaces."""
     sites = Names(taken)
@@ -204,8 +235,8 @@ def _select_edits(
         if isinstance(item, Refusal):
             matches.append(Match(rewrite, site, Status.REFUSED, nodes, item.reason))
             continue
-        if site in off:
-            matches.append(Match(rewrite, site, Status.OFF, nodes, note=item.note))
+        if is_off(site, item.harm):
+            matches.append(Match(rewrite, site, Status.OFF, nodes, item.harm, item.note))
             continue
         targets = [tensor.producer() or tensor for tensor in tensors]
         overlapping = [*map(replaced.get, [*nodes, *targets]), *map(matched.get, targets)]
@@ -215,13 +246,13 @@ def _select_edits(
         replaced.update(dict.fromkeys(targets, site))
         matched.update(dict.fromkeys(nodes, site))
         edits[site] = item
-        matches.append(Match(rewrite, site, Status.APPLIED, nodes, note=item.note))
+        matches.append(Match(rewrite, site, Status.APPLIED, nodes, note=item.harm or item.note))
     return matches, edits
 
 
 def _apply_whole(rewrite: Rewrite, entry: Entry, before: Snapshot, caller: Caller, preview: bool) -> _Outcome:
     site = "whole model"
-    if preview or site in entry.off:
+    if preview or _is_off(rewrite, entry, site):
         return [Match(rewrite.name, site, Status.OFF)], []
     advice = f"{rewrite.name} is given a ModelProto. If it gives edits, declare it with @mowork.rewrite"
     try:

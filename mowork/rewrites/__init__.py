@@ -3,10 +3,12 @@
 from mowork.rewrites.cleanup import cleanup
 from mowork.rewrites.clip import clip
 from mowork.rewrites.cut import cut
+from mowork.rewrites.float16 import float16
 from mowork.rewrites.fold_batchnorm import fold_batchnorm
 from mowork.rewrites.fold_constants import fold_constants
 from mowork.rewrites.fold_preprocessing import fold_preprocessing
 from mowork.rewrites.input_format import input_format
+from mowork.rewrites.int8 import int8
 from mowork.rewrites.mean_std import mean_std
 from mowork.rewrites.opset import opset
 from mowork.rewrites.relu1 import relu1
@@ -26,4 +28,6 @@ BUILT_IN = (
     mean_std,
     input_format,
     fold_preprocessing,
+    int8,
+    float16,
 )

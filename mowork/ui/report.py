@@ -83,7 +83,7 @@ def render_report(
             (step, panels.explanation(step.rewrite), panels.matches(step.matches, step, _ACTIONS, size=500))
             for step in state.history.steps
         ],
-        recipe=panels.recipe(state.recipe, _ACTIONS),
+        recipe=panels.recipe(state.pinned_recipe, _ACTIONS),
         hashes=hashes(state),
         versions=_versions(),
         style=Markup("\n".join(styles)),
@@ -111,7 +111,11 @@ def _combinations(state: State, comparison: Comparison) -> dict[str, State]:
         keys = [("1" * on).ljust(count, "0") for on in range(count, -1, -1)]
     has_several = len(comparison.samples) > 1
     base = (
-        replace(state, inputs=Inputs(None, None, state.inputs.ranges, [comparison.sample]))
+        replace(
+            state,
+            inputs=Inputs(None, None, state.inputs.ranges, [comparison.sample]),
+            calibrates_on=state.inputs,
+        )
         if has_several
         else state
     )

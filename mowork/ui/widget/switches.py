@@ -23,7 +23,7 @@ class Switch:
         self.checkbox = on_edit(Checkbox(description=rewrite.name, indent=False), lambda _: self._apply())
         self.tally = Panel()
         self.box = box("switch", self.checkbox, self.tally)
-        self.form = Form(rewrite.name, rewrite.parameters.values(), self._edited)
+        self.form = Form(rewrite.name, rewrite.unpinned(rewrite.parameters).values(), self._edited)
         self.details: Panel | None = None
         """There while the switch is expanded."""
         self._found: Matches | None = None
@@ -87,7 +87,7 @@ class Switch:
 
     def _apply(self) -> None:
         context, bench = self._context, self._context.bench
-        name, on, values = self.rewrite.name, self.checkbox.value, self.form.values
+        name, on, values = self.rewrite.name, self.checkbox.value, self.rewrite.unpinned(self.form.values)
 
         def apply() -> None:
             before = bench.state
@@ -106,7 +106,16 @@ class Switch:
 
     def _show(self) -> None:
         name, found, step, details = self.rewrite.name, self._found, self._step, self.details
-        self.tally.show(render("tally", name=name, found=found, on=step is not None, open=bool(details)))
+        self.tally.show(
+            render(
+                "tally",
+                name=name,
+                found=found,
+                on=step is not None,
+                warning=step and step.warning,
+                open=bool(details),
+            )
+        )
         if details:
             actions = {"reveal", "page", "explain"} | ({"match"} if step else set())
             listed = panels.matches(found or [], step, actions, self._start)

@@ -60,7 +60,7 @@ def _content(view: ViewState) -> Markup | None:
     if view.tab == "Caller":
         return panels.callers(state, {"copy"})
     if view.tab == "Recipe":
-        return panels.recipe(state.recipe, {"copy"})
+        return panels.recipe(state.pinned_recipe, {"copy"})
     if view.tab == "Explanation":
         if rewrite := state.rewrites.get(view.explained_rewrite):
             return panels.explanation(rewrite)

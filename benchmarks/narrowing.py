@@ -1,0 +1,217 @@
+"""float16 and int8 beside other tools: `python -m benchmarks.narrowing FOLDER [WORD]`.
+
+Every file is judged in plain ONNX Runtime, on other photos or sentences than those it was calibrated on.
+"""
+
+import contextlib
+import io
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from PIL import Image
+
+from benchmarks.jobs import Result, timed
+from benchmarks.models import model
+
+Feeds = list[dict[str, np.ndarray]]
+Tool = Callable[[Path, Feeds, Path], None]
+
+PHOTOS = (
+    ("astronaut.png", "chelsea.png", "rocket.jpg", "ihc.png"),
+    ("coffee.png", "motorcycle_left.png", "camera.png", "china.jpg", "flower.jpg"),
+)
+SENTENCES = (
+    (
+        "The ferry leaves at seven, unless the fog has not lifted by then.",
+        "How many litres of paint does a small bedroom need?",
+        "She tuned the old piano herself and played it badly all winter.",
+        "Prices rose by 3.4% in March, the steepest climb in two years.",
+        "Thanks!",
+        "To reset the router, hold the button on its back for ten seconds, then wait until the green light stops blinking.",
+        "Owls hunt at night because their prey cannot see them coming.",
+        "The court dismissed the appeal and ordered the company to pay all costs.",
+    ),
+    (
+        "My neighbour grows tomatoes on her balcony and gives most of them away.",
+        "Which planet has the longest day?",
+        "The striker missed a penalty in the 89th minute, and the match ended 1-1.",
+        "Stir the flour into the melted butter, add the milk a little at a time, and keep the heat low until the sauce thickens.",
+        "Not again.",
+        "A compiler turns source code into instructions that a processor can run.",
+        "The museum is closed on Mondays and on public holidays.",
+        "He had never seen snow before he moved to Oslo at the age of forty.",
+        "Patients who slept less than six hours recovered more slowly.",
+        "Could you send me the invoice by Friday?",
+    ),
+)
+TOKENIZERS = {"T5-small": "google-t5/t5-small", "MiniLM": "sentence-transformers/all-MiniLM-L6-v2"}
+
+
+@cache
+def samples(name: str, path: Path) -> tuple[Feeds, Feeds]:
+    """Those to calibrate on, and those to judge on."""
+    inputs = [value.name for value in onnx.load(path).graph.input]
+    if name in TOKENIZERS:
+        first, second = (_tokenised(TOKENIZERS[name], inputs, sentences) for sentences in SENTENCES)
+    else:
+        first, second = ([{inputs[0]: x} for photo in photos for x in _crops(photo)] for photos in PHOTOS)
+    return first, second
+
+
+def _tokenised(repository: str, inputs: list[str], sentences: tuple[str, ...]) -> Feeds:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_pretrained(repository)
+    tokenizer.no_padding()
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    encoded = map(tokenizer.encode, sentences)
+    return [{key: np.array([getattr(each, fields[key])], np.int64) for key in inputs} for each in encoded]
+
+
+def _crops(photo: str) -> Iterator[np.ndarray]:
+    """The whole of a photo that comes with scikit-image or scikit-learn, and three parts, two of them mirrored."""
+    package, folder = ("sklearn", "datasets/images") if photo in PHOTOS[1][3:] else ("skimage", "data")
+    spec = find_spec(package)
+    assert spec and spec.origin
+    picture = Image.open(Path(spec.origin).parent / folder / photo).convert("RGB")
+    for turn, box in enumerate([(0, 0, 1, 1), (0, 0, 0.7, 0.7), (0.3, 0.3, 1, 1), (0.2, 0.1, 0.8, 0.8)]):
+        part = picture.resize(
+            (224, 224), Image.Resampling.BILINEAR, tuple(np.multiply(box, picture.size * 2))
+        )
+        x = (np.asarray(part)[:, :: (-1) ** turn] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+        yield np.ascontiguousarray(x.transpose(2, 0, 1)[None], np.float32)
+
+
+def with_mowork(rewrite: str, source: Path, feeds: Feeds, target: Path) -> None:
+    from mowork import Workbench
+
+    onnx.save(Workbench(source, feeds).enable(rewrite).proto(), target)
+
+
+def quantize_static(source: Path, feeds: Feeds, target: Path) -> None:
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        left = iter(feeds)
+
+        def get_next(self) -> Any:
+            return next(self.left, None)
+
+    # As its documentation advises. Without this it would quantise each BatchNormalization apart.
+    quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(target, target, Reader(), per_channel=True, activation_type=unsigned)
+
+
+def quantize_dynamic(source: Path, feeds: Feeds, target: Path) -> None:
+    from onnxruntime import quantization
+
+    quantization.quantize_dynamic(source, target)
+
+
+def auto_convert_mixed_precision(source: Path, feeds: Feeds, target: Path) -> None:
+    from onnxconverter_common import auto_convert_mixed_precision as convert
+
+    def keeps_40_db(old: list[np.ndarray], new: list[np.ndarray]) -> bool:
+        return sqnr(old, new) >= 40
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        onnx.save(convert(onnx.load(source), feeds[0], keeps_40_db, keep_io_types=True), target)
+
+
+_INT8 = {"mowork": partial(with_mowork, "int8")}
+CASES: dict[str, dict[str, Tool]] = {
+    "T5-small": {
+        "mowork": partial(with_mowork, "float16"),
+        "auto_convert_mixed_precision": auto_convert_mixed_precision,
+    },
+    "ResNet-18": _INT8 | {"quantize_static": quantize_static},
+    "ResNet-50": _INT8 | {"quantize_static": quantize_static},
+    "MiniLM": _INT8 | {"quantize_dynamic": quantize_dynamic},
+}
+
+
+def narrowed(folder: Path, name: str, tool: str) -> Result:
+    """The time to narrow, and the result's quality, size and speed. The other tools' files are kept."""
+    source, target = model(folder, name), folder / f"{name} by {tool}.onnx"
+    calibration, held_out = samples(name, source)
+    record = target.with_suffix(".json")
+    if tool == "mowork" or not record.exists():
+        seconds, _ = timed(lambda: CASES[name][tool](source, calibration, target))
+        record.write_text(json.dumps(seconds))
+    found = judge(source, target, held_out)
+    speed = f", {found['speed']:.2f}x as fast" if "speed" in found else ""
+    detail = f"{found['dB']:.1f} dB, {found['size']:.0%} of the size{speed}"
+    return {"seconds": json.loads(record.read_text()), "detail": detail} | found
+
+
+def judge(source: Path, target: Path, feeds: Feeds) -> Result:
+    """Float16 runs with its true rounding, and is not timed: a CPU has no such kernels. Int8 runs as deployed."""
+    result = onnx.load(target)
+    is_float16 = any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in result.graph.initializer)
+    sessions = (
+        _session(onnx.load(source)),
+        _session(_rounding(result) if is_float16 else result, not is_float16),
+    )
+    outputs: tuple[list[np.ndarray], ...] = [], []
+    seconds: tuple[list[float], ...] = [], []
+    for fed in feeds:
+        for session, made, spent in zip(sessions, outputs, seconds, strict=True):
+            start = time.thread_time()
+            made += session.run(None, fed)
+            spent.append(time.thread_time() - start)
+    found = {"dB": sqnr(*outputs), "size": target.stat().st_size / source.stat().st_size}
+    return found if is_float16 else found | {"speed": float(np.median(np.divide(*seconds)))}
+
+
+def sqnr(old: list[np.ndarray], new: list[np.ndarray]) -> float:
+    reference, actual = (np.concatenate([a.ravel() for a in side], dtype=np.float64) for side in (old, new))
+    with np.errstate(all="ignore"):
+        return float(10 * np.log10(np.sum(reference**2) / np.sum((actual - reference) ** 2)))
+
+
+def _session(proto: onnx.ModelProto, optimise: bool = True) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options)
+
+
+def _rounding(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Two Identity nodes after each tensor keep the CPU provider from skipping float16. mowork is not the judge."""
+    nodes = []
+    for node in proto.graph.node:
+        nodes.append(node)
+        for slot, key in enumerate(node.output):
+            node.output[slot] = f"{key} 0"
+            nodes += [
+                onnx.helper.make_node("Identity", [f"{key} {i}"], [new])
+                for i, new in enumerate([f"{key} 1", key])
+            ]
+    count = len(proto.graph.node)
+    proto.graph.node.extend(nodes)
+    del proto.graph.node[:count]
+    return proto
+
+
+def rows(folder: Path, only: str = "") -> Iterator[tuple[str, dict[str, Result]]]:
+    """For each model whose name holds `only`, each tool's Result."""
+    for name, tools in CASES.items():
+        if only.lower() in name.lower():
+            yield name, {tool: narrowed(folder, name, tool) for tool in tools}
+
+
+if __name__ == "__main__":
+    for name, results in rows(Path(sys.argv[1]), *sys.argv[2:]):
+        for tool, result in results.items():
+            print(f"{name}, {tool}: {result['seconds']:.1f} s; {result['detail']}", flush=True)
