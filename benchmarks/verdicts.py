@@ -102,7 +102,8 @@ def alarms(path: Path, args: argparse.Namespace) -> Counter[str]:
 
     bench = mowork.Workbench(path)
     feeds, original = bench.feeds(), onnx.load(path)
-    for name in bench.rewrites if args.only in "built-in" else ():
+    exact = [name for name, rewrite in bench.rewrites.items() if not rewrite.lossy]
+    for name in exact if args.only in "built-in" else ():
         parameters = PARAMETERS.get(name, {})
         try:
             if bench.enable(name, **parameters).matches(name).applied:

@@ -1,6 +1,7 @@
 """Warnings and progress, for whoever is watching: a notebook, a terminal or the widget."""
 
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,7 +21,9 @@ def warn(message: str, stacklevel: int) -> None:
 @contextmanager
 def progress_bar(things: str = "samples") -> Iterator[Callable[[int, int], None]]:
     """Shows how many are done of all, on one line of a notebook or terminal, and clears it at the end."""
-    visible = "ipykernel" in sys.modules or sys.stderr.isatty()
+    # The widget's threads belong to no cell.
+    is_watched = threading.current_thread() is threading.main_thread()
+    visible = is_watched and ("ipykernel" in sys.modules or sys.stderr.isatty())
     stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
     shown = ""
 

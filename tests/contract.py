@@ -1,5 +1,7 @@
 """What every rewrite must keep, judged by the onnx checker and plain ONNX Runtime."""
 
+import warnings
+
 import numpy as np
 import onnx
 from support import run
@@ -38,6 +40,28 @@ def hold(model, *rewrites, feeds=(), tolerance=None, batches=(1, 3), **parameter
         again = mowork.Workbench(result).enable(rewrites[0], **parameters)
         assert again.matches(rewrites[0]).applied == []
     return bench
+
+
+def narrowed(model, rewrite, samples=None, **parameters):
+    """The contract of a lossy rewrite: a valid file with the same interface, which keeps most of the signal."""
+    bench = mowork.Workbench(model, samples)
+    original = bench.proto()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* calibrated on made-up")
+        result = bench.enable(rewrite, **parameters).proto()
+    assert [step.error for step in bench.state.history.steps if step.error] == []
+    onnx.checker.check_model(result, full_check=True)
+    assert (result.graph.output, result.opset_import) == (original.graph.output, original.opset_import)
+    expected, found = (run(side, bench.feeds(), optimise=True) for side in (model, result))
+    for key, old in expected.items():
+        assert old.dtype.kind != "f" or decibels(old, found[key]) > {"float16": 40, "int8": 18}[rewrite], key
+    assert bench.compare().verdict in ("identical", "close", "changed"), bench.compare()
+    return bench
+
+
+def decibels(old, new):
+    old, new = (np.nan_to_num(side).astype(np.float64) for side in (old, new))
+    return np.inf if np.array_equal(old, new) else 10 * np.log10(np.sum(old**2) / np.sum((new - old) ** 2))
 
 
 def check_verdict(bench):

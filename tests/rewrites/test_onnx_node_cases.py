@@ -60,7 +60,8 @@ def test_node_case(case, inputs):
         model, feeds = with_stored_inputs(model, feeds), {}
     bench = mowork.Workbench(model, feeds or None)
     for rewrite in BUILT_IN:
-        bench.enable(rewrite.name)
+        if not rewrite.lossy:
+            bench.enable(rewrite.name)
     assert not any(step.error for step in bench.state.history.steps)
     assert bench.compare().verdict not in ("diverged", "changed"), bench.compare()
     if bench.state.history.commits and not is_random(bench.state.original):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
-from contract import SAME_CALLER, agree, check_verdict, count, hold, operators
+from contract import SAME_CALLER, agree, check_verdict, count, hold, narrowed, operators
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from random_graphs import models
@@ -20,7 +20,11 @@ CASES = json.loads((TRAPS / "cases.json").read_text())
 SOUND = [key for key, case in CASES.items() if not case["malformed"]]
 # These change the interface or the opset on purpose, by names from one model. Each has a test file of its own.
 SURGERY = ("opset", "sizes", "cut")
-PARAMETERS = {each.name: dict(each.example_parameters) for each in BUILT_IN if each.name not in SURGERY}
+PARAMETERS = {
+    each.name: dict(each.example_parameters)
+    for each in BUILT_IN
+    if each.name not in SURGERY and not each.lossy
+}
 each_rewrite = pytest.mark.parametrize("rewrite", BUILT_IN, ids=lambda rewrite: rewrite.name)
 
 
@@ -37,6 +41,8 @@ def test_the_example_fires_and_the_rewrite_explains_itself(rewrite):
         bench = mowork.Workbench(example).enable(rewrite, **rewrite.example_parameters)
         onnx.checker.check_model(bench.proto(), full_check=True)
         assert bench.compare().verdict == "identical"
+    elif rewrite.lossy:
+        bench = narrowed(example, rewrite.name)
     else:
         bench = hold(
             example, rewrite.name, tolerance=tolerance_of(rewrite.name), **rewrite.example_parameters

@@ -9,7 +9,7 @@ from mowork.rewrites.narrowing.layers import Layer, stored, working_nodes
 from mowork.rewrites.reasons import read_elsewhere, setting, why_variable
 
 PRODUCTS = ("MatMul", "Gemm")
-_JOINING = ("Add", "Concat", "AveragePool", "GlobalAveragePool", "MaxPool")
+_JOINING = ("Add", "Concat", "AveragePool", "MaxPool")
 """These have no weights, and are worth quantising only to keep a stretch of Convs in int8."""
 _FEWEST_IN_TABLE = 1024
 

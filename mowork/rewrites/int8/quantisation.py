@@ -104,9 +104,16 @@ class Quantisation:
 
     def _scale(self, value: ir.Value) -> tuple[Constant, Constant]:
         if value not in self._scales:
-            scale, zero = map(np.asarray, self._seen[name(value)].scale_and_zero())
+            scale, zero = map(np.asarray, self._seen[name(value)].scale_and_zero(*self._bounds(value)))
             self._scales[value] = Constant(scale, f"{value.name}_scale"), Constant(zero, f"{value.name}_zero")
         return self._scales[value]
+
+    def _bounds(self, value: ir.Value) -> tuple[float, float]:
+        """A runtime drops a Clip, and so fuses the Conv before it, only if the scale keeps within its bounds."""
+        node = value.producer()
+        bounds = (*node.inputs, None, None)[1:3] if node and is_op(node, "Clip") else (None, None)
+        low, high = map(self._model.constant, bounds)
+        return -np.inf if low is None else low.item(), np.inf if high is None else high.item()
 
     def _through_bytes(self, expression: Expression, like: ir.Value) -> Operation:
         return op(

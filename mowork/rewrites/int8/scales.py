@@ -13,6 +13,8 @@ _CENTRES = (
     .astype(np.uint32)
     .view(np.float32)
 )
+_MARGIN = 0.5
+"""Other inputs reach further than one sample, by about this share. More samples leave less to guess."""
 _OUTLIER = 4
 """A column stands out when it is this many times the usual one."""
 _CLIPPING_WEIGHT = 64
@@ -25,9 +27,11 @@ class Distribution(Range):
     sums: np.ndarray | float = 0.0
     """For each channel, over `positions` values."""
     positions: int = 0
+    samples: int = 0
 
     def add(self, tensor: np.ndarray) -> None:
         super().add(tensor)
+        self.samples += 1
         self.counts += np.bincount(np.ravel(tensor).view(np.uint32) >> _SHIFT, minlength=len(_CENTRES))
         if (
             self.is_finite
@@ -38,7 +42,7 @@ class Distribution(Range):
             self.sums = self.sums + tensor.reshape(*tensor.shape[:2], -1).sum(2).sum(0, np.float64)
             self.positions += tensor.size // tensor.shape[1]
 
-    def scale_and_zero(self) -> tuple[np.float32, np.uint8]:
+    def scale_and_zero(self, least: float = -np.inf, most: float = np.inf) -> tuple[np.float32, np.uint8]:
         """For uint8. The rarest values are clipped where finer steps for the rest make up for it."""
         used = (self.counts > 0) & np.isfinite(_CENTRES) & (np.abs(_CENTRES) > 1e-30)
         values, counts = np.clip(_CENTRES[used].astype(np.float64), self.low, self.high), self.counts[used]
@@ -47,7 +51,8 @@ class Distribution(Range):
         clipping = (values - np.clip(values, lows, highs)) ** 2
         rounding = np.minimum(((highs - lows) / 255) ** 2 / 12, values**2)
         best = np.argmin((_CLIPPING_WEIGHT * clipping + rounding) @ counts)
-        low, high = lows[best, 0], highs[best, 0]
+        room = 1 + _MARGIN / self.samples
+        low, high = max(lows[best, 0] * room, min(least, 0)), min(highs[best, 0] * room, max(most, 0))
         scale = max((high - low) / 255, 1e-20) if high > low else 1.0
         return np.float32(scale), np.uint8(round(-low / scale))
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import onnx_ir as ir
@@ -13,6 +14,7 @@ from mowork.engine.commit import commit
 from mowork.graph import Snapshot, is_op, name, reads
 from mowork.graph.topology import downstream
 from mowork.graph.traits import data_tensors
+from mowork.messages import progress_bar
 from mowork.rewrites.narrowing.layers import Layer, Scheme
 from mowork.runtime import Aborted, RunError, Runtime, Subgraph
 from mowork.runtime.effect import decibels, lowest_sqnr, onward
@@ -67,16 +69,21 @@ class Meter:
             key: key for key in (*map(name, model.inputs), *downstream(model.graph, map(name, model.inputs)))
         }
         olds |= {new: old for old, new in renamed.items()}
+
+        def effect(layer: Layer, run: Run) -> float:
+            results = {renamed[name(value)]: name(value) for value in layer.results}
+            alone = Subgraph(after, list(results), olds.keys() - results.keys())
+            inputs = run.fetch([olds[key] for key in alone.needs], resumable=True)
+            made = self._deployed(alone, {key: inputs[olds[key]] for key in alone.needs}, run)
+            changed = made and {old: made[new] for new, old in results.items()}
+            return self._compare(run, changed and self._run_on(run, changed))
+
         found: dict[str, list[float]] = {layer.site: [] for layer in layers}
-        for run in self._runs(_FOR_EACH):
-            for layer in layers:
-                results = {renamed[name(value)]: name(value) for value in layer.results}
-                inside = {name(v) for node in layer.nodes for v in node.outputs}
-                alone = Subgraph(after, list(results), olds.keys() - results.keys() - inside)
-                inputs = run.fetch([olds[key] for key in alone.needs], resumable=True)
-                made = self._deployed(alone, {key: inputs[olds[key]] for key in alone.needs}, run)
-                changed = made and {old: made[new] for new, old in results.items()}
-                found[layer.site].append(self._compare(run, changed and self._run_on(run, changed)))
+        trials = list(product(self._runs(_FOR_EACH), layers))
+        with progress_bar("trials of one layer") as progress:
+            for done, (run, layer) in enumerate(trials):
+                progress(done, len(trials))
+                found[layer.site].append(effect(layer, run))
         return {site: _mean(each) for site, each in found.items()}
 
     def _run_on(self, run: Run, changed: Tensors) -> Tensors | None:
@@ -103,11 +110,10 @@ class Meter:
             return None
 
     def _compare(self, run: Run, actual: Tensors | None) -> float:
+        reference = run.fetch(self._judged)  # First, since the model may not run in float either.
         if actual is None:
             return -math.inf
-        return lowest_sqnr(
-            run.fetch(self._judged), {key: actual[key] for key in self._judged if key in actual}
-        )
+        return lowest_sqnr(reference, {key: actual[key] for key in self._judged if key in actual})
 
     def _runs(self, most: int) -> Iterable[Run]:
         count = len(self._samples)
