@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from mowork.catalogue import transform as transform
     from mowork.engine import Edit as Edit
     from mowork.engine import Refusal as Refusal
+    from mowork.engine import Variable as Variable
     from mowork.engine import op as op
+    from mowork.engine.patterns import substitute as substitute
     from mowork.engine.recipe import Recipe as Recipe
     from mowork.errors import MoworkError as MoworkError
     from mowork.runtime import Runtime as Runtime
@@ -26,11 +28,13 @@ _HOMES = {
     "Recipe": "engine.recipe",
     "Refusal": "engine",
     "Runtime": "runtime",
+    "Variable": "engine",
     "Verdict": "analysis.numeric.comparison",
     "Workbench": "api",
     "image_tensor": "samples.tensor",
     "op": "engine",
     "rewrite": "catalogue",
+    "substitute": "engine.patterns",
     "transform": "catalogue",
 }
 __all__ = list(_HOMES)

@@ -1,6 +1,17 @@
 """The parts from which a rewrite is written, and the code that applies one."""
 
-from mowork.engine.edit import Change, Constant, Cut, Edit, Expression, Input, Operation, Refusal, op
+from mowork.engine.edit import (
+    Change,
+    Constant,
+    Cut,
+    Edit,
+    Expression,
+    Input,
+    Operation,
+    Refusal,
+    Variable,
+    op,
+)
 from mowork.engine.parameters import Option
 from mowork.engine.rewrite import Rewrite, rewrite
 
@@ -15,6 +26,7 @@ __all__ = [
     "Option",
     "Refusal",
     "Rewrite",
+    "Variable",
     "op",
     "rewrite",
 ]

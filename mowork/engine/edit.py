@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from mowork.graph import reachable
 from mowork.samples.preprocessing import Preprocessing
 from mowork.shapes import Shape
 
@@ -51,8 +52,17 @@ class Input:
     shape: Sequence[int | str | None] | None
 
 
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """In a pattern, any tensor or attribute value: the same one wherever it occurs. Refusals call it `name`."""
+
+    name: str
+    constant: bool = False
+    """Whether a tensor must be a constant."""
+
+
 _Numbers = np.ndarray | np.generic | float | Sequence[float]
-Expression = ir.Value | Operation | OperationOutput | Constant | Input | _Numbers
+Expression = ir.Value | Operation | OperationOutput | Constant | Input | Variable | _Numbers
 
 
 def op(
@@ -70,6 +80,24 @@ def op(
     Plain numbers take the type of the tensor beside them. `name` names the node and its output.
     """
     return Operation(op_type, inputs, attributes, name, domain, outputs)
+
+
+def operations(expressions: Iterable[object]) -> list[Operation]:
+    """Each operation in the expressions, once. The outermost come first."""
+
+    def among(items: Iterable[object]) -> list[Operation]:
+        items = (item.operation if isinstance(item, OperationOutput) else item for item in items)
+        return [item for item in items if isinstance(item, Operation)]
+
+    return list(reachable(among(expressions), lambda operation: among(operation.inputs)))
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Another rewrite that would lift a refusal, and the parameters to switch it on with."""
+
+    rewrite: str
+    parameters: Mapping[str, Any] = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -164,6 +192,7 @@ class Refusal(_AtNodes):
     reason: str
     _: KW_ONLY
     site: str = ""
+    offer: Offer | None = None
 
     @property
     def site_name(self) -> str:

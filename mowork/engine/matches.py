@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import onnx_ir as ir
 
+from mowork.engine.edit import Offer
 from mowork.result import Result
 
 
@@ -24,6 +25,7 @@ class Match(Result):
     reason: str = ""
     """Why it was refused, or why a lossy rewrite would leave it switched off."""
     note: str = ""
+    offer: Offer | None = None
 
     @property
     def applied(self) -> bool:

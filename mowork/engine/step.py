@@ -233,7 +233,7 @@ def _select_edits(
         tensors = list(item.replacements) if isinstance(item, Edit) else []
         site = item.site_name and sites.fresh(item.site_name)
         if isinstance(item, Refusal):
-            matches.append(Match(rewrite, site, Status.REFUSED, nodes, item.reason))
+            matches.append(Match(rewrite, site, Status.REFUSED, nodes, item.reason, offer=item.offer))
             continue
         if is_off(site, item.harm):
             matches.append(Match(rewrite, site, Status.OFF, nodes, item.harm, item.note))

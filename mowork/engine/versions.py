@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from mowork.engine.edit import Edit, Operation, OperationOutput, Refusal
-from mowork.graph import Snapshot, name, reachable
+from mowork.engine.edit import Edit, Refusal, operations
+from mowork.graph import Snapshot, name
 from mowork.graph.schemas import NEWEST_OPSET, find_schema
 
 WRITTEN_FOR = 28
@@ -28,7 +28,7 @@ def _why_newer(model: Snapshot, known: int, edit: Edit) -> str:
     nodes = [model.by_name[name(node)] for node in touched if name(node) in model.by_name]
     used = [(n.op_type, model.opset(n)) for node in nodes for n in model.nested(node) if not n.domain]
     here = model.opset(nodes[-1] if nodes else None)
-    made = reachable(_operations(edit.replacements.values()), lambda made: _operations(made.inputs))
+    made = operations(edit.replacements.values())
     used += [(operation.op_type, here) for operation in made if not operation.domain]
     for op_type, opset in used:
         if opset > max(known, NEWEST_OPSET):
@@ -36,8 +36,3 @@ def _why_newer(model: Snapshot, known: int, edit: Edit) -> str:
         if (schema := find_schema(op_type, opset)) and schema.since_version > known:
             return f"{op_type} changed in opset {schema.since_version}, and this rewrite is written for {known} at most"
     return ""
-
-
-def _operations(expressions: Iterable[object]) -> list[Operation]:
-    items = (item.operation if isinstance(item, OperationOutput) else item for item in expressions)
-    return [item for item in items if isinstance(item, Operation)]

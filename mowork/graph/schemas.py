@@ -14,3 +14,7 @@ def find_schema(op_type: str, opset: int = NEWEST_OPSET, domain: str = "") -> on
         return onnx.defs.get_schema(op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError, UnicodeDecodeError):  # A damaged name may not be text.
         return None
+
+
+def standard_operators() -> list[str]:
+    return sorted(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)

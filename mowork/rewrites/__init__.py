@@ -7,10 +7,15 @@ from mowork.rewrites.float16 import float16
 from mowork.rewrites.fold_batchnorm import fold_batchnorm
 from mowork.rewrites.fold_constants import fold_constants
 from mowork.rewrites.fold_preprocessing import fold_preprocessing
+from mowork.rewrites.gelu import gelu
+from mowork.rewrites.hard_swish import hard_swish
 from mowork.rewrites.input_format import input_format
 from mowork.rewrites.int8 import int8
+from mowork.rewrites.l2_norm import l2_norm
+from mowork.rewrites.layer_norm import layer_norm
 from mowork.rewrites.mean_std import mean_std
 from mowork.rewrites.opset import opset
+from mowork.rewrites.prelu import prelu
 from mowork.rewrites.relu1 import relu1
 from mowork.rewrites.remove_preprocessor import remove_preprocessor
 from mowork.rewrites.sizes import sizes
@@ -24,6 +29,11 @@ BUILT_IN = (
     fold_constants,
     relu1,
     clip,
+    gelu,
+    layer_norm,
+    hard_swish,
+    prelu,
+    l2_norm,
     fold_batchnorm,
     mean_std,
     input_format,
