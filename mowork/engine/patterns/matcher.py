@@ -155,7 +155,7 @@ class Matcher:
             arrays = [operands.array_of(model, each) for each in (found, earlier)]
             if all(array is not None for array in arrays):
                 return state.despite(f"{role(node, key)} is {contrast(*arrays)} as elsewhere")
-            return state.despite(f"{variable.name} is not the same tensor each time that it is read")
+            return state.despite(f"the {node.op_type} reads another tensor where {variable.name} belongs")
         schema = model.schema(node) if found is None else None
         if found is None and (schema is None or key not in schema.attributes or operands.is_input(node, key)):
             return []

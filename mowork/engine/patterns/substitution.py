@@ -29,7 +29,7 @@ def substitute(
     Both expressions are written with `op` and the same `Variable`s. `pattern` may be a list of spellings, which
     are tried in order. `replacement` may be a function of a `Found`, which gives an expression or a refusal.
     """
-    spellings = list(pattern) if isinstance(pattern, list | tuple) else [pattern]
+    spellings: list[Any] = list(pattern) if isinstance(pattern, list | tuple) else [pattern]
     by_type: dict[str, list[ir.Node]] = defaultdict(list)
     for node in model.by_name.values():
         by_type[node.op_type].append(node)
@@ -125,8 +125,8 @@ class _Search:
         expression = found.fill(expression)
         made, kept = operations([expression]), _kept(found.nodes, value)
         needed = kept and f"the {kept[-1].op_type}'s result is needed elsewhere too"
-        if kept and len(made) >= len(found.nodes) - len(kept):
-            return found.refuse(f"{needed}, so nothing would be saved")
+        if kept and made and len(found.nodes) - len(kept) <= max(len(made), len(kept)):
+            return found.refuse(f"{needed}, so its work would be done twice")
         note = f"{needed}, so it stays" if kept else ""
         return _too_old(found, made) or Edit(found.nodes, {value: expression}, label=self.label, note=note)
 
