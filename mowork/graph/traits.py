@@ -14,6 +14,7 @@ from mowork.graph.weights import PLAIN_TYPES
 Fact = TypeVar("Fact")
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
+RANKING = ("TopK", "NonMaxSuppression", "NonZero", "Unique")
 RANDOM_OPS = (
     "RandomNormal",
     "RandomNormalLike",

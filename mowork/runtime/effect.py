@@ -1,7 +1,7 @@
 """What a change to one tensor does to a model's outputs, as a signal-to-noise ratio."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,10 @@ def decibels(signal: float, noise: float) -> float:
     if not noise:
         return math.inf
     return 10 * (math.log10(signal) - math.log10(noise)) if signal and noise < math.inf else -math.inf
+
+
+def in_decibels(level: float) -> str:
+    return f"{level + 0:.1f} dB".replace("-0.0", "0.0").replace("inf", "∞").replace("-", "−")
 
 
 def powers(reference: np.ndarray, actual: np.ndarray) -> tuple[float, float]:
@@ -97,13 +101,3 @@ def small_parts(reference: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 def is_real(tensor: Any) -> bool:
     """Whether it is a tensor of numbers that have an SQNR."""
     return isinstance(tensor, np.ndarray) and tensor.dtype.kind not in "OUSc"
-
-
-def lowest_sqnr(references: Mapping[str, Any], actuals: Mapping[str, Any]) -> float:
-    """Of the float tensors in `actuals`, each as a whole and in its `small_parts`."""
-    found = [math.inf]
-    for key, new in actuals.items():
-        if is_real(old := references[key]) and old.dtype.kind not in "iub":
-            parts = small_parts(old) if old.shape == new.shape else ()
-            found += [sqnr(old, new), *(sqnr(old.take(at, axis), new.take(at, axis)) for axis, at in parts)]
-    return min(found)

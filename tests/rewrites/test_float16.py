@@ -92,6 +92,15 @@ def test_what_would_hurt_stays_in_float_with_its_reason(body, words):
     assert words in in_float(narrowed(model, "float16", X | {"padding": X["x"] * 0}))["a"]
 
 
+def test_it_says_when_a_weight_cannot_shrink():
+    model = parse(
+        "g (float[1, 64] x) => (float[1, 64] y) {t = Transpose(w) y = MatMul(x, t)}", w=noise(64, 64)
+    )
+    bench = narrowed(model, "float16", X)
+    assert "fold-constants" in bench.matches("float16")[0].note
+    assert bench.enable("fold-constants").proto().ByteSize() < 0.6 * model.ByteSize()
+
+
 def test_every_sample_counts():
     assert not in_float(narrowed(norm(0.1), "float16", [X] * 9))
     assert "square" in in_float(narrowed(norm(0.1), "float16", [X, {"x": X["x"] * 200}, *[X] * 7]))

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from mowork import graph
-from mowork.runtime.effect import lowest_sqnr, onward, small_parts, sqnr
+from mowork.runtime.effect import onward, small_parts, sqnr
+from mowork.runtime.loss import losses, lowest
 from tests.support import noise, parse
 
 
@@ -24,7 +25,7 @@ def test_a_mask_is_neither_signal_nor_noise():
 def test_scores_are_a_part_of_their_own_beside_boxes():
     head = np.abs(noise(1, 6, 50)) * np.array([200, 200, 100, 100, 0.2, 0.001], np.float32)[:, None]
     assert [(axis, at.tolist()) for axis, at in small_parts(head)] == [(1, [4, 5])]
-    assert lowest_sqnr({"y": head}, {"y": np.round(head / 2) * 2}) == pytest.approx(0)
+    assert lowest(losses(None, {"y": head}, {"y": np.round(head / 2) * 2})).sqnr == pytest.approx(0)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -13,9 +13,10 @@ import onnx_ir as ir
 from mowork.analysis.error import Error, Output, is_float
 from mowork.analysis.numeric.check import Check
 from mowork.analysis.numeric.finding import Finding
-from mowork.analysis.numeric.rounding import JITTERS, RANKING, are_few, beyond_rounding, discontinuity, jitter
+from mowork.analysis.numeric.rounding import JITTERS, are_few, beyond_rounding, discontinuity, jitter
 from mowork.errors import listed
 from mowork.graph import name, reads, upstream
+from mowork.graph.traits import RANKING
 from mowork.runtime import RunError, Subgraph
 
 CARRIED_ALLOWANCE = 10

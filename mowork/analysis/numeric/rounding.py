@@ -12,13 +12,13 @@ from mowork.analysis.error import Error, is_float, measure, typical_magnitude
 from mowork.graph import Snapshot, is_op, reachable
 from mowork.graph.inputs import REARRANGING
 from mowork.graph.topology import producers
+from mowork.graph.traits import RANKING
 
 JITTERS = range(4)
 _UNITS = 4
 _MARGIN = 8
 """One jitter shows one draw of the noise, and the other side's rounding is another."""
 
-RANKING = ("TopK", "NonMaxSuppression", "NonZero", "Unique")
 """One flip in these shifts all that follows, so their flips cannot be counted."""
 STEPPING = (
     *("ArgMax", "ArgMin", "Hardmax", "Mod", "Round", "Floor", "Ceil", "Sign", "ThresholdedRelu", "Shrink"),

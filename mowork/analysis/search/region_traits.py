@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mowork.analysis.numeric.rounding import RANKING, STEPPING
+from mowork.analysis.numeric.rounding import STEPPING
 from mowork.analysis.search.operator_kinds import LAYERS, SELECTING
 from mowork.analysis.search.probes import can_probe
 from mowork.analysis.search.regions import Region, Side
 from mowork.graph import ARITHMETIC, is_op, name
 from mowork.graph.inputs import REARRANGING
+from mowork.graph.traits import RANKING
 
 _LIMITING = (
     "Slice",

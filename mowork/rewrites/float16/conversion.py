@@ -7,16 +7,18 @@ import onnx_ir as ir
 
 from mowork.engine import Constant, Edit, Expression, op
 from mowork.engine.calibration import Calibration
-from mowork.graph import Snapshot, is_op
-from mowork.rewrites.float16.layers import operands
+from mowork.graph import Snapshot, is_op, name
+from mowork.graph.traits import data_tensors
+from mowork.rewrites.float16.layers import WEIGHTED, operands
 from mowork.rewrites.float16.risks import find_risks
 from mowork.rewrites.narrowing.layers import Layer, edit_of, same_node, stored
 from mowork.rewrites.narrowing.ranges import Range, observe
+from mowork.rewrites.reasons import why_variable
 
 
 class Conversion:
     def __init__(self, model: Snapshot, samples: Calibration, layers: Sequence[Layer]) -> None:
-        self._model = model
+        self._model, self._data = model, data_tensors(model, map(name, model.inputs))
         self._operands = {node: operands(model, node) for layer in layers for node in layer.nodes}
         self._weights: dict[ir.Value, Constant] = {}
         heads = [layer.head for layer in layers]
@@ -47,8 +49,14 @@ class Conversion:
                 v: op("Cast", narrow[v], to=ir.DataType.FLOAT) if needs_float32(v) else narrow[v]
                 for v in layer.results
             }
-            edits[layer.site] = edit_of(layer, results)
+            edits[layer.site] = edit_of(layer, results, self._note(layer.head))
         return edits
+
+    def _note(self, node: ir.Node) -> str:
+        for weight in node.inputs[1:2] if is_op(node, *WEIGHTED) else ():
+            if weight is not None and weight.name not in self._data and not stored(self._model, weight):
+                return f"its weight is stored in float32, as it is {why_variable(self._model, weight)}"
+        return ""
 
     def _converted(self, value: ir.Value) -> Expression:
         if (weight := stored(self._model, value)) is None:

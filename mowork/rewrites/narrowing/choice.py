@@ -11,8 +11,9 @@ from mowork.engine.calibration import Calibration
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
 from mowork.rewrites.narrowing.layers import Layer, Scheme, edit_of
-from mowork.rewrites.narrowing.quality import Meter, noise
+from mowork.rewrites.narrowing.quality import Meter
 from mowork.runtime import RunError, Runtime
+from mowork.runtime.effect import in_decibels
 from mowork.samples.caller import Caller
 
 IsOff = Callable[[str, str], bool]
@@ -93,7 +94,7 @@ def _choose(form: Format, scheme: Scheme, meter: Meter, asked: float | None) -> 
         enough = min(2 * enough or 1, len(order))
     count = bisect_left(range(enough), True, enough // 2, key=lambda count: quality(count) >= least)
     while asked is None and count < len(order) and quality(count) < form.enough:
-        stands_out = noise(effects[order[count]]) >= _SHARE * sum(noise(effects[s]) for s in order[count:])
+        stands_out = _noise(effects[order[count]]) >= _SHARE * sum(_noise(effects[s]) for s in order[count:])
         if not stands_out or quality(count + 1) < quality(count) + _GAIN:
             break
         count += 1
@@ -104,5 +105,10 @@ def _choose(form: Format, scheme: Scheme, meter: Meter, asked: float | None) -> 
     }
 
 
+def _noise(quality: float) -> float:
+    """Relative to the signal. Capped, so that sums stay numbers."""
+    return float(10 ** (-max(quality, -100) / 10))
+
+
 def _shown(quality: float) -> str:
-    return f"{quality:.1f} dB" if quality > -100 else "no usable result"
+    return in_decibels(quality) if quality > -100 else "no usable result"

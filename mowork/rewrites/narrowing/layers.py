@@ -44,8 +44,8 @@ class Scheme(Protocol):
         """By site, for these layers in the graph's order, while all others stay in float."""
 
 
-def edit_of(layer: Layer, replacements: Mapping[ir.Value, Expression]) -> Edit:
-    return Edit(layer.nodes, replacements, site=layer.site)
+def edit_of(layer: Layer, replacements: Mapping[ir.Value, Expression], note: str = "") -> Edit:
+    return Edit(layer.nodes, replacements, site=layer.site, note=note)
 
 
 def same_node(node: ir.Node, inputs: Iterable[Expression | None]) -> Operation:

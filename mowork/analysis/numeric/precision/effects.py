@@ -9,11 +9,11 @@ import numpy as np
 from mowork.analysis.numeric.precision.encoding import real_values
 from mowork.analysis.numeric.precision.narrow_types import deployed
 from mowork.analysis.numeric.precision.stages import Stage, Stages, held_as
-from mowork.analysis.numeric.precision.targets import Loss, losses, lowest
 from mowork.analysis.numeric.trace import Trace
 from mowork.cache import Cache
 from mowork.runtime import Aborted, RunError, Session, Subgraph
 from mowork.runtime.effect import onward, powers
+from mowork.runtime.loss import Loss, losses, lowest
 
 _FEW_VALUES = 16
 _DRAWS = 4

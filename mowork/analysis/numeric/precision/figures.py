@@ -13,6 +13,7 @@ from mowork.analysis.outputs.classes import best_classes
 from mowork.analysis.outputs.detections import pair_boxes, read_boxes
 from mowork.result import Result, finite
 from mowork.runtime.effect import decibels, is_real, moments
+from mowork.runtime.effect import in_decibels as in_decibels
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,6 @@ def figures_of(old: Any, new: Any, held: Encoding | None = None) -> Figures:
         return Figures()
     is_held = held and old.shape == new.shape and old.dtype.kind == "f"
     return Figures(*moments(old, new), held.saturated(old) if held and is_held else 0, old.size)
-
-
-def in_decibels(level: float) -> str:
-    return f"{level + 0:.1f} dB".replace("-0.0", "0.0").replace("inf", "∞").replace("-", "−")
 
 
 def magnitude(size: float) -> str:

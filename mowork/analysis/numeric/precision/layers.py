@@ -14,8 +14,8 @@ from mowork.analysis.numeric.precision.encoding import storage
 from mowork.analysis.numeric.precision.figures import Figures, in_decibels, share
 from mowork.analysis.numeric.precision.lossy_check import LossyCheck
 from mowork.analysis.numeric.precision.stages import Stage
-from mowork.analysis.numeric.precision.targets import Loss
 from mowork.result import Result, finite
+from mowork.runtime.loss import Loss
 
 MOST_SAMPLES = 8
 _MOST_LAYERS, _MOST_WITHOUT_WEIGHTS = 400, 40

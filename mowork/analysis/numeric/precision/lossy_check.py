@@ -26,12 +26,12 @@ from mowork.analysis.numeric.precision.layer_faults import unexplained
 from mowork.analysis.numeric.precision.narrow_types import QUANTISED, deployed
 from mowork.analysis.numeric.precision.pairing import link_tensors, real_sketch
 from mowork.analysis.numeric.precision.stages import APPROXIMATE, Stage, Stages
-from mowork.analysis.numeric.precision.targets import Loss, losses, lowest
 from mowork.analysis.numeric.promises import Equalities, Promise
 from mowork.analysis.numeric.trace import Trace
 from mowork.engine.commit import Commit
 from mowork.graph.topology import downstream, name
 from mowork.runtime.effect import is_real, sqnr
+from mowork.runtime.loss import Loss, losses, lowest
 
 CLOSE_DB = 30
 """Outputs that narrow floats leave this good are within rounding."""

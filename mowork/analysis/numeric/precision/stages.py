@@ -18,13 +18,13 @@ from mowork.analysis.numeric.precision.narrow_types import (
     is_conversion,
 )
 from mowork.analysis.numeric.precision.pairing import TensorLink
-from mowork.analysis.numeric.precision.targets import after_choices, targets
 from mowork.analysis.numeric.trace import Trace
 from mowork.engine.commit import Commit
 from mowork.graph import Snapshot, is_op, name, reads, upstream
 from mowork.graph.traits import data_tensors
 from mowork.runtime import Subgraph
 from mowork.runtime.effect import is_real
+from mowork.runtime.loss import after_choices, targets
 
 APPROXIMATE = "an approximation"
 """The format of a lossy edit that brings in no narrow type."""

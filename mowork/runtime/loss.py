@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mowork.analysis.numeric.precision.figures import in_decibels
-from mowork.analysis.numeric.rounding import RANKING
 from mowork.graph import Snapshot, is_op, name, reachable, reads
 from mowork.graph.inputs import REARRANGING
 from mowork.graph.topology import downstream, producers
-from mowork.graph.traits import data_tensors
-from mowork.runtime.effect import decibels, is_real, powers, small_parts
+from mowork.graph.traits import RANKING, data_tensors
+from mowork.runtime.effect import decibels, in_decibels, is_real, powers, small_parts
 
 _CHOOSING = (*RANKING, "ArgMax", "ArgMin", "Hardmax")
 _ROUNDING = ("Round", "Floor", "Ceil", "Sign", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
