@@ -109,7 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--sizes", action="store_true", help="run a made-up input for the sizes that inference cannot tell")
     _add_recipe(draw)
 
-    about = "what the caller does for the original model: a preset, or KEY=VALUE ... as for mean-std"
+    about = "what the caller does for the original model: a preset, a config file or folder, KEY=VALUE ..."
     for subcommand in (rewrite, diff, draw):
         subcommand.add_argument("--preprocessing", metavar="PRESET", help=about)
     for subcommand in (diff, draw):

@@ -40,7 +40,7 @@ class BaseWorkbench:
 
     model: a path, an onnx.ModelProto, an onnx_ir.Model or "example:NAME"; by default the built-in example.
     sample: a picture, {input name: array}, an .npz file, or a list or folder of them; by default random inputs.
-    preprocessing: what the caller does for the original model: a preset, or the parameters of `mean-std`.
+    preprocessing: what the caller does for the original model: a preset, a library's config, or parameters.
     labels: class names, as a list or a text or JSON file.
     against: a second model to compare the first with.
     against_preprocessing: what the caller does for the second model, where that model does not record it.

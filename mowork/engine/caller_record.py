@@ -4,7 +4,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -124,31 +124,39 @@ def _data(entry: Recorded) -> dict[str, Any]:
     terms = prep.normalization.terms()
     if isinstance(prep.normalization.mean, MeanImage) and "mean" in terms:
         terms["mean"] = terms["mean"].transpose(2, 0, 1)
-    resize = prep.resize and {field.name: getattr(prep.resize, field.name) for field in fields(prep.resize)}
     return {
         "name": entry.input,
         "fingerprint": entry.fingerprint,
         "dtype": prep.dtype,
         "shape": prep.shape,
         "layout": None if prep.layout_is_guess else prep.layout,
-        "resize": prep.resize and {"kind": _RESIZE_NAMES[type(prep.resize)], **(resize or {})},
+        "resize": _resize_data(prep.resize),
         "reverse_channels": prep.reverse_channels,
         "normalization": None if prep.could_normalize else terms,
         "in_model": sorted(prep.in_model),
-    }
+    } | ({"model_resize": _resize_data(prep.model_resize)} if prep.model_resize else {})
+
+
+def _resize_data(resize: Any) -> dict[str, Any] | None:
+    return resize and {"kind": _RESIZE_NAMES[type(resize)], **asdict(resize)}
+
+
+def _read_resize(data: dict[str, Any] | None) -> Any:
+    if not data:
+        return None
+    kind = RESIZE_KINDS[data.pop("kind")]
+    return kind(**{key: tuple(v) if isinstance(v, list) else v for key, v in data.items()})
 
 
 def _recorded(data: dict[str, Any]) -> Recorded:
-    resize, terms = data["resize"], dict(data["normalization"] or {})
-    if resize:
-        kind = RESIZE_KINDS[resize.pop("kind")]
-        resize = kind(**{key: tuple(v) if isinstance(v, list) else v for key, v in resize.items()})
+    terms = dict(data["normalization"] or {})
     if isinstance(terms.get("mean"), np.ndarray):
         terms["mean"] = MeanImage.of(terms["mean"])
     prep = Preprocessing(
         data["dtype"],
         None if data["shape"] is None else tuple(data["shape"]),
-        resize=resize,
+        resize=_read_resize(data["resize"]),
+        model_resize=_read_resize(data.get("model_resize")),
         reverse_channels=bool(data["reverse_channels"]),
         could_normalize=data["normalization"] is None,
         in_model=frozenset(data["in_model"]),

@@ -1,5 +1,6 @@
 """An opened model's Caller: from the graph and its metadata, with what the user declares in `preprocessing`."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -17,29 +18,46 @@ from mowork.errors import MoworkError, listed, unknown
 from mowork.graph import Snapshot, name
 from mowork.graph.inputs import Axes, categories, find_axes, valid_range
 from mowork.graph.protos import declared_shape, input_proto
-from mowork.samples import pixels, settings
+from mowork.samples import pixels, processor_configs, resize_settings, settings
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import PRESETS, Normalization
 from mowork.samples.preprocessing import Container, Preprocessing
+from mowork.samples.resampling import Resample
 
-_PARAMETERS = {key: Parameter(key, "text", None, parse=parse) for key, parse in settings.PARSERS.items()}
+_PARAMETERS = {
+    key: Parameter(key, "text", None, parse=parse)
+    for key, parse in (settings.PARSERS | resize_settings.PARSERS).items()
+}
 _PARAMETERS["reverse_channels"] = Parameter("reverse_channels", "flag", None)
 
 
 def read_preprocessing(preprocessing: Any) -> dict[str, Any] | None:
-    """A preset's name or a mapping of parameters, as plain values that a recipe can hold."""
-    if preprocessing is None or isinstance(preprocessing, str):
+    """A preset's name, a library's config or a mapping of parameters, as plain values that a recipe can hold."""
+    if preprocessing is None or isinstance(preprocessing, str | os.PathLike):
         preprocessing = {"preset": preprocessing}
+    elif processor_configs.is_config(preprocessing):
+        preprocessing = {"config": preprocessing}
     if not isinstance(preprocessing, Mapping):
         raise MoworkError(
             f"`preprocessing` cannot be a {type(preprocessing).__name__}. Give a preset ({listed(PRESETS)}), "
-            'or a dict such as {"divisor": 255, "mean": 0.5, "std": 0.5, "reverse_channels": True}.'
+            'the path of a preprocessor_config.json, or a dict such as {"divisor": 255, "mean": 0.5, "std": 0.5}.'
         )
+    given = {str(key).strip().lower().replace("-", "_"): value for key, value in preprocessing.items()}
+    if "config" not in given and processor_configs.is_path(given.get("preset")):
+        given["config"] = given.pop("preset")
+    if config := given.pop("config", None):
+        stated = {key: value for key, value in given.items() if value is not None}
+        if "preset" in stated:
+            raise MoworkError("Give a preset or a config, not both.")
+        read = processor_configs.read_config(config)
+        if "multiplier" in stated:
+            read.pop("std", None)
+        given = resize_settings.overlaid(read, stated)
     values = {}
-    for key, given in preprocessing.items():
-        if (parameter := _PARAMETERS.get(str(key).strip().lower().replace("-", "_"))) is None:
-            raise unknown("preprocessing parameter", key, _PARAMETERS)
-        if (value := parameter.read(given)) is not None:
+    for key, value in given.items():
+        if (parameter := _PARAMETERS.get(key)) is None:
+            raise unknown("preprocessing parameter", key, [*_PARAMETERS, "config"])
+        if (value := parameter.read(value)) is not None:
             values[parameter.name] = value
     return values or None
 
@@ -86,9 +104,17 @@ def second_caller(model: Snapshot, first: Snapshot, preprocessing: Any, stated: 
     )
     # One that takes whole pixels has the preprocessing inside.
     takes_pixels = any(prep.is_picture and prep.dtype == "uint8" for prep in caller.values())
-    if is_known or takes_pixels or preprocessing is None:
-        return caller
-    return original_caller(model, preprocessing, first)
+    if not (is_known or takes_pixels or preprocessing is None):
+        return original_caller(model, preprocessing, first)
+    firsts = original_caller(first, preprocessing, model)
+    pairs = zip(firsts.pictures, caller.pictures, strict=False)
+    return caller.updated({key: _resized_like(caller[key], firsts[was]) for was, key in pairs})
+
+
+def _resized_like(prep: Preprocessing, first: Preprocessing) -> Preprocessing:
+    """A declared resize is a better guess than a stretch, for a model that takes the same size."""
+    is_alike = isinstance(first.resize, Resample) and first.resize.result == (prep.size("H"), prep.size("W"))
+    return replace(prep, resize=first.resize) if is_alike and prep.resize_is_assumed else prep
 
 
 def with_stated_sizes(caller: Caller, model: Snapshot) -> Caller:
@@ -99,9 +125,11 @@ def with_stated_sizes(caller: Caller, model: Snapshot) -> Caller:
         if prep and prep.shape and stated and len(stated) == len(prep.shape):
             pairs = list(zip(prep.shape, stated, strict=True))
             if any(isinstance(new, int) and not isinstance(old, int) for old, new in pairs):
-                changed[name(value)] = replace(
-                    prep, shape=tuple(o if isinstance(o, int) else n for o, n in pairs)
-                )
+                prep = replace(prep, shape=tuple(o if isinstance(o, int) else n for o, n in pairs))
+                height, width = prep.size("H"), prep.size("W")
+                if isinstance(prep.resize, Resample) and height and width:
+                    prep = replace(prep, resize=prep.resize.giving(height, width))
+                changed[name(value)] = prep
     return caller.updated(changed) if changed else caller
 
 
@@ -155,6 +183,8 @@ def _declared_again(key: str, prep: Preprocessing, record: Record, given: dict[s
             declared = _declared(key, source, **given)
             if declared == source:
                 return prep
+            if replace(declared, resize=source.resize) == source:
+                return _with_resize(key, prep, given.get("preset"), given)
             if source.could_normalize and prep.could_normalize and "reverse_channels" not in given:
                 if prep.reverse_channels != source.reverse_channels:
                     declared = declared.with_channels_reversed()
@@ -171,8 +201,8 @@ def _declared(
         raise MoworkError(f'{key!r} has no known channel axis to reverse. Add "layout" to `preprocessing`.')
     if reverse_channels is None:
         reverse_channels = prep.reverse_channels or settings.is_bgr(terms.get("preset"))
-    prep = replace(prep, reverse_channels=reverse_channels)
-    if not terms:
+    prep = _with_resize(key, replace(prep, reverse_channels=reverse_channels), terms.get("preset"), terms)
+    if not (terms := {term: value for term, value in terms.items() if term not in resize_settings.PARSERS}):
         return prep
     normalization = settings.fit_to_input(settings.read_normalization(**terms), key, prep)
     if prep.is_picture and prep.is_integer and not _holds_pixels(prep.dtype, normalization):
@@ -181,6 +211,18 @@ def _declared(
             "that. Leave `preprocessing` out; to add this to the model, give the values to mean-std."
         )
     return replace(prep, normalization=normalization, could_normalize=False)
+
+
+def _with_resize(key: str, prep: Preprocessing, preset: Any, given: Mapping[str, Any]) -> Preprocessing:
+    values = {setting: value for setting, value in given.items() if setting in resize_settings.PARSERS}
+    if (resize := resize_settings.read_resize(key, prep, preset, values)) is None:
+        return prep
+    if prep.model_resize or prep.true_shape:
+        raise MoworkError(
+            f"The model's record says how {key!r} is resized, and `preprocessing` gives another resize. Leave it "
+            "out, or start from the model that this one was made from."
+        )
+    return replace(prep, resize=resize)
 
 
 def _holds_pixels(dtype: str, normalization: Normalization) -> bool:

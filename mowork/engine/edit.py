@@ -106,7 +106,7 @@ class Change:
 
     reason: str
     slack: float = 0.0
-    """The absolute error allowed in the replaced float tensors, beyond rounding."""
+    """The absolute error allowed in the replaced tensors, beyond rounding. For integers, 1 or more."""
     bounds: tuple[float, float] | None = None
     """Values outside them are clamped."""
     expect: Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]] | None = None
@@ -161,6 +161,8 @@ class Edit(_AtNodes):
     change: Change | None = None
     rounding: Callable[[Mapping[str, np.ndarray]], float] | None = None
     """Given the feeds before the edit, the absolute error to put down to rounding, beyond the usual tolerance."""
+    rounding_after: Callable[[Mapping[str, np.ndarray]], float] | None = None
+    """The same, given the feeds after the edit."""
     sizes: Mapping[str, Shape] = field(default_factory=dict)
     """The shapes that inputs state from now on."""
     cut: Cut | None = None

@@ -29,7 +29,9 @@ def recall(
         elif stale := next((entry for entry in own.inputs if entry.input == key), None):
             notes.append(f"{title} is not used: another tool has changed how it reads {key!r}.")
             # Tools hardly ever take these steps out again, and doing one twice would go unnoticed.
-            found[key] = replace(prep, in_model=stale.preprocessing.in_model)
+            found[key] = replace(
+                prep, in_model=stale.preprocessing.in_model, model_resize=stale.preprocessing.model_resize
+            )
     return found, notes
 
 

@@ -52,8 +52,8 @@ class History:
         callers = [self.caller]
         for commit in self.commits:
             for applied in commit.edits:
-                if assumed := applied.edit.assumes:
-                    callers = [c.updated({k: assumed[k] for k in assumed if k in c}) for c in callers]
+                if applied.edit.assumes:
+                    callers = [caller.assuming(applied.edit.assumes, callers[-1]) for caller in callers]
             callers.append(commit.caller)
         return callers
 

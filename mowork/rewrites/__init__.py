@@ -18,6 +18,7 @@ from mowork.rewrites.opset import opset
 from mowork.rewrites.prelu import prelu
 from mowork.rewrites.relu1 import relu1
 from mowork.rewrites.remove_preprocessor import remove_preprocessor
+from mowork.rewrites.resize import resize
 from mowork.rewrites.sizes import sizes
 
 BUILT_IN = (
@@ -36,6 +37,7 @@ BUILT_IN = (
     l2_norm,
     fold_batchnorm,
     mean_std,
+    resize,
     input_format,
     fold_preprocessing,
     int8,

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mowork.samples import pixels
-from mowork.samples.preprocessing import Action, Preprocessing
+from mowork.samples.preprocessing import Preprocessing
+from mowork.samples.resampling import Action
 from mowork.shapes import show_shape
 
 
@@ -38,6 +39,16 @@ class Caller(Mapping[str, Preprocessing]):
 
     def updated(self, changes: Mapping[str, Preprocessing]) -> "Caller":
         return replace(self, inputs={**self.inputs, **changes})
+
+    def assuming(self, assumed: Mapping[str, Preprocessing], later: "Caller") -> "Caller":
+        """With what `assumed` adds to a `later` caller. The steps that have moved since then stay."""
+        changes = {}
+        for name in assumed.keys() & self.keys():
+            prep = assumed[name]
+            known = vars(later.get(name, prep))
+            added = {key: value for key, value in vars(prep).items() if value != known[key]}
+            changes[name] = replace(self[name], **added)
+        return self.updated(changes)
 
     @property
     def pictures(self) -> list[str]:
@@ -116,8 +127,8 @@ class _Script:
             self.lines.append(f"x = {action.function.__name__}({', '.join(arguments)})")
 
     def text(self) -> str:
-        if pixels.resize_keeping_aspect in self.functions:
-            self.functions.add(pixels.resize)
+        called = {name for function in self.functions for name in function.__code__.co_names}
+        self.functions |= {f for name, f in inspect.getmembers(pixels, inspect.isfunction) if name in called}
         parameters = [name for name in _PARAMETERS if name in self.parameters]
         about = [f"# {name}: {_PARAMETERS[name]}" for name in parameters]
         body = "".join(f"    {line}\n" for line in (*about, "feeds = {}", *self.lines, "return feeds"))

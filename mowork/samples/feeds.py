@@ -9,6 +9,7 @@ from mowork.samples import pixels
 from mowork.samples.normalization import Normalization
 from mowork.samples.preprocessing import Preprocessing, perform
 from mowork.samples.random_inputs import check_size
+from mowork.samples.resampling import Resample
 from mowork.shapes import fits
 
 
@@ -23,6 +24,8 @@ def raw_values(fed: np.ndarray, prep: Preprocessing) -> np.ndarray:
 def resized_for(name: str, raw: np.ndarray, prep: Preprocessing) -> np.ndarray:
     """Raw NHWC pixels, given the channels and the size that `prep` needs."""
     check_size(name, [prep.size(axis) or length for axis, length in zip("NHWC", raw.shape, strict=True)])
+    if isinstance(prep.resize, Resample):
+        check_size(name, (len(raw), *prep.resize.scaled(*raw.shape[1:3]), raw.shape[3]))
     is_grey = raw.shape[-1] == 1
     x = perform((a for a in prep.resizing() if not (is_grey and a.function is pixels.to_grey)), raw)
     return x.repeat(3, axis=-1) if is_grey and prep.size("C") == 3 else x

@@ -101,5 +101,7 @@ PRESETS = {
     "inception": Normalization(127.5, (1,)),
     "unit": Normalization(255),
     "vgg": Normalization(mean=(103.939, 116.779, 123.68)),
+    "clip": Normalization(255, (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
 }
+PRESETS |= {"torchvision": PRESETS["imagenet"], "yolo": PRESETS["unit"]}
 BGR_PRESETS = frozenset({"vgg"})

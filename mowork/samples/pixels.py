@@ -30,12 +30,93 @@ def resize(x: np.ndarray, height: int, width: int) -> np.ndarray:
     return down * lower + (1 - down) * upper
 
 
+def resize_error(size: tuple[int, ...]) -> float:
+    """How far two right resizes of a picture this size can differ, as a share of its contrast.
+
+    ONNX Runtime finds a position as i / (N / n) and the caller as i * (n / N): four float32 roundings an axis.
+    """
+    return sum(size) * 4 * 2**-24
+
+
 def resize_keeping_aspect(x: np.ndarray, shortest: int, longest: int) -> np.ndarray:
     """Scale the short side to `shortest`, or less if the long side would then pass `longest`."""
     sides = np.array(x.shape[-3:-1], np.float32)
     scale = min(np.float32(shortest) / sides.min(), np.float32(longest) / sides.max())
     height, width = np.maximum(np.rint(sides * scale), 1)
     return resize(x, int(height), int(width))
+
+
+def resample(x: np.ndarray, height: int, width: int, interpolation: str, antialias: bool) -> np.ndarray:
+    """Between pixel centres, in float32: as Pillow does with `antialias`, and as OpenCV does without."""
+    cubic, a = interpolation == "bicubic", -0.5 if antialias else -0.75
+    for axis, new in ((-2, width), (-3, height)):
+        old = x.shape[axis]
+        if old == new:
+            continue
+        stretch = max(old / new, 1) if antialias else 1
+        reach = int(np.ceil(stretch * (2 if cubic else 1)))
+        centres = (np.arange(new) + 0.5) * old / new - 0.5
+        taps = np.floor(centres).astype(np.intp) + np.arange(1 - reach, reach + 1)[:, None]
+        d = np.abs(taps - centres) / stretch
+        weights = np.maximum(1 - d, 0)
+        if cubic:
+            weights = np.where(d < 1, ((a + 2) * d - a - 3) * d * d + 1, a * (d - 1) * (d - 2) ** 2 * (d < 2))
+        if antialias:
+            weights = weights * ((taps >= 0) & (taps < old))
+        lines = np.ascontiguousarray(np.moveaxis(x, axis, 0))
+        total = np.zeros((new, *lines.shape[1:]), np.float32)
+        for tap, weight in zip(
+            taps.clip(0, old - 1), (weights / weights.sum(axis=0)).astype(np.float32), strict=True
+        ):
+            total += lines[tap] * weight.reshape(-1, *[1] * (x.ndim - 1))
+        x = np.moveaxis(total, 0, axis)
+        if cubic and antialias:  # Pillow holds 8 bits between its two passes.
+            x = x.clip(0, 255)
+    return (x.clip(0, 255) if cubic else x).astype(np.float32)
+
+
+def shortest_edge_size(height: int, width: int, shortest: int, longest: int | None) -> tuple[int, int]:
+    """The short side becomes `shortest`, or less if the long side would then pass `longest`."""
+    short, long = sorted((height, width))
+    exact = longest * short / long if longest and long / short * shortest > longest else shortest
+    if round(exact) != short:
+        short, long = max(round(exact), 1), int(exact * long / short)
+    return (short, long) if height <= width else (long, short)
+
+
+def resize_shortest_edge(
+    x: np.ndarray, shortest: int, longest: int | None, interpolation: str, antialias: bool
+) -> np.ndarray:
+    height, width = shortest_edge_size(x.shape[-3], x.shape[-2], shortest, longest)
+    return resample(x, height, width, interpolation, antialias)
+
+
+def size_within(height: int, width: int, most_height: int, most_width: int) -> tuple[int, int]:
+    scale = min(most_height / height, most_width / width)
+    return max(round(height * scale), 1), max(round(width * scale), 1)
+
+
+def letterbox(
+    x: np.ndarray, height: int, width: int, pad: float, interpolation: str, antialias: bool
+) -> np.ndarray:
+    """As large as fits, keeping its aspect, in the middle of a picture that holds `pad`."""
+    rows, columns = size_within(x.shape[-3], x.shape[-2], height, width)
+    top, left = (height - rows) // 2, (width - columns) // 2
+    boxed = np.full((*x.shape[:-3], height, width, x.shape[-1]), pad, np.float32)
+    boxed[..., top : top + rows, left : left + columns, :] = resample(
+        x, rows, columns, interpolation, antialias
+    )
+    return boxed
+
+
+def crop_start(spare: int, offset: str) -> int:
+    """Of an odd margin, torchvision rounds the half to even, and transformers rounds it down."""
+    return round(spare / 2) if offset == "round" else spare // 2
+
+
+def centre_crop(x: np.ndarray, height: int, width: int, offset: str) -> np.ndarray:
+    top, left = crop_start(x.shape[-3] - height, offset), crop_start(x.shape[-2] - width, offset)
+    return x[..., top : top + height, left : left + width, :]
 
 
 def reverse_channels(x: np.ndarray) -> np.ndarray:

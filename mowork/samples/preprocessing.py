@@ -1,6 +1,6 @@
 """How one model input is made from a picture. The same Actions give the array, its description and its code."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from mowork.samples import pixels
 from mowork.samples.normalization import Normalization
+from mowork.samples.resampling import Action, Resample
 from mowork.samples.values import show_numbers
 from mowork.shapes import Shape, show_shape
 
@@ -28,7 +29,7 @@ class KeepAspect:
     """The name of the input that takes each picture's size before padding, as int32 [N, 3]."""
 
 
-RESIZE_KINDS: dict[str, type] = {"fixed": Resize, "keep-aspect": KeepAspect}
+RESIZE_KINDS: dict[str, type] = {"fixed": Resize, "keep-aspect": KeepAspect, "resample": Resample}
 """By the name under which a saved model records it. Each is a dataclass of numbers, text and tuples."""
 
 
@@ -38,12 +39,6 @@ class Container(NamedTuple):
     item: "Preprocessing"
     keys: tuple[Any, ...] = ()
     """For a made-up map."""
-
-
-class Action(NamedTuple):
-    description: str
-    function: Callable[..., np.ndarray]
-    arguments: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -59,8 +54,8 @@ class Preprocessing:
     """The input's shape. A free dimension is None, or a name that it shares with others."""
     layout: str | None = None
     """A letter for each axis, such as "NCHW" or "NC"."""
-    resize: Resize | KeepAspect | None = None
-    """A resize taken over from the model. Without one, a picture is resized to fit `shape`."""
+    resize: Resize | KeepAspect | Resample | None = None
+    """As declared, or taken over from the model. Without one, a picture is stretched to fit `shape`."""
     reverse_channels: bool = False
     normalization: Normalization = field(default_factory=Normalization)
     could_normalize: bool = False
@@ -73,7 +68,9 @@ class Preprocessing:
     container: Container | None = None
     """For an input that is not a tensor."""
     in_model: frozenset[str] = field(default=frozenset(), compare=False)
-    """The steps that a rewrite has put into the model: "normalization", "reverse_channels"."""
+    """The steps that a rewrite has put into the model: "normalization", "reverse_channels", "resize"."""
+    model_resize: Resize | KeepAspect | Resample | None = None
+    """The resize that a rewrite has put into the model."""
 
     def size(self, axis: str) -> int | None:
         """The length of the axis with this letter: None if it is free, and 1 if there is no such axis."""
@@ -94,6 +91,15 @@ class Preprocessing:
     @property
     def true_shape(self) -> str | None:
         return self.resize.true_shape if isinstance(self.resize, KeepAspect) else None
+
+    @property
+    def resize_is_assumed(self) -> bool:
+        """Whether a picture is stretched to fit only because nobody has said what the caller does."""
+        return (
+            self.is_picture
+            and not (self.resize or self.model_resize)
+            and bool(self.size("H") or self.size("W"))
+        )
 
     @property
     def raw_layout(self) -> str | None:
@@ -120,6 +126,9 @@ class Preprocessing:
         """From an RGB picture to the right size."""
         if self.size("C") == 1:
             yield Action("Turn it grey", pixels.to_grey, {})
+        if isinstance(self.resize, Resample):
+            yield from self.resize.actions()
+            return
         how = "bilinear, no half-pixel offset, no antialiasing"
         if isinstance(keep := self.resize, KeepAspect):
             words = (
@@ -129,7 +138,11 @@ class Preprocessing:
             limits = {"shortest": keep.shortest, "longest": keep.longest}
             yield Action(words, pixels.resize_keeping_aspect, limits)
             return
-        height, width = (keep.height, keep.width) if keep else (self.size("H") or 0, self.size("W") or 0)
+        height, width = (
+            (self.resize.height, self.resize.width)
+            if isinstance(self.resize, Resize)
+            else (self.size("H") or 0, self.size("W") or 0)
+        )
         if height or width:
             sides = " and ".join(f"{n} {side}" for n, side in ((height, "high"), (width, "wide")) if n)
             yield Action(f"Resize it to {sides} ({how})", pixels.resize, {"height": height, "width": width})

@@ -20,6 +20,7 @@ from mowork.samples.guesses import USUAL, Guess, Values, alternatives
 from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.random_inputs import check_size, pixel_levels, random_input, random_pixels
 from mowork.samples.ranges import Ranges
+from mowork.samples.resampling import Resample
 
 Feed = dict[str, np.ndarray]
 Chain = list[Preprocessing]
@@ -118,13 +119,19 @@ class Sample:
     def _make(
         self, name: str, chain: Chain, first: Preprocessing, sizes: Sizes, guess: Guess, unrelated: bool
     ) -> list[Feed]:
+        chain = chain if unrelated else _at_last_size(chain)
         rounding = _rounding_resize(chain) if unrelated else None
+        if name in self.arrays and moves_resize(chain):
+            # Hardly any frame gives exactly this array once it is cropped, so the array serves as the frame.
+            frame = raw_values(self.arrays[name], first)
+            frame = pixels.cast(frame, "uint8") if any(prep.is_integer for prep in chain) else frame
+            return self._from_pixels(name, chain, frame, (name, "frame", *chain), len(frame), False)
         if name in self.arrays:
             batch = fixed_size(chain, "N") if first.is_picture and first.size("N") is None else None
             given = self.arrays[name]
             if rounding and not first.resize:
                 given = feed_for(name, _rounded(name, raw_values(given, first), rounding), first, None)[name]
-            elif unrelated and first.resize and not (first.size("H") or chain[-1].resize):
+            elif unrelated and _is_repeatable(first) and not (first.size("H") or chain[-1].resize):
                 # The other model resizes for itself, so this one must get a size that its caller can give.
                 given = feed_for(name, _rounded(name, raw_values(given, first), first), first, None)[name]
             key: tuple = (name, batch, rounding)
@@ -133,7 +140,10 @@ class Sample:
         levels = pixel_levels(first, limits)
         may_be_pixels = bool(levels) and (guess.values is Values.USUAL or not first.valid_range)
         wants_pixels = may_be_pixels and any(
-            s.normalization or s.resize or (s.is_integer and (s.is_picture or not first.is_integer))
+            s.normalization
+            or s.resize
+            or s.model_resize
+            or (s.is_integer and (s.is_picture or not first.is_integer))
             for s in chain
         )
         if all(prep.is_picture for prep in chain) and (wants_pixels or self.picture is not None):
@@ -168,13 +178,22 @@ class Sample:
     ) -> list[Feed]:
         sizes = {"N": 1, "C": 1} | dict(zip(chain[0].layout or "", shape, strict=True))
         if (picture := self.picture) is None:
+            if (
+                moves_resize(chain) and name not in self._shapes
+            ):  # At the model's own size a resize may be idle.
+                sizes |= {a: fixed_size(chain, a) or sizes[a] * n // 4 + 1 for a, n in (("H", 5), ("W", 7))}
             origin: tuple = (name, levels, *(sizes[axis] for axis in "NHWC"))
             raw = self._cached(origin, lambda: {name: random_pixels(name, origin[2:], levels)})[name]
         else:
             stated = (shapes.get(name, ()) for shapes in (self._shapes, guess.shapes))
             pairs = (pair for each in stated for pair in zip(chain[0].layout or "", each, strict=False))
             chosen = {axis for axis, length in pairs if isinstance(length, int)}
-            size = [sizes[a] if a in chosen or guess.sides else fixed_size(chain, a) or 0 for a in "HW"]
+            # A declared resize sets the size itself, and must start from the picture as it is.
+            is_free = not (isinstance(chain[0].resize, Resample) or moves_resize(chain))
+            size = [
+                sizes[a] if is_free and (a in chosen or guess.sides) else fixed_size(chain, a) or 0
+                for a in "HW"
+            ]
             origin, raw = (name,), picture[None]
             if any(size) and any(whole or s.resize or [s.size(a) or 0 for a in "HW"] != size for s in chain):
                 # The callers would resize differently, so all start from the size that one of them needs.
@@ -187,12 +206,20 @@ class Sample:
         if rounding:
             origin, full = (origin, rounding), raw
             raw = self._cached(origin, lambda: {name: _rounded(name, full, rounding)})[name]
+        rounds = whole and all(isinstance(prep.resize, Resample) for prep in chain)
+        return self._from_pixels(name, chain, raw, origin, sizes["N"], rounds)
+
+    def _from_pixels(
+        self, name: str, chain: Chain, raw: np.ndarray, origin: tuple, usual_batch: int, rounds: bool
+    ) -> list[Feed]:
+        """Each caller's feed from the same raw NHWC pixels, of which `origin` is the key in the cache."""
 
         def feed(prep: Preprocessing) -> Feed:
             geometry = (origin, prep.resize, *map(prep.size, "HWC"))
             x = self._cached(geometry, lambda: {name: resized_for(name, raw, prep)})[name]
-            batch = prep.size("N") or sizes["N"]
-            return self._cached((origin, prep, batch), lambda: feed_for(name, x, prep, batch))
+            x = pixels.cast(x, "uint8") if rounds else x
+            batch = prep.size("N") or usual_batch
+            return self._cached((origin, prep, batch, rounds), lambda: feed_for(name, x, prep, batch))
 
         return [feed(prep) for prep in chain]
 
@@ -204,10 +231,26 @@ class Sample:
         return feed
 
 
+def moves_resize(chain: Sequence[Preprocessing]) -> bool:
+    """Whether one model has the resize inside that another's caller does."""
+    return any(prep.model_resize for prep in chain) and any(prep.resize for prep in chain)
+
+
+def _at_last_size(chain: Chain) -> Chain:
+    """After an edit that fixes a picture's size, the models before it get that size too."""
+    resizes = [prep.resize for prep in chain if isinstance(prep.resize, Resample)]
+    return [replace(p, resize=resizes[-1]) if isinstance(p.resize, Resample) else p for p in chain]
+
+
+def _is_repeatable(prep: Preprocessing) -> bool:
+    """Whether it resizes, and leaves its own result as it is. A crop would zoom in again."""
+    return prep.resize is not None and not isinstance(prep.resize, Resample)
+
+
 def _rounding_resize(chain: Chain) -> Preprocessing | None:
     """A caller that rounds what it resizes, where the model of another takes any size and does not round."""
     takes_any_size = any(s.is_picture and not (s.resize or s.size("H") or s.size("W")) for s in chain)
-    return next((s for s in chain if s.resize and s.is_integer), None) if takes_any_size else None
+    return next((s for s in chain if _is_repeatable(s) and s.is_integer), None) if takes_any_size else None
 
 
 def _rounded(name: str, raw: np.ndarray, prep: Preprocessing) -> np.ndarray:

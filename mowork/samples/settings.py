@@ -171,19 +171,19 @@ def fit_to_input(normalization: Normalization, name: str, prep: Preprocessing) -
     return replace(normalization, mean=image.reversed() if image.is_rgb and prep.reverse_channels else image)
 
 
-def _for_each_input(read: Callable[[Any], Any], value: Any) -> Any:
+def for_each_input(read: Callable[[Any], Any], value: Any) -> Any:
     if (split := split_by_input(value)) is None:
         return read(value)
     return {str(name): read(own) for name, own in split.items()}
 
 
 PARSERS: dict[str, Callable[[Any], Any]] = {
-    "preset": partial(_for_each_input, read_preset),
-    "mean": partial(_for_each_input, read_mean),
-    "std": partial(_for_each_input, lambda value: read_factors(value, "std")),
-    "multiplier": partial(_for_each_input, lambda value: read_factors(value, "multiplier")),
-    "divisor": partial(_for_each_input, read_divisor),
-    "layout": partial(_for_each_input, read_layout),
+    "preset": partial(for_each_input, read_preset),
+    "mean": partial(for_each_input, read_mean),
+    "std": partial(for_each_input, lambda value: read_factors(value, "std")),
+    "multiplier": partial(for_each_input, lambda value: read_factors(value, "multiplier")),
+    "divisor": partial(for_each_input, read_divisor),
+    "layout": partial(for_each_input, read_layout),
     "input": read_names,
 }
 """For each parameter, from what was typed or passed to plain values."""

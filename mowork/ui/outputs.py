@@ -9,10 +9,8 @@ from markupsafe import Markup
 
 from mowork.analysis.error import Error
 from mowork.analysis.numeric.comparison import Comparison, Verdict
-from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.outputs.classes import rank_classes
-from mowork.analysis.outputs.detections import CONFIDENT, Detection, pair_boxes, read_boxes
-from mowork.samples.caller import Caller
+from mowork.analysis.outputs.detections import CONFIDENT, Pair, boxes_on_picture, pair_boxes
 from mowork.samples.pictures import data_uri
 from mowork.samples.sample import Sample
 from mowork.ui.markup import figure, render
@@ -48,6 +46,7 @@ def outputs(
         confident=CONFIDENT,
         labels=labels or {},
         photo=_photo(sample) if picture and sample.picture is not None else None,
+        resize_is_assumed=any(prep.resize_is_assumed for prep in comparison.history.caller.values()),
         samples=samples[:_MOST_SAMPLES] if len(samples) > 1 else [],
     )
 
@@ -65,17 +64,12 @@ def values(before: Any, after: Any, error: Error | None, count: int = _FIRST_VAL
     }
 
 
-def _boxes(comparison: Comparison) -> list[tuple[Detection | None, Detection | None]] | None:
+def _boxes(comparison: Comparison) -> list[Pair] | None:
     evidence, callers, found = comparison.evidence, comparison.history.callers, comparison.outputs
-    before = read_boxes({o.name: o.before for o in found}, _fed_size(evidence.start, callers[0]))
-    after = read_boxes({o.name: o.after for o in found}, _fed_size(evidence.end, callers[-1]))
+    picture = comparison.sample.picture
+    before = boxes_on_picture({o.name: o.before for o in found}, evidence.start.feeds, callers[0], picture)
+    after = boxes_on_picture({o.name: o.after for o in found}, evidence.end.feeds, callers[-1], picture)
     return None if before is None or after is None else pair_boxes(before, after)
-
-
-def _fed_size(trace: Trace, caller: Caller) -> tuple[int, int]:
-    sizes = (caller[name].to_raw_layout(trace.feeds[name]).shape[1:3] for name in caller.pictures)
-    height, width = next(sizes, (1, 1))
-    return height, width
 
 
 def _photo(sample: Sample) -> str:

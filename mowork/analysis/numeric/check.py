@@ -142,6 +142,7 @@ class Check:
             edit and edit.change,
             edit.rounding(self.before.feeds) if edit and edit.rounding else 0.0,
         )
+        leeway += edit.rounding_after(self.after.feeds) if edit and edit.rounding_after else 0.0
         error = measure(old, new, leeway)
         if not error.identical:
             self.inexact.add(promise.after)
@@ -152,6 +153,8 @@ class Check:
         expected = change.expect(self.after.feeds).get(promise.before, old) if change.expect else old
         if change.bounds and np.any(np.abs((expected := np.clip(old, *change.bounds)) - old) > change.slack):
             self.changes.append("the sample's values outside {:g} to {:g} are clamped".format(*change.bounds))
+        if change.slack >= 1 and np.asarray(expected).dtype == new.dtype and new.dtype.kind in "iu":
+            expected, new = np.asarray(expected, np.float64), new.astype(np.float64)
         return measure(np.asarray(expected), new, leeway + change.slack).at_least(
             0 if change.slack else tolerance
         )

@@ -15,7 +15,7 @@ from mowork.analysis.diff.correspondence import Pairs
 from mowork.analysis.error import Error, Output
 from mowork.analysis.numeric.evidence import Evidence
 from mowork.analysis.numeric.finding import Finding, SearchResult, Unchecked
-from mowork.analysis.numeric.notes import about_boxes, about_history
+from mowork.analysis.numeric.notes import about_boxes, about_frames, about_history
 from mowork.analysis.numeric.precision.figures import Quality
 from mowork.analysis.numeric.precision.layers import Layers
 from mowork.analysis.numeric.precision.lossy_check import LossyCheck
@@ -278,7 +278,11 @@ class Comparison(Result):
     @cached_property
     def notes(self) -> list[str]:
         """What else a reader must know: failed rewrites, assumptions, near-ties, weak evidence."""
-        notes = [*about_history(self.history), *about_boxes(self.outputs)]
+        notes = [
+            *about_history(self.history),
+            *about_frames(self.history, self.sample),
+            *about_boxes(self.outputs),
+        ]
         if len(self.samples) > 1:
             notes.append(f"The worst of {len(self.samples)} samples is {self.sample.name}.")
         notes += [f"{each}." for each in self.unchecked[:3]][

@@ -8,6 +8,7 @@ from mowork.analysis.outputs.detections import pair_boxes, read_boxes
 from mowork.engine.replay import History
 from mowork.graph.traits import unusual_types
 from mowork.samples.preprocessing import Preprocessing
+from mowork.samples.sample import Sample, moves_resize
 from mowork.samples.values import show_numbers
 
 
@@ -49,6 +50,12 @@ def about_history(history: History) -> Iterator[str]:
                     f"One caller pads with {show_numbers(pad)}, which {prep.dtype} rounds. A model that pads "
                     'for itself does not round, and so differs; remove-preprocessor with dtype="float32" is exact.'
                 )
+
+
+def about_frames(history: History, sample: Sample) -> Iterator[str]:
+    for key in sample.arrays:
+        if moves_resize([caller[key] for caller in history.callers if key in caller]):
+            yield f"One model resizes for itself, so the array for {key} is read as a frame, and resized for both."
 
 
 def _feed(prep: Preprocessing) -> tuple[object, ...]:

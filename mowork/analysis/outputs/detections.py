@@ -1,11 +1,16 @@
 """A detector's outputs, read as a set of boxes. Near-ties change their order, so no box is paired by index."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
+
+from mowork.analysis.outputs.box_layouts import find_candidates
+from mowork.samples.caller import Caller
+from mowork.samples.preprocessing import KeepAspect, Resize
+from mowork.samples.resampling import Resample, Size
 
 CONFIDENT = 0.5
 _MOST, _FEWEST = 12, 3
@@ -31,47 +36,50 @@ class Detection:
         return shared / union if union > 0 else 0.0
 
 
-def read_boxes(outputs: Mapping[str, Any], size: tuple[int, int]) -> list[Detection] | None:
+def read_boxes(outputs: Mapping[str, Any], size: Size) -> list[Detection] | None:
     """The batch's first picture's boxes, best first; None if these are not a detector's outputs.
 
-    `size` is the height and width that the model was fed, for boxes in pixels.
+    `size` is the height and width that the network was fed, for boxes in pixels.
     """
-    arrays = {
-        name.lower(): values
-        for name, values in outputs.items()
-        if isinstance(values, np.ndarray) and values.dtype.kind in "fiu" and "raw" not in name.lower()
-    }
-
-    def find(word: str) -> str:
-        return min((name for name in arrays if word in name), key=len, default="")
-
-    corners = arrays.get(find("box"))
-    if corners is None or corners.ndim not in (2, 3) or corners.shape[-1] != 4:
+    if (found := find_candidates(outputs, size)) is None:
         return None
-    is_batch = corners.ndim == 3
-
-    def first(*words: str) -> np.ndarray | None:
-        values = next((arrays[key] for word in words if (key := find(word))), None)
-        return values[0] if values is not None and is_batch and values.ndim > 1 and len(values) else values
-
-    corners, scores, classes = first("box"), first("score", "conf"), first("classes", "label")
-    if corners is None or corners.ndim != 2 or scores is None or scores.shape[:1] != corners.shape[:1]:
-        return None
-    if scores.ndim > 2 or ((is_raw := scores.ndim == 2) and not scores.shape[1]):
-        return None
-    if is_raw:  # A score for each anchor and class, the first class being the background.
-        skipped = int(scores.shape[1] > 1)
-        scores, classes = scores[:, skipped:].max(axis=1), scores[:, skipped:].argmax(axis=1) + skipped
-    if classes is None or classes.shape != scores.shape:
-        classes = np.zeros_like(scores)
-    if "detection_" in find("box"):  # TensorFlow puts y first, and measures on the picture without padding.
-        corners = corners[:, [1, 0, 3, 2]]
+    corners, scores, classes, most_overlap = found
     usable = np.isfinite(corners).all(axis=1) & np.isfinite(classes) & (scores > 0)
     if usable.any() and np.median(corners[usable, 2:]) > 2:
         corners = corners / np.tile(size[::-1], 2)
-    best = [i for i in np.argsort(-scores.astype(float), kind="stable") if usable[i]][:_MOST_CANDIDATES]
+    order = np.argsort(-scores.astype(float), kind="stable")
+    best = order[usable[order]][:_MOST_CANDIDATES]
     boxes = [Detection(int(classes[i]), float(scores[i]), tuple(corners[i].tolist())) for i in best]
-    return _without_overlaps(boxes) if is_raw else boxes
+    return boxes if most_overlap is None else _without_overlaps(boxes, most_overlap)
+
+
+def boxes_on_picture(
+    outputs: Mapping[str, Any], feeds: Mapping[str, Any], caller: Caller, picture: np.ndarray | None
+) -> list[Detection] | None:
+    """Like `read_boxes`, but measured on the picture as it was before any crop or letterbox."""
+    if not caller.pictures:
+        return read_boxes(outputs, (1, 1))
+    prep = caller[caller.pictures[0]]
+    size = whole = prep.to_raw_layout(feeds[caller.pictures[0]]).shape[1:3]
+    if prep.model_resize:
+        size = _resized_size(prep.model_resize, *whole)
+    elif picture is not None:
+        whole = picture.shape[:2]
+    boxes, resize = read_boxes(outputs, size), prep.model_resize or prep.resize
+    if boxes is None or picture is None or not isinstance(resize, Resample):
+        return boxes
+    left, top, right, bottom = resize.window(*whole)
+    origin, extent = np.tile((left, top), 2), np.tile((right - left, bottom - top), 2)
+    return [replace(box, corners=tuple((origin + extent * box.corners).tolist())) for box in boxes]
+
+
+def _resized_size(resize: Resize | KeepAspect | Resample, height: int, width: int) -> Size:
+    if isinstance(resize, Resample):
+        return resize.result or resize.scaled(height, width)
+    if isinstance(resize, KeepAspect):
+        scale = min(resize.shortest / min(height, width), resize.longest / max(height, width))
+        return max(round(height * scale), 1), max(round(width * scale), 1)
+    return resize.height, resize.width
 
 
 def pair_boxes(before: list[Detection], after: list[Detection]) -> list[Pair]:
@@ -95,9 +103,9 @@ def _worth_showing(boxes: list[Detection]) -> list[Detection]:
     return [box for box in boxes if box.score >= CONFIDENT][:_MOST] or boxes[:_FEWEST]
 
 
-def _without_overlaps(boxes: list[Detection]) -> list[Detection]:
+def _without_overlaps(boxes: list[Detection], most: float) -> list[Detection]:
     kept: list[Detection] = []
     for box in boxes:
-        if len(kept) < 2 * _MOST and all(box.category != k.category or box.overlap(k) < 0.3 for k in kept):
+        if len(kept) < 2 * _MOST and all(box.category != k.category or box.overlap(k) < most for k in kept):
             kept.append(box)
     return kept

@@ -175,7 +175,9 @@ class _Search:
         values = self._trials.values(self._history.callers[0], (), mild)
         sizes = (sample for kind in self._trials.sizes(batch=not is_built_in) for sample in islice(kind, 1))
         ran = bool(self._evidence.outputs)
-        for sample, feeds in self._fed(chain(islice(values, 1 if is_built_in else 8), sizes)):
+        for sample, feeds in self._fed(
+            chain(islice(values, 1 if is_built_in else 8), sizes, self._trials.frames())
+        ):
             with suppress(RunError):
                 finding = self._broken(index, step, list(dict.fromkeys(promises)), feeds)
                 ran = True

@@ -14,10 +14,12 @@ from mowork.analysis.search.probes import Probe, Prober, can_probe
 from mowork.samples.caller import Caller
 from mowork.samples.feeds import feed_for
 from mowork.samples.preprocessing import Preprocessing
-from mowork.samples.sample import Sample
+from mowork.samples.resampling import Resample
+from mowork.samples.sample import Sample, moves_resize
 
 _LONGEST, _MOST_VALUES = 4097, 2**22
 _BATCH = "batch"
+_FRAMES = (641, 363), (480, 854), (5, 7)
 Sizes = dict[object, int]
 
 
@@ -193,6 +195,16 @@ class Trials:
             ]
             yield (sample for sizes in options for sample in self._resized(now, sizes))
 
+    def frames(self) -> Iterator[Sample]:
+        """For the inputs whose resize has moved into the model: upright, lying, and smaller than it takes."""
+        chains = {key: [caller[key] for caller in self._callers if key in caller] for key in self._arrays}
+        keys = [key for key, chain in chains.items() if moves_resize(chain)]
+        for height, width in _FRAMES if keys else ():
+            lengths = {"H": height, "W": width}
+            axes = {k: zip(self._caller[k].layout or "", self._arrays[k].shape, strict=True) for k in keys}
+            values = {k: self._like(k, [lengths.get(axis, n) for axis, n in axes[k]]) for k in keys}
+            yield self.sample(f"a frame {height} high and {width} wide", values)
+
     def halved(self) -> Iterator[Sample]:
         now = self._free_sizes()
         return self._resized(
@@ -260,5 +272,5 @@ class Trials:
 
 def _is_fixed(prep: Preprocessing, first: Preprocessing, axis: int) -> bool:
     if first.layout and prep.layout and (letter := first.layout[axis]) in prep.layout:
-        return prep.size(letter) is not None and (letter == "N" or prep.resize is None)
+        return prep.size(letter) is not None and (letter == "N" or isinstance(prep.resize, Resample | None))
     return prep.shape is not None and axis < len(prep.shape) and isinstance(prep.shape[axis], int)

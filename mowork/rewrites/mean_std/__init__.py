@@ -92,6 +92,8 @@ def _normalize(
     stages = (VpuStages if target == "vpu" else FloatStages)(normalization)
     # The work only moves if the caller did, or is assumed to have done, exactly this.
     moves = (assumed or normalization == prep.normalization) and not prep.is_integer
+    if prep.model_resize and not moves:
+        raise Refused(done_before("these values belong behind a resize that is in the model"))
     if (assumed or not moves) and all(stages.already_follow(model, site) for site in sites):
         raise Refused(f"the model already starts with {normalization.formula()}")
     notes = [stages.describe()]

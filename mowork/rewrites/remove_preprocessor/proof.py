@@ -16,6 +16,7 @@ from mowork.rewrites.remove_preprocessor.config import MAX_SIDE
 from mowork.rewrites.remove_preprocessor.stages import PAD, RESIZE, arithmetic
 from mowork.samples import pixels
 from mowork.samples.feeds import resized_for
+from mowork.samples.pixels import resize_error
 from mowork.samples.preprocessing import KeepAspect, Preprocessing, Resize, perform
 
 Resizer = Resize | KeepAspect | None
@@ -128,14 +129,6 @@ def check_no_thresholds(probe: Probe, block: Block, nodes: Iterable[ir.Node], re
         raise Refused(
             f"the preprocessor uses the number {min(unexplained):g}, which its resizer does not explain"
         )
-
-
-def resize_error(size: Iterable[int]) -> float:
-    """How far two right resizes of a picture this size can differ, as a share of its contrast.
-
-    ONNX Runtime finds a position as i / (N / n) and the caller as i * (n / N): four float32 roundings an axis.
-    """
-    return sum(size) * 4 * 2**-24
 
 
 def _limits(resizer: Resizer) -> Size:

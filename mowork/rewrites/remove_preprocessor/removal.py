@@ -13,7 +13,7 @@ from mowork.rewrites.arithmetic import Arithmetic, as_chain, as_normalization, g
 from mowork.rewrites.reasons import Refused
 from mowork.rewrites.remove_preprocessor.block import Block
 from mowork.rewrites.remove_preprocessor.fixed_sizes import failure_at, hard_coded_size, remaining_nodes
-from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size, check_no_thresholds, resize_error
+from mowork.rewrites.remove_preprocessor.proof import Probe, Proof, Size, check_no_thresholds
 from mowork.rewrites.remove_preprocessor.sizes import SizeTensor, identify_sizes
 from mowork.rewrites.remove_preprocessor.stages import CAST, arithmetic
 from mowork.samples import pixels
@@ -88,6 +88,7 @@ class Removal:
             resizer = replace(resizer, pad=pad, true_shape=true_shape)
         shape = tuple(lengths.get(axis) for axis in str(old.layout))
         new = replace(old, dtype=self.dtype, shape=shape, resize=resizer, layout_is_guess=False)
+        new = replace(new, model_resize=None, in_model=new.in_model - {"resize"})
         if self.keep_normalization or not self.block.arithmetic:
             return new
         both = as_normalization(callers_chain + self.block.arithmetic)
@@ -146,7 +147,7 @@ class Removal:
 
     def _rounding(self, feeds: Mapping[str, np.ndarray]) -> float:
         x = self.probe.preprocessing.to_raw_layout(feeds[name(self.block.picture)])
-        return gain(self.block.arithmetic) * float(np.ptp(x)) * resize_error(x.shape[1:3])
+        return gain(self.block.arithmetic) * float(np.ptp(x)) * pixels.resize_error(x.shape[1:3])
 
     def _expected(self, sizes: Sizes, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         x = self._new_prep.to_raw_layout(feeds[name(self.block.picture)])

@@ -21,6 +21,7 @@ from mowork.samples import arrays
 from mowork.samples.given_shapes import show_shapes
 from mowork.samples.normalization import PRESETS
 from mowork.samples.ranges import show_ranges
+from mowork.samples.resampling import CROP_OFFSETS, INTERPOLATIONS, MODES
 from mowork.state import EXAMPLE_PREFIX, State
 from mowork.ui.markup import render
 from mowork.ui.widget.bridge import MOST_UPLOAD_BYTES
@@ -39,6 +40,17 @@ from mowork.ui.widget.field import Field
 _NO_VALUES: dict[str, Any] = {}
 _PREPROCESSING = [
     Parameter("preset", "choice", None, "What the original model's caller does", tuple(PRESETS)),
+    Parameter(
+        "config", "text", None, "Hugging Face's or timm's, or a folder with one", example="config.json"
+    ),
+    Parameter("resize", "choice", None, "How a picture is brought to size", MODES),
+    Parameter("size", "text", None, "The shortest edge, or the height and the width", example="256"),
+    Parameter("longest", "text", None, "The most that the other edge may be", example="1333"),
+    Parameter("crop", "text", None, "The height and the width of a centre crop", example="224"),
+    Parameter("crop_offset", "choice", None, "round as torchvision, floor as transformers", CROP_OFFSETS),
+    Parameter("interpolation", "choice", None, "The filter", INTERPOLATIONS),
+    Parameter("antialias", "choice", None, "As Pillow does, and OpenCV does not", (True, False)),
+    Parameter("pad", "text", None, "The grey level of a letterbox's bars", example="114"),
     Parameter("divisor", "text", None, "(x / divisor − mean) / std", example="255"),
     Parameter("mean", "text", None, "One number, one per channel, or a mean image's path", example="0.5"),
     Parameter("std", "text", None, "One number, or one per channel", example="0.5"),
@@ -115,7 +127,10 @@ class OpenDrawer:
     def _form(self, setting: str, label: str) -> tuple[Form, w.Box]:
         def apply() -> None:
             with self._context.refusals.attempt(form):
-                setattr(self._context.bench, setting, form.values)
+                values = form.values
+                if "config" in values:  # It takes the place of what an earlier one has filled in.
+                    values = {key: values[key] for key in ("config", "input", "layout") if key in values}
+                setattr(self._context.bench, setting, values)
 
         name = "Preprocessing" if setting == "preprocessing" else "the second model's preprocessing"
         form = Form(name, _PREPROCESSING, lambda: self._context.perform(setting, "Applying…", apply))
