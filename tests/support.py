@@ -45,3 +45,14 @@ def run(model, feeds, optimise=False):
 
 def noise(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def photo(height, width):
+    """Noise, which shows any shift of a resize."""
+    return np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def picture_model(size="H, W", opset=18):
+    """It gives its picture back."""
+    text = f"g (float[N, 3, {size}] x) => (float[N, 3, {size}] y) {{ y = Conv(x, w) }}"
+    return parse(text, opset, w=np.eye(3, dtype=np.float32)[..., None, None])

@@ -60,7 +60,7 @@ def read_resize(
 
 
 def as_settings(resize: Resample) -> dict[str, Any]:
-    values = {"resize": resize.mode, "size": resize.size, "longest": resize.longest}
+    values: dict[str, Any] = {"resize": resize.mode, "size": resize.size, "longest": resize.longest}
     values |= {"interpolation": resize.interpolation, "antialias": resize.antialias}
     values |= {"crop": resize.crop, "crop_offset": resize.crop_offset} if resize.crop else {}
     values |= {"pad": resize.pad} if resize.mode == LETTERBOX else {}

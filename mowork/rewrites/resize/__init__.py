@@ -143,10 +143,8 @@ def _choose(name: str, prep: Preprocessing, preset: str | None, values: Mapping[
 
 
 def _check_resize(model: Snapshot, prep: Preprocessing, wanted: _Resize) -> None:
-    is_resample = isinstance(wanted, Resample)
-    needs, what = (
-        (18, "antialiasing") if is_resample and wanted.antialias else (11, "a Resize to given sizes")
-    )
+    antialiases = isinstance(wanted, Resample) and wanted.antialias
+    needs, what = (18, "antialiasing") if antialiases else (11, "a Resize to given sizes")
     if model.opset() < needs:
         raise Refused(
             f"{what} needs opset {needs}, and the model has {model.opset()}: "

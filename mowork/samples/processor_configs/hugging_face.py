@@ -116,7 +116,7 @@ def _resize(config: Mapping[str, Any], processor: str) -> dict[str, Any]:
     code = config.get("resample", _BILINEAR)
     if not isinstance(code, int) or code not in _FILTERS:
         raise unsupported("resample", code, "and mowork has 2 (bilinear) and 3 (bicubic)")
-    values = _size(config, processor) | {"interpolation": _FILTERS[code], "antialias": True}
+    values: dict[str, Any] = _size(config, processor) | {"interpolation": _FILTERS[code], "antialias": True}
     if processor == "convnext":
         if values["resize"] != SHORTEST_EDGE or crops:
             raise unsupported("size", config["size"], "but this processor takes a shortest edge, and no crop")
