@@ -126,9 +126,10 @@ def with_stated_sizes(caller: Caller, model: Snapshot) -> Caller:
             pairs = list(zip(prep.shape, stated, strict=True))
             if any(isinstance(new, int) and not isinstance(old, int) for old, new in pairs):
                 prep = replace(prep, shape=tuple(o if isinstance(o, int) else n for o, n in pairs))
-                height, width = prep.size("H"), prep.size("W")
-                if isinstance(prep.resize, Resample) and height and width:
-                    prep = replace(prep, resize=prep.resize.giving(height, width))
+            height, width = prep.size("H"), prep.size("W")
+            if isinstance(prep.resize, Resample) and height and width:
+                prep = replace(prep, resize=prep.resize.giving(height, width))
+            if prep != caller[name(value)]:
                 changed[name(value)] = prep
     return caller.updated(changed) if changed else caller
 

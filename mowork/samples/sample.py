@@ -149,6 +149,8 @@ class Sample:
         if all(prep.is_picture for prep in chain) and (wants_pixels or self.picture is not None):
             whole = unrelated and len({prep.is_integer for prep in chain}) > 1
             return self._from_picture(name, chain, shape, guess, levels, whole, rounding)
+        if self.picture is not None and name == "pixel_mask":  # Zeros would hide a part of the picture.
+            guess = replace(guess, values=Values.ONES)
         if not wants_pixels:
             key = (name, first.dtype, guess, *sizes.shapes.values())
             return self._derive(

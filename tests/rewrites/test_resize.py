@@ -84,7 +84,9 @@ def test_sizes_round_as_the_callers_do(name):
 def test_other_types_and_layouts(dtype, shape, layout):
     model = parse(f"g ({dtype}[{shape}] x) => (float[{shape}] y) {{ y = Cast <to = 1> (x) }}", 18)
     frame, values = photo(21, 30), {} if "int" in dtype else {"divisor": 1}
-    bench = mowork.Workbench(model, frame, preprocessing={"layout": layout, "crop": 8, "size": 9, **values})
+    bench = mowork.Workbench(
+        model, frame, preprocessing={"input": "x", "layout": layout, "crop": 8, "size": 9, **values}
+    )
     expected = bench.feeds()["x"]
     assert bench.enable("resize").compare().verdict in ("identical", "close", "changed"), bench.compare()
     found = run(bench.proto(), preprocess(bench)(frame))["y"]

@@ -1,12 +1,11 @@
-"""The caller's resizes, judged by Pillow and by ONNX's reference Resize."""
+"""The caller's resizes, judged by Pillow and by ONNX Runtime."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx.reference import ReferenceEvaluator
 from PIL import Image
-from support import parse, photo, picture_model
+from support import parse, photo, picture_model, run
 
 import mowork
 from mowork.samples import pixels
@@ -28,7 +27,7 @@ def seen(preprocessing, picture, size="H, W"):
 @settings(max_examples=60)
 @given(sides, sides, sides, sides, st.sampled_from(list(FILTERS)))
 def test_an_antialiased_resize_is_pillows_but_for_its_rounding(height, width, rows, columns, interpolation):
-    picture = photo(height, width)
+    picture = photo(height, width) // 2 + 64  # Pillow's releases cut off overshoot in different orders.
     expected = Image.fromarray(picture).resize((columns, rows), FILTERS[interpolation])
     found = pixels.resample(picture, rows, columns, interpolation, True)
     assert np.abs(found - np.asarray(expected)).max() < 1.25
@@ -36,11 +35,11 @@ def test_an_antialiased_resize_is_pillows_but_for_its_rounding(height, width, ro
 
 @pytest.mark.parametrize(("interpolation", "mode"), [("bilinear", "linear"), ("bicubic", "cubic")])
 def test_a_plain_resize_is_onnxs(interpolation, mode):
-    model = parse(
-        f'g (float[H, W] x) => (float[A, B] y) <int64[2] s = {{5, 17}}> {{ y = Resize <mode = "{mode}"> (x, , , s) }}'
+    text = (
+        f'g (float[1, 1, H, W] x) => (float[1, 1, A, B] y) {{ y = Resize <mode = "{mode}"> (x, , , size) }}'
     )
-    picture = photo(13, 7)
-    (expected,) = ReferenceEvaluator(model).run(None, {"x": picture[..., 0].astype(np.float32)})
+    model, picture = parse(text, size=[1, 1, 5, 17]), photo(13, 7)
+    expected = run(model, {"x": picture[None, None, ..., 0].astype(np.float32)})["y"][0, 0]
     found = pixels.resample(picture, 5, 17, interpolation, False)[..., 0]
     np.testing.assert_allclose(found, expected.clip(0, 255), atol=1e-3)
 
@@ -136,3 +135,8 @@ def test_a_sliver_that_would_fill_the_memory_is_refused():
 def test_the_report_says_where_the_resize_is_assumed(preset, is_assumed, tmp_path):
     mowork.Workbench(picture_model("8, 8"), photo(9, 20), preprocessing=preset).report(tmp_path / "r.html")
     assert (tmp_path / "r.html").read_text().count("The resize is assumed") == 2 * is_assumed
+
+
+def test_a_pixel_mask_hides_no_part_of_a_photo():
+    text = "g (float[1, 3, 8, 8] x, int64[1, 8, 8] pixel_mask) => (float[1, 3, 8, 8] y) { y = Relu(x) }"
+    assert mowork.Workbench(parse(text), photo(9, 9)).feeds()["pixel_mask"].all()

@@ -79,7 +79,7 @@ class PlaceProber:
                 if region.nodes == list(holder) and is_unchanged(step.pairs, holder[1]):
                     continue
             if None in region.sources.values() or any(
-                e.edit.change or e.edit.rounding for e in promise.edits
+                e.edit.change or e.edit.rounding or e.edit.rounding_after for e in promise.edits
             ):
                 self.found.places += 1
                 self.found.at_inputs.append(under or promise)
