@@ -135,11 +135,10 @@ def _check_input(model: Snapshot, name: str, prep: Preprocessing) -> None:
 def _choose(name: str, prep: Preprocessing, preset: str | None, values: Mapping[str, Any]) -> _Resize:
     if isinstance(prep.resize, Resample) and not preset:
         values = resize_settings.overlaid(resize_settings.as_settings(prep.resize), values)
-    if chosen := resize_settings.read_resize(name, prep, preset, values) or prep.resize:
-        return chosen
-    if (height := prep.size("H")) and (width := prep.size("W")):
-        return Resize(height, width)
-    raise Refused("its size is free, and no resize is known of its caller: give a preset or a size")
+    height, width = prep.size("H") or 0, prep.size("W") or 0
+    if not (preset or prep.resize or values.keys() & {"size", "crop"} or (height and width)):
+        raise Refused("its size is free, and no resize is known of its caller: give a preset or a size")
+    return resize_settings.read_resize(name, prep, preset, values) or prep.resize or Resize(height, width)
 
 
 def _check_resize(model: Snapshot, prep: Preprocessing, wanted: _Resize) -> None:
