@@ -71,8 +71,9 @@ def cut_shape(model: Snapshot, value: ir.Value) -> Shape | None:
     certain = model.symbolic.stated(value)
     if certain is not None:
         return certain
-    likely = model.shape(value) or declared_shape(value)
-    return None if likely is None else (None,) * len(likely)
+    likely = model.shape(value)
+    # Behind a custom operator, the stored annotation is all that there is.
+    return declared_shape(value) if likely is None else (None,) * len(likely)
 
 
 def _declare(target: ir.Value, model: Snapshot, value: ir.Value) -> None:

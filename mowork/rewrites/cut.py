@@ -49,7 +49,7 @@ def cut(
     model computes at the cut, and its outputs are compared with the whole model's tensors.
     """
     if not (inputs or outputs or add_outputs):
-        yield Refusal([], "give `inputs`, `outputs` or `add_outputs`, or click an edge in the picture")
+        yield Refusal([], "click an edge in the picture, or give `inputs`, `outputs` or `add_outputs`")
         return
     starts = [value for value in _tensors(model, inputs) if value not in model.inputs]
     ends = _tensors(model, outputs) or list(model.graph.outputs)

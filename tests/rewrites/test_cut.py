@@ -139,3 +139,22 @@ def test_any_cut_of_a_random_graph_agrees(model, data):
     found = run(bench.proto(), bench.feeds())
     for output in bench.compare().outputs:
         np.testing.assert_allclose(found[output.name], output.before, rtol=1e-4, atol=1e-3)
+
+
+def test_behind_a_head_that_cannot_run_the_tensors_are_made_up():
+    model = parse(
+        '<ir_version: 8, opset_import: ["": 17, "own": 1]>'
+        "g (uint8[N] x) => (float[2] y) <float[2] d> { d = own.Decode(x) i = Identity(d) y = Relu(i) }"
+    )
+    bench = Workbench(model).enable("cut", inputs="d").enable("cleanup")
+    assert bench.compare().verdict == "identical" and "made up: d float32 [2]" in " ".join(
+        bench.compare().notes
+    )
+    assert run(bench.proto(), bench.feeds())["y"].shape == (2,)
+
+
+def test_two_models_are_compared_at_the_cut():
+    other = onnx.ModelProto.FromString(NET.SerializeToString())
+    other.graph.initializer[1].CopyFrom(onnx.numpy_helper.from_array(noise(48, 5, seed=1), "u"))
+    result = Workbench(NET, X, against=other).enable("cut", inputs="r").compare()
+    assert result.verdict == "diverged" and result.first_divergence.node == "MatMul"

@@ -10,9 +10,10 @@ from mowork.analysis.numeric.trace import Trace
 from mowork.engine.replay import History
 from mowork.errors import MoworkError, listed
 from mowork.graph import Snapshot
-from mowork.runtime import RunError
+from mowork.runtime import Aborted, RunError, load_error
 from mowork.samples.caller import Caller
 from mowork.samples.feeds import converted
+from mowork.samples.sample import Sample
 from mowork.shapes import fits, show_shape
 
 Feeds = dict[str, Any]
@@ -44,9 +45,18 @@ def completed(
             try:
                 fed |= trace(commit.before, earlier).fetch(keys)
             except RunError as error:
-                raise MoworkError(
-                    f"The model cannot be run as far as the cut at {listed(keys)}: {error}."
-                ) from error
+                if isinstance(error, Aborted) or not load_error(commit.before):
+                    raise MoworkError(
+                        f"The model cannot be run as far as the cut at {listed(keys)}: {error}."
+                    ) from error
+                # No sample can reach them, as behind a custom operator. All the models start from made-up ones.
+                invented = Sample("").feeds([Caller({key: new[key] for key in keys})])[0]
+                models = [history.original, *(each.after for each in history.commits)]
+                done = [
+                    f | {k: invented[k] for k in keys if k in m.values}
+                    for f, m in zip(done, models, strict=False)
+                ]
+                fed |= invented
         for key, shape in (item for applied in commit.edits for item in applied.edit.sizes.items()):
             if isinstance(array := earlier.get(key), np.ndarray) and not fits(array.shape, shape):
                 raise MoworkError(

@@ -88,6 +88,10 @@ def range_notes(evidence: Evidence) -> Iterator[str]:
 
 def _notes(history: History, evidence: Evidence, made_up: Mapping[str, Any]) -> Iterator[str]:
     sample = evidence.sample
+    if inner := {
+        key: feed for key, feed in evidence.start.feeds.items() if history.original.value(key).producer()
+    }:
+        yield f"The model does not run as far as the cut, so the tensors there were made up: {_describe(inner)}."
     if sample.ignored:
         yield f"The model does not take {listed(sample.ignored)}, so that part of the sample was left out."
     if made_up and sample.arrays:

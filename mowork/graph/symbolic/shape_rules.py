@@ -124,6 +124,17 @@ def _gather(x: Operands) -> Partial:
     return [*x.shape()[:axis], *x.shape(1), *x.shape()[axis + 1 :]]
 
 
+def _reduce(x: Operands) -> Partial:
+    shape = x.shape()
+    axes = {axis % len(shape) for axis in x.integers("axes", 1, ())}
+    axes = axes or set(() if x.setting("noop_with_empty_axes") else range(len(shape)))
+    return [
+        1 if axis in axes else n
+        for axis, n in enumerate(shape)
+        if axis not in axes or x.setting("keepdims", 1)
+    ]
+
+
 def _range(x: Operands) -> Partial:
     start, limit, step = (None if array is None else array.item() for array in x.arrays)
     if start is None or limit is None or not isinstance(step, int) or step <= 0:
@@ -144,7 +155,10 @@ def _pad(x: Operands) -> Partial:
 
 
 def _conv(x: Operands) -> Partial:
-    (batch, _, *sides), (channels, _, *kernel) = x.shape(0), x.shape(1)
+    channels, _, *kernel = x.shape(1)
+    if x.shapes[0] is None:
+        return [None, channels, *[None] * len(kernel)]
+    batch, _, *sides = x.shape()
     rank, padding = len(sides), x.setting("auto_pad", "NOTSET")
     pads, strides = x.setting("pads", [0] * 2 * rank), x.setting("strides", [1] * rank)
     sizes: list[Size | None] = [batch, channels]
@@ -182,6 +196,8 @@ SHAPE_RULES: dict[str, Callable[[Operands], Partial]] = {
     "Transpose": lambda x: [x.shape()[axis] for axis in x.setting("perm", range(len(x.shape()))[::-1])],
     "Expand": lambda x: _broadcast(x.shape(), x.sizes("shape", 1)),
     "ConstantOfShape": lambda x: x.sizes("shape", 0),
+    **dict.fromkeys(["ReduceMean", "ReduceSum", "ReduceMax"], _reduce),
+    "Gemm": lambda x: [x.shape(0)[bool(x.setting("transA"))], x.shape(1)[not x.setting("transB")]],
     "MatMul": _matmul,
     "Reshape": _reshape,
     "Flatten": _flatten,

@@ -33,7 +33,7 @@ def sizes(
     """
     if not (wanted := wanted_shapes(model, shapes) if shapes else {}):
         now = listed(f"{name(value)} {show_shape(model.shape(value))}" for value in model.inputs)
-        yield Refusal([], f"give other `shapes` than it has: {now}")
+        yield Refusal([], f"the model takes {now}: give other `shapes`")
         return
     stated = {key: model.shape(model.value(key)) or shape for key, shape in wanted.items()}
     if reason := _obstacle(stated, wanted):
