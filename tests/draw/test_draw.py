@@ -226,7 +226,7 @@ def dot(diff, **options):
 def test_dot_says_all_that_the_picture_says(view):
     diff = chain_with_clamps(600, set(range(0, 600, 2)))
     errors = {diff.after.nodes("Tanh")[0].name: SimpleNamespace(introduced=5, carried=50)}
-    options = {"view": view, "errors": errors, "theme": "dark"}
+    options = {"view": view, "colouring": errors, "theme": "dark"}
     graph = dot(diff, **options)
     said = [sorted(node.attr["label"].replace("\\n", " ").split()) for node in graph.nodes()]
     drawn = [sorted(" ".join(box.texts).replace("›", "").split()) for box in figures(diff, **options)]
