@@ -122,7 +122,11 @@ class Check:
         graph = named_bodies(self.commit.before, old)[key]
         inputs, own = list(map(name, second.inputs)), len(graph.inputs)
         given = dict(zip(inputs[:own], map(name, first.inputs), strict=False))
-        given |= {k: was for k in inputs[own:] if (was := self.equal.partners.get(k)) in before.feeds and was}
+        guessed = {} if self.commit.is_recorded else self.pairs.tensors.earlier
+        for captured_key in inputs[own:]:
+            partners = (self.equal.partners.get(captured_key), guessed.get(captured_key))
+            if was := next((old_key for old_key in partners if old_key in before.feeds), None):
+                given[captured_key] = was
         feeds = {k: before.feeds[was] for k, was in given.items() if was in before.feeds}
         captured = set(first.graph.initializers).union(before.feeds) - set(map(name, defined(graph)))
         inside = lambda was, now: was in first.values and was not in captured and now in second.values  # noqa: E731

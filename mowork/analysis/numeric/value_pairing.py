@@ -116,7 +116,8 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
                         else None
                     )
                     proposals.append(_Proposal(distance, Promise(old, key, unsure=guess), error))
-            if distances.get(nearest, 1) >= _RELATED and len(np.unique(sketch.values)) > 4:
+            limit = _SAME if maker and maker.name in pairs.unsure else _RELATED  # Twins give like values.
+            if distances.get(nearest, 1) >= limit and len(np.unique(sketch.values)) > 4:
                 strays[key] = sketch
             if distances.get(nearest, 1) >= _SAME:
                 inexact[key] = sketch
@@ -256,4 +257,5 @@ def _is_only_hidden(pairs: Correspondence, value: ir.Value, excess: dict[str, fl
         is_alone = all(other is value or excess.get(name(other), 0) <= 1 for other in reads(node))
         return is_alone and is_unchanged(pairs, node) and not is_op(node, *_INVARIANT)
 
-    return all(map(hides, value.consumers()))
+    is_sure = (maker := value.producer()) is not None and maker.name not in pairs.unsure
+    return is_sure and all(map(hides, value.consumers()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
@@ -213,7 +213,7 @@ class PlaceProber:
         """The body's first run, whatever the node's condition says."""
         unjudged = None
         for outer in chain([step], self.other_sizes() if is_main else ()):
-            with suppress(RunError), time_limit():
+            with suppress(RunError), nullcontext() if outer is step else time_limit():
                 for run in islice(body_runs(outer.before, holder[0], key, force=True), 1):
                     unjudged = unjudged or outer.enter(*holder, key, run, judge=False)
                     return outer.enter(*holder, key, run)

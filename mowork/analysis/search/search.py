@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -59,10 +59,15 @@ class _Search:
         with suppress(MoworkError):
             self._feeds = feeds_along(history, evidence.sample, checker)
         self._trials = Trials(history.callers, evidence.sample, self._feeds[0])
-        weights = sum(t.nbytes for v in history.original.values.values() if (t := history.original.weight(v)))
-        self._most_trials = max(12, min(80, 4 * 10**9 // (weights + 1)))
         self._inputs = 0
         self._unchecked: list[Unchecked] = []
+
+    @cached_property
+    def _most_trials(self) -> int:
+        """Fewer for a model that is slow to run. Counted, not timed, so that a busy machine gives the same verdict."""
+        model = self._history.original
+        weights = sum(tensor.nbytes for value in model.values.values() if (tensor := model.weight(value)))
+        return max(12, min(16 if model.nodes("Loop") else 80, 4 * 10**9 // (weights + 1)))
 
     def run(self) -> SearchResult:
         if any(finding.error.excess(self._given) > 1 for finding in self._evidence.findings):
