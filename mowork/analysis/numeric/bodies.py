@@ -33,11 +33,13 @@ def body_runs(trace: Trace, node: ir.Node, key: str, force: bool = False) -> Ite
             yield run()
     elif is_op(node, "Loop"):
         most, going, *carried = [*given, None][: max(len(given), 2)]
+        # The runtime gives the counter and the condition the rank that the body states.
+        shapes = [(1,) * len(value.shape or ()) for value in named_bodies(trace.model, node)[key].inputs[:2]]
         for turn in count():
             has_ended = (most is not None and turn >= most.item()) or (going is not None and not going.all())
             if has_ended and (turn or not force):
                 return
-            yield (inner := run(np.array(turn), np.array(True) if going is None else going, *carried))
+            yield (inner := run(np.full(shapes[0], turn), np.full(shapes[1], True), *carried))
             goes_on, *carried = results(inner)[: 1 + len(carried)]
             going = None if going is None else goes_on
     elif is_op(node, "Scan") and trace.model.opset(node) > 8:

@@ -83,6 +83,17 @@ def equalities_by_values(
     }
     errors |= carried({key: p.before for key, p in chosen.items() if key not in errors}, before, after)
     ordered = _without_false_pairs(pairs, errors)
+    off = [key for key in ordered if errors[key].excess() > 1]
+    if off and pairs.outputs.earlier.keys().isdisjoint(
+        off
+    ):  # Is it a hidden fault, or one twin taken for another?
+        sketches = {key: sketch_of(t) for _, tensors in after.batches(off) for key, t in tensors.items()}
+        found = {
+            p.promise.after: p.promise for p in _search(before, {k: s for k, s in sketches.items() if s})
+        }
+        chosen |= found
+        errors |= carried({key: promise.before for key, promise in found.items()}, before, after)
+        ordered = _without_false_pairs(pairs, errors)
     ordered += [key for key in pairs.outputs.earlier if after.model.value(key).producer() is None]
     return Equalities([chosen[key] for key in ordered]), {
         key: errors[key] for key in ordered if key in errors
@@ -116,8 +127,7 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
                         else None
                     )
                     proposals.append(_Proposal(distance, Promise(old, key, unsure=guess), error))
-            limit = _SAME if maker and maker.name in pairs.unsure else _RELATED  # Twins give like values.
-            if distances.get(nearest, 1) >= limit and len(np.unique(sketch.values)) > 4:
+            if distances.get(nearest, 1) >= _RELATED and len(np.unique(sketch.values)) > 4:
                 strays[key] = sketch
             if distances.get(nearest, 1) >= _SAME:
                 inexact[key] = sketch
@@ -257,5 +267,4 @@ def _is_only_hidden(pairs: Correspondence, value: ir.Value, excess: dict[str, fl
         is_alone = all(other is value or excess.get(name(other), 0) <= 1 for other in reads(node))
         return is_alone and is_unchanged(pairs, node) and not is_op(node, *_INVARIANT)
 
-    is_sure = (maker := value.producer()) is not None and maker.name not in pairs.unsure
-    return is_sure and all(map(hides, value.consumers()))
+    return all(map(hides, value.consumers()))

@@ -66,3 +66,8 @@ def test_a_fault_in_a_nested_branch_is_blamed_whether_or_not_the_sample_takes_it
 def test_a_fault_in_a_function_is_blamed_on_its_node():
     second = model(CALLS.replace("LeakyRelu", "Elu"))
     assert Workbench(model(CALLS), X, against=second).compare().first_divergence.node == "leak"
+
+
+def test_a_counter_has_the_rank_that_the_body_states():
+    text = LOOP.replace("int64 i,", "int64[1] i,").replace("[double]", "d2 = Slice(v, i, n1)  [double]")
+    assert Workbench(model(text, top=f32(9), n1=[9]), X).tensor("d2", iteration=1).after.tolist() == [4]
