@@ -1,5 +1,6 @@
 """Pair the tensors of two unrelated models: the wiring proposes, and the values decide."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -83,10 +84,9 @@ def equalities_by_values(
     }
     errors |= carried({key: p.before for key, p in chosen.items() if key not in errors}, before, after)
     ordered = _without_false_pairs(pairs, errors)
-    off = [key for key in ordered if errors[key].excess() > 1]
-    if off and pairs.outputs.earlier.keys().isdisjoint(
-        off
-    ):  # Is it a hidden fault, or one twin taken for another?
+    off = [key for key in _varying(after) if key in errors and errors[key].excess() > 1]
+    # The outputs agree. Is that a hidden fault, or has one twin been taken for another?
+    if not set(off).isdisjoint(ordered) and pairs.outputs.earlier.keys().isdisjoint(off):
         sketches = {key: sketch_of(t) for _, tensors in after.batches(off) for key, t in tensors.items()}
         found = {
             p.promise.after: p.promise for p in _search(before, {k: s for k, s in sketches.items() if s})
@@ -182,12 +182,20 @@ def _search(before: Trace, strays: dict[str, Sketch]) -> list[_Proposal]:
         for old, tensor in tensors.items():
             if sketch := sketch_of(tensor):
                 by_kind[sketch.kind].append((old, sketch))
-    return [
-        _Proposal(distance, Promise(old, key))
-        for key, stray in strays.items()
-        for old, sketch in by_kind[stray.kind][:_MOST_SEARCHED]
-        if (distance := stray.distance(sketch)) < _SAME
-    ]
+
+    def total(entry: tuple[str, Sketch]) -> float:
+        return float(np.abs(entry[1].values).sum())
+
+    found = []
+    for entries in by_kind.values():
+        entries.sort(key=total)
+    for key, stray in strays.items():  # Sketches that are near have totals that are near.
+        entries, size = by_kind[stray.kind], total((key, stray))
+        first = bisect_left(entries, size * (1 - _SAME), key=total)
+        last = bisect_right(entries, size * (1 + 2 * _SAME), key=total)
+        distances = [(stray.distance(sketch), old) for old, sketch in entries[first:last][:_MOST_SEARCHED]]
+        found += [_Proposal(distance, Promise(old, key)) for distance, old in distances if distance < _SAME]
+    return found
 
 
 def _by_wiring(pairs: Correspondence, value: ir.Value) -> tuple[list[str], list[str]]:

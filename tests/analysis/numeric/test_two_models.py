@@ -211,3 +211,18 @@ def test_another_optimiser_is_a_toggle():
     first = bench.enable("optimise", fault=4).compare().first_divergence
     assert (first.rewrite, first.node) == ("optimise", "conv4")
     assert not bench.disable(optimise).diff()
+
+
+def test_many_twins_whose_results_are_hidden_raise_no_alarm():
+    def twins(order):
+        lines = [
+            f"e{i} = Add(s{i}, one)  c{i} = Slice(x, s{i}, e{i})  t{i} = Sin(c{i})  z{i} = Floor(t{i})"
+            for i in order
+        ]
+        lines.append(f"y = Max({', '.join(f'z{i}' for i in range(60))})")
+        text = f"g (float[60, 40] x) => (float[1, 40] y) {{ {' '.join(lines)} }}"
+        return parse(text, one=np.int64([1]), **{f"s{i}": np.int64([i]) for i in range(60)})
+
+    sample = {"x": np.random.default_rng(0).uniform(0.5, 0.6, (60, 40)).astype("f")}
+    bench = mowork.Workbench(twins(range(60)), sample, against=twins(range(59, -1, -1)))
+    assert bench.compare().verdict == "identical"
