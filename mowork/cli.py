@@ -95,6 +95,13 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("against", metavar="B", help="the model that should agree with A")
     _add_check(diff)
 
+    about = "Exit code: 0 if all is finite, 1 if there is a NaN or an infinity, 2 for bad input."
+    scan = command("scan", "find the first not-a-number, and what float16 cannot hold", about)
+    scan.add_argument("model", metavar="MODEL", help=_MODEL)
+    _add_sample(scan)
+    _add_recipe(scan)
+    _add_results(scan)
+
     draw = command("draw", "draw a model, or what changes in it")
     add = draw.add_argument
     add("model", metavar="MODEL", help=_MODEL)
@@ -103,14 +110,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--view", default="diff", help="diff (the default), before, after or side-by-side")
     add("--at", metavar="NAME", help="the group, Loop, If or node to open")
     add("--theme", default="light", help="light (the default) or dark")
-    about = "error, time, flops, memory, weights, or a FILE.json of {node name: number}"
+    about = "error, sqnr, scan, time, flops, memory, weights, or a FILE.json of {node name: number}"
     add("--colour-by", "--color-by", metavar="WHAT", help=about)
     _add_sample(draw)
     add("--sizes", action="store_true", help="run a made-up input for the sizes that inference cannot tell")
     _add_recipe(draw)
 
     about = "what the caller does for the original model: a preset, a config file or folder, KEY=VALUE ..."
-    for subcommand in (rewrite, diff, draw):
+    for subcommand in (rewrite, diff, scan, draw):
         subcommand.add_argument("--preprocessing", metavar="PRESET", help=about)
     for subcommand in (diff, draw):
         about = "the same for B, if B does not record it and differs from A"
@@ -155,6 +162,11 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
     )
     about = "write the inputs on which the outputs differ, if there are any; --sample reads them back"
     add("--counterexample", metavar="FILE.npz", help=about)
+    _add_results(parser)
+
+
+def _add_results(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--report", metavar="FILE", help="write an HTML report")
     about = "give the result as JSON, on standard output or in FILE.json"
     add("--json", nargs="?", const="-", metavar="FILE", help=about)

@@ -9,13 +9,17 @@ from typing import Any
 
 from mowork.draw.measure import Measure
 from mowork.draw.paint import Colouring
+from mowork.draw.precision import by_error, by_layer, by_scan
 from mowork.errors import MoworkError, unknown
 from mowork.files import read_text
 from mowork.state import State
 
 ERROR, OWN, NOTHING = "error", "own", "nothing"
 
-MEASURES: dict[str, tuple[str, Callable[[State, str | None], Measure]]] = {}
+MEASURES: dict[str, tuple[str, Callable[[State, str | None], Measure]]] = {
+    "sqnr": ("Precision lost", lambda state, _: by_layer(state.compare(search=False).rank_layers())),
+    "scan": ("Beyond float16", lambda state, _: by_scan(state.scan())),
+}
 """By name: the label in the viewer's menu, and what makes the measure for a state and a step."""
 
 
@@ -32,7 +36,7 @@ def chosen(state: State) -> str:
 def colouring(state: State, by: str, step: str | None = None) -> Colouring | None:
     """It may run the model."""
     if by == ERROR:
-        return state.compare().node_errors()
+        return by_error(state.compare())
     if by == OWN and isinstance(state.colour_by, Mapping):
         return _own(state, state.colour_by, step)
     return MEASURES[by][1](state, step) if by in MEASURES else None

@@ -31,7 +31,11 @@ def tell(bench: Workbench, args: Namespace, saved: Path | None = None) -> None:
     if history.callers[-1] != history.callers[0]:
         lines.append(f"What the caller must now do\n{bench.caller!r}")
     lines += [f"Wrote {path}" for path in (saved, args.report, counterexample) if path]
-    # A model's names must not be able to steer the terminal.
+    say(lines)
+
+
+def say(lines: list[str]) -> None:
+    """A model's names must not be able to steer the terminal."""
     print("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in "\n".join(lines)))
 
 

@@ -28,9 +28,9 @@ class Shade(NamedTuple):
 class Scale:
     """Equal steps. Sums run up to the page's largest box, since a group dwarfs any node; others span the model."""
 
-    def __init__(self, measure: Measure, scene: Scene, sides: tuple[str, ...]) -> None:
+    def __init__(self, measure: Measure, scene: Scene | None, sides: tuple[str, ...]) -> None:
         self.measure = measure
-        if measure.combine == "sum":
+        if measure.combine == "sum" and scene:
             numbers = [0, *(self._combined(box, side)[0] for box in scene.boxes for side in sides)]
         else:
             numbers = [number for side in sides for number in measure.values[side].values()]
@@ -47,8 +47,12 @@ class Scale:
             return Shade(None, "uncounted")
         if number is None or (number == 0 and self.measure.combine == "sum"):
             return Shade()
-        step = 1 + sum(self._sign * number > self._sign * bound for bound in self._bounds[:-1])
-        return Shade(f"scale-{step}", "≥ " * has_unknown + self.measure.text(number))
+        return Shade(self.fill(number), "≥ " * has_unknown + self.measure.text(number))
+
+    def fill(self, number: float) -> str:
+        if self._sign * number == math.inf:
+            return f"scale-{SCALE_STEPS}"
+        return f"scale-{1 + sum(self._sign * number > self._sign * bound for bound in self._bounds[:-1])}"
 
     def legend(self) -> tuple[LegendEntry, ...]:
         sign, text = "≤" if self._sign > 0 else "≥", self.measure.text

@@ -10,12 +10,14 @@ from markupsafe import Markup
 from mowork import draw
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.comparison import Comparison, Divergence
+from mowork.analysis.numeric.precision.layers import Layers
+from mowork.analysis.numeric.precision.scan import Scan
 from mowork.analysis.numeric.tensors import TensorPair
 from mowork.engine import Rewrite
 from mowork.engine.matches import Match, Matches
 from mowork.engine.recipe import Recipe
 from mowork.samples.caller import Caller
-from mowork.ui import panels
+from mowork.ui import panels, precision
 from mowork.ui.markup import render
 from mowork.ui.outputs import outputs
 from mowork.ui.scheduler import stop_all_running
@@ -70,7 +72,12 @@ def _parts(shown: Any) -> list[Markup]:
         case Diff():
             return [panels.changes(shown), panels.graph_image(draw.overview(shown))]
         case Comparison():
-            return [panels.verdict(shown), outputs(shown, shown.labels)]
+            ranked = [precision.layers(shown.layers)] if shown.is_lossy else []
+            return [panels.verdict(shown), outputs(shown, shown.labels), *ranked]
+        case Layers():
+            return [precision.layers(shown)]
+        case Scan():
+            return [precision.scan(shown)]
         case Divergence():
             return [render("divergence", divergence=shown)]
         case Matches():

@@ -7,6 +7,8 @@ _RESULTS = (
     "analysis.diff.diff.Diff",
     "analysis.numeric.comparison.Comparison",
     "analysis.numeric.comparison.Divergence",
+    "analysis.numeric.precision.layers.Layers",
+    "analysis.numeric.precision.scan.Scan",
     "analysis.numeric.tensors.TensorPair",
     "engine.matches.Match",
     "engine.matches.Matches",

@@ -12,6 +12,7 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
+from mowork.analysis.numeric.precision.figures import in_decibels, share
 from mowork.draw.palette import theme_css
 from mowork.engine.matches import operators
 from mowork.errors import MoworkError
@@ -97,6 +98,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters |= {each.__name__: each for each in (figure, signature, sentence, operators)}
+    environment.filters |= {
+        each.__name__: each for each in (figure, in_decibels, share, signature, sentence, operators)
+    }
     environment.globals |= {"link": _link, "do": _do, "infinity": math.inf}
     return environment

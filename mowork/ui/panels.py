@@ -13,7 +13,7 @@ from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.evidence import feeds_along
 from mowork.draw import Overview
 from mowork.draw.pages import page_tree
-from mowork.draw.paint import Errors, panes
+from mowork.draw.paint import Colouring, panes
 from mowork.draw.shapes import beside
 from mowork.draw.svg import to_svg
 from mowork.engine import Rewrite
@@ -101,7 +101,7 @@ def recipe(shown: Recipe, actions: Collection[str] = ()) -> Markup:
     return render("code", actions, code="\n".join(lines))
 
 
-def graph(diff: Diff, errors: Errors | None = None, view: str = "diff") -> Markup:
+def graph(diff: Diff, errors: Colouring | None = None, view: str = "diff") -> Markup:
     """Inline SVG that follows the page's theme."""
     tree = page_tree(diff, view)
     return Markup(to_svg(beside(panes(tree, tree.main, view, errors)), VARIABLES))

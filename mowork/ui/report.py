@@ -12,18 +12,21 @@ from importlib.metadata import version
 from itertools import product
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 
 from mowork import colouring
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.tensors import TensorPair
-from mowork.draw.paint import Colouring, Errors
+from mowork.draw.paint import Colouring
+from mowork.draw.precision import by_error
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot, name
 from mowork.graph.topology import downstream
 from mowork.runtime import session
+from mowork.runtime.effect import is_real
 from mowork.state import Inputs, State
-from mowork.ui import panels, viewer
+from mowork.ui import panels, precision, viewer
 from mowork.ui.hashes import hashes
 from mowork.ui.local_paths import PathRemover
 from mowork.ui.markup import asset, join_modules, render, stylesheet
@@ -52,7 +55,7 @@ def render_report(
     graphs = [(each.diff(), _errors(result, each is state)) for each, result in judged]
     measures = _measures(state)
     coloured = [(state.diff(), measure) for measure in measures.values()]
-    contents = _PanelStore(picture)
+    contents = _PanelStore(picture, comparison.is_lossy)
     shown = [contents.add(each, result) for each, result in judged]
     data = {
         "keys": list(combinations),
@@ -76,6 +79,7 @@ def render_report(
         panels=shown[0],
         summary={key: shown[0][key] for key in ("verdict", "changes")},
         new_caller=has_new_caller and panels.caller(callers[-1], code=False),
+        scan=_scan(state, comparison),
         searches_all=searches_all,
         in_order=len(state.recipe) > MOST_COMBINED,
         graph=panels.graph(*graphs[0]),
@@ -125,24 +129,33 @@ def _combinations(state: State, comparison: Comparison) -> dict[str, State]:
     }
 
 
+def _scan(state: State, comparison: Comparison) -> Markup | None:
+    """It takes another run, so it is there if asked for, or if it could explain a ruin or a NaN."""
+    outputs = (output.after for output in comparison.outputs)
+    has_nan = any(is_real(values) and not np.isfinite(values).all() for values in outputs)
+    is_ruined = comparison.is_lossy and comparison.outputs and comparison.first_divergence
+    is_wanted = has_nan or is_ruined or colouring.chosen(state) == "scan"
+    return precision.scan(state.scan(), _ACTIONS) if is_wanted else None
+
+
 def _measures(state: State) -> dict[str, Colouring | None]:
     """What the whole recipe can be coloured by, beside the error."""
     names = [colouring.chosen(state)]
     return {by: colouring.colouring(state, by) for by in names if by != colouring.ERROR}
 
 
-def _errors(comparison: Comparison, is_whole: bool) -> Errors | None:
+def _errors(comparison: Comparison, is_whole: bool) -> Colouring | None:
     """Colours take another run of both sides, which a large model's sound combinations are not worth."""
     is_small = len(comparison.history.original.by_name) <= _SMALL_NODES
     is_worth_it = is_whole or comparison.first_divergence or is_small
-    return comparison.node_errors() if is_worth_it else None
+    return by_error(comparison) if is_worth_it else None
 
 
 class _PanelStore:
     """Each state's panels, cut into fragments, so that a picture or a panel that recurs is stored once."""
 
-    def __init__(self, picture: bool) -> None:
-        self._picture = picture
+    def __init__(self, picture: bool, ranks: bool) -> None:
+        self._picture, self._ranks = picture, ranks
         self._characters_left = _TENSOR_CHARACTERS
         self.fragments: dict[str, int] = {}
         self.states: list[dict[str, Any]] = []
@@ -154,6 +167,7 @@ class _PanelStore:
             "verdict": panels.verdict(comparison, _ACTIONS),
             "changes": panels.changes(state.diff(), _ACTIONS),
             "outputs": outputs(comparison, state.labels, _ACTIONS, self._picture),
+            "layers": precision.layers(comparison.layers, _ACTIONS) if self._ranks else Markup(),
             "tensor": tensors.get(divergence.tensor, Markup()) if divergence else Markup(),
             "caller": panels.callers(state, _ACTIONS, self._picture),
         }

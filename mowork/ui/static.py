@@ -4,7 +4,7 @@ from markupsafe import Markup
 
 from mowork import draw
 from mowork.analysis.numeric.comparison import Comparison
-from mowork.draw.paint import Errors
+from mowork.draw.paint import Colouring
 from mowork.state import State
 from mowork.ui import panels
 from mowork.ui.markup import panel, render, stylesheet
@@ -16,7 +16,7 @@ def styled(*parts: Markup, kind: str = "") -> str:
 
 
 def workbench_bundle(
-    state: State, comparison: Comparison | None, errors: Errors | None, failure: str = ""
+    state: State, comparison: Comparison | None, errors: Colouring | None, failure: str = ""
 ) -> dict[str, str]:
     """A workbench's verdict, changes, graph and outputs, as a mime bundle. `failure` says why a run did not end."""
     diff = state.diff()

@@ -2,11 +2,11 @@ import math
 
 import numpy as np
 import pytest
+from support import noise, parse
 
 from mowork import graph
 from mowork.runtime.effect import onward, small_parts, sqnr
 from mowork.runtime.loss import losses, lowest
-from tests.support import noise, parse
 
 
 def test_a_tenth_of_error_is_20_decibels():

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
+from support import noise, parse
 
 from mowork import graph
 from mowork.runtime import Runtime, Subgraph
-from tests.support import noise, parse
 
 SQUARE = "h = Cast<to = 10>(x) s = Mul(h, h) r = Sqrt(s) y = Cast<to = 1>(r)"
 MODELS = {

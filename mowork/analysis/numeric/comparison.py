@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, reduce
 from numbers import Real
+from threading import Lock
 from typing import Any
 
 from mowork.analysis.diff.correspondence import Pairs
@@ -29,8 +30,6 @@ from mowork.result import Result, finite
 from mowork.samples.sample import Sample
 
 Progress = Callable[[int, int], None]
-_HEAT = (0.0, 10.0, 100.0, 10_000.0)
-"""For each heat of a layer, a carried error that gets that colour."""
 
 
 class Verdict(StrEnum):
@@ -180,8 +179,9 @@ class Comparison(Result):
             return self.rank_layers(progress)
 
     def rank_layers(self, progress: Progress | None = None) -> Layers:
-        if "layers" not in self._shared:
-            self._shared["layers"] = self._rank_layers(progress) if self.outputs else Layers()
+        with self._shared.setdefault("ranking", Lock()):  # The widget's table and its colours both ask.
+            if "layers" not in self._shared:
+                self._shared["layers"] = self._rank_layers(progress) if self.outputs else Layers()
         layers: Layers = self._shared["layers"]
         return layers
 
@@ -301,7 +301,7 @@ class Comparison(Result):
         """For each node of the final model, the error that it introduces and the error that it carries."""
         evidence = self.evidence
         if self.is_lossy:
-            return self._layer_errors()
+            return self._lossy_errors()
         if "carried" not in self._shared:
             if not evidence.outputs or not (
                 evidence.findings or any(step.changes for step in evidence.checks)
@@ -326,15 +326,14 @@ class Comparison(Result):
             )
         return {key: error for key, error in errors.items() if key in evidence.end.model.by_name}
 
-    def _layer_errors(self) -> dict[str, NodeError]:
-        """Every tensor after a narrow layer carries error, so the colours show each layer's effect instead."""
-        layers, later = self.rank_layers(), self.evidence.pairs().nodes.later
-        errors = {layer.node_after: NodeError(0.0, _HEAT[layers.heat(layer)]) for layer in reversed(layers)}
-        if found := self.first_divergence:
-            named = (layer.node_after for layer in layers if layer.node == found.node)
-            key = next(named, later.get(found.node, found.node))
-            errors[key] = NodeError(max(2.0, found.error.excess(self.tolerance)), _HEAT[-1])
-        return {key: error for key, error in errors.items() if key in self.evidence.end.model.by_name}
+    def _lossy_errors(self) -> dict[str, NodeError]:
+        """Every tensor after a narrow layer carries error, so only the first divergence is marked."""
+        if (found := self.first_divergence) is None:
+            return {}
+        stages = (stage for step in self._lossy for stage in step.stages.all)
+        key = next((stage.node_after for stage in stages if stage.node == found.node), found.node)
+        error = NodeError(max(2.0, found.error.excess(self.tolerance)))
+        return {key: error} if key in self.evidence.end.model.by_name else {}
 
     def data(self) -> dict[str, Any]:
         return {

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.sample_shapes import SampleShapes
-from mowork.draw.paint import Errors
+from mowork.draw.paint import Colouring
 from mowork.messages import listener
 from mowork.state import State
 from mowork.ui.markup import error_text, render
@@ -30,7 +30,7 @@ class ViewState:
     """Why the run, or the search after it, did not end."""
     is_running: bool = False
     """Only once the run is slow. The old numbers stay through a quick one, and so do not flicker."""
-    errors: Errors | None = None
+    errors: Colouring | None = None
     sampled: SampleShapes | None = None
     step: str | None = None
     tab: str = "Outputs"
@@ -81,6 +81,10 @@ class WidgetContext:
 
         self.show_message()
         self.scheduler.submit(stage, work, key, label)
+
+    def progress(self, label: str) -> Callable[[int, int], None]:
+        """For a job to say how far it is, on the viewer's busy strip."""
+        return lambda done, total: self.scheduler.checkpoint(f"{label}: {done} of {total}…")
 
     def show_message(self, text: str = "", kind: str = "done") -> None:
         self._offered = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from IPython.display import DisplayHandle
 
+from mowork.draw.precision import by_error
 from mowork.runtime import Cancelled
 from mowork.state import State
 from mowork.ui.markup import error_text
@@ -73,7 +74,7 @@ class StaticOutput:
         self._write(output, workbench_bundle(state, None, None))
         try:
             comparison = state.compare()
-            bundle = workbench_bundle(state, comparison, comparison.node_errors() or None)
+            bundle = workbench_bundle(state, comparison, by_error(comparison) or None)
         except Cancelled:
             return
         except Exception as error:

@@ -2,8 +2,9 @@
 
 from markupsafe import Markup
 
+from mowork import colouring
 from mowork.errors import MoworkError
-from mowork.ui import panels
+from mowork.ui import panels, precision
 from mowork.ui.markup import error_text, render
 from mowork.ui.outputs import outputs
 from mowork.ui.scheduler import Stage
@@ -11,7 +12,9 @@ from mowork.ui.tensor import tensor
 from mowork.ui.widget.context import ViewState, WidgetContext
 from mowork.ui.widget.controls import Panel
 
-NAMES = ("Outputs", "Tensor", "Changes", "Caller", "Explanation", "Recipe")
+NAMES = ("Outputs", "Tensor", "Layers", "Scan", "Changes", "Caller", "Explanation", "Recipe")
+_COLOURS = {"Layers": "sqnr", "Scan": "scan"}
+"""What these tabs list is marked in the graph while they are open."""
 
 
 class Tabs:
@@ -19,7 +22,7 @@ class Tabs:
         self._context = context
         self.bar, self.content = Panel(), Panel(_dom_classes=["mw-content"])
         context.clicks |= {
-            "tab": lambda name: context.update(tab=name),
+            "tab": self._open,
             "explain": lambda name: context.update(tab="Explanation", explained_rewrite=name),
             "tensor": self.show_tensor,
             "iteration": lambda number: context.update(iteration=number),
@@ -33,6 +36,12 @@ class Tabs:
             label = "Reading the tensor…" if view.tab == "Tensor" else ""
             self._context.scheduler.submit(Stage.TAB, lambda: self._fill(view), label=label)
 
+    def _open(self, tab: str) -> None:
+        view = self._context.view
+        self._context.update(tab=tab)
+        if tab in _COLOURS or view.tab in _COLOURS:
+            self._context.clicks["colour"](_COLOURS.get(tab) or colouring.chosen(view.state))
+
     def show_tensor(self, after: str | None, before: str | None = None, iteration: int = 0) -> None:
         self.choose_tensor(after, before, tab="Tensor", iteration=iteration)
 
@@ -45,7 +54,7 @@ class Tabs:
 
     def _fill(self, view: ViewState) -> None:
         try:
-            content = _content(view)
+            content = _content(view, self._context)
         except Exception as error:  # It belongs where the content would be.
             content = render("remark", text=error_text(error))
         self._context.scheduler.checkpoint()
@@ -53,10 +62,12 @@ class Tabs:
             self.content.show(content)
 
 
-def _content(view: ViewState) -> Markup | None:
+def _content(view: ViewState, context: WidgetContext) -> Markup | None:
     state = view.state
     if view.tab == "Changes":
         return panels.changes(state.diff(view.step), {"reveal"})
+    if view.tab == "Scan":
+        return precision.scan(state.scan(context.progress("Scanning samples")), {"reveal", "tensor"})
     if view.tab == "Caller":
         return panels.callers(state, {"copy"})
     if view.tab == "Recipe":
@@ -71,6 +82,9 @@ def _content(view: ViewState) -> Markup | None:
     if not view.comparison:
         why_not = "Running both sides…" if view.is_running else view.failure
         return render("remark", text=why_not) if why_not else None
+    if view.tab == "Layers":
+        ranked = view.comparison.rank_layers(context.progress("Ranking layers"))
+        return precision.layers(ranked, {"reveal", "tensor", "match"})
     if view.tab == "Outputs":
         return outputs(view.comparison, state.labels, {"tensor"})
     found = view.comparison.first_divergence

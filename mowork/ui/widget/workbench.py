@@ -7,6 +7,7 @@ from collections.abc import Set
 from functools import partial
 from typing import Any
 
+from mowork.draw.precision import by_error
 from mowork.state import State
 from mowork.ui.markup import render
 from mowork.ui.scheduler import SLOW, Job, Stage
@@ -169,7 +170,8 @@ class WorkbenchWidget:
         elif fields - {"errors", "sampled", "explained_rewrite"} or view.tab == "Explanation":
             self.tabs.refresh()
         if "comparison" in fields and comparison:
-            submit(Stage.ERROR_COLOURS, lambda: update(state, errors=comparison.node_errors() or None))
+            progress = self.context.progress("Ranking layers")
+            submit(Stage.ERROR_COLOURS, lambda: update(state, errors=by_error(comparison, progress) or None))
             if not view.sampled:
                 submit(
                     Stage.ERROR_COLOURS, lambda: update(state, sampled=comparison.sample_shapes()), "sizes"

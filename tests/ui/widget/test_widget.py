@@ -8,6 +8,7 @@ import ipywidgets
 import numpy as np
 import onnx
 import pytest
+from narrow_models import MLP, NORM, ROWS
 from PIL import Image
 from support import ENDLESS, noise, parse, run
 
@@ -506,3 +507,21 @@ def test_a_workbench_that_is_no_longer_shown_or_named_is_freed():
     del widget
     gc.collect()
     assert model() is None
+
+
+def test_the_layers_tab_colours_the_graph_and_leaves_a_layer_in_float():
+    @mowork.rewrite(lossy=True)
+    def coarse(model):
+        for node in model.nodes("MatMul"):
+            x, weight = node.inputs
+            yield mowork.Edit(node, mowork.op("MatMul", x, np.round(model.constant(weight), 2)))
+
+    user = User(MLP, ROWS).flip("coarse").click("tab", "Layers")
+    assert user.widget.viewer.colour_by == "sqnr" and user.content.count("Leave in float") == 2
+    assert "n_h" in user.click("match", "coarse", "n_y", False).content and "n_y" not in user.content
+    assert user.click("tab", "Outputs").widget.viewer.colour_by == "error" and "SQNR" in user.content
+
+
+def test_the_scan_tab_lists_and_marks_what_overflows():
+    user = User(NORM, ROWS).click("tab", "Scan")
+    assert user.widget.viewer.colour_by == "scan" and "n_square" in user.content

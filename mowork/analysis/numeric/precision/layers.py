@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
@@ -23,7 +22,6 @@ _MOST_RUNS = 128
 """A model with many layers is measured on fewer samples."""
 _SAMPLES_WITHOUT_WEIGHTS = 2
 _SHOWN = 5
-_HEAT_DB = (6, 12, 20)
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,8 @@ class Layer:
     """Of the layer's own result, when its inputs are right."""
     held_as: str
     node_after: str
+    tensor: str
+    """Its result, in the narrow model."""
     rewrite: str | None
     site: str | None
     """The match to switch off, for a layer that a rewrite narrowed."""
@@ -66,10 +66,6 @@ class Layers(Sequence[Layer], Result):
 
     def __len__(self) -> int:
         return len(self.worst_first)
-
-    def heat(self, layer: Layer) -> int:
-        """3 for the worst layers, down to 0 for those that add less than a hundredth of the worst's noise."""
-        return sum(layer.sqnr < max(self[0].sqnr, 0) + step for step in _HEAT_DB if layer.sqnr < math.inf)
 
     @property
     def title(self) -> str:
@@ -151,6 +147,7 @@ def _layer(checks: Sequence[Check], index: int, stage: Stage, level: float, own:
         own,
         str(held) if held and held.dtype.itemsize < 4 else " and ".join(sorted(stage.formats)),
         stage.node_after,
+        stage.link.stored,
         step.commit.rewrite or None,
         stage.site,
     )

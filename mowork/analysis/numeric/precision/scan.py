@@ -67,7 +67,7 @@ class Spot:
 @dataclass(frozen=True, repr=False)
 class Scan(Result):
     first_nonfinite: Spot | None
-    """The first that reaches an output; failing that, the first that the inputs' values lead to; or else any."""
+    """The first that reaches an output; failing that, the first that the inputs' values lead to."""
     beyond_float16: list[Spot]
     """The tensors that overflow, in the graph's order; then those that vanish; then the constants."""
     tensors: int
@@ -76,17 +76,17 @@ class Scan(Result):
 
     @property
     def spots(self) -> list[Spot]:
-        return [*filter(None, [self.first_nonfinite]), *self.beyond_float16]
+        return list(dict.fromkeys([*filter(None, [self.first_nonfinite]), *self.beyond_float16]))
 
     @property
     def summary(self) -> list[str]:
         first, count = self.first_nonfinite, len(self.beyond_float16)
         where = f", on {first.sample}" if first and self.samples > 1 else ""
-        where += ". It does not reach the outputs" if first and not first.reaches_outputs else ""
+        where += ". The outputs stay finite, but may be wrong" if first and not first.reaches_outputs else ""
         return [
             f"The first NaN or infinity is at {first}{where}."
             if first
-            else "No tensor holds a NaN or an infinity.",
+            else "The inputs lead to no NaN or infinity.",
             f"Float16 cannot hold {count:,} of the tensors." if count else "Float16 can hold every tensor.",
         ]
 
@@ -128,6 +128,7 @@ def scan(
     masks = {key for key in constants if _is_real_float(a := constants[key].numpy()) and np.isneginf(a).any()}
     data = data_tensors(model, map(name, model.inputs))
     firsts: list[Spot] = []
+    overflowed: dict[str, Spot] = {}
     for done, (sample, trace) in enumerate(traces):
         if progress:
             progress(done, count)
@@ -139,13 +140,24 @@ def scan(
             if found := _nonfinite(model, key, values, sample, passed_on):
                 broken[key] = found
         reaching = _reaching_outputs(model, broken)
-        firsts += [replace(spot, reaches_outputs=key in reaching) for key, spot in broken.items()]
+        # Exporters leave the likes of log(0) among sizes and positions, and then discard it.
+        found_here = [
+            replace(s, reaches_outputs=k in reaching) for k, s in broken.items() if k in data or k in reaching
+        ]
         firsts = sorted(
-            firsts, key=lambda s: (not s.reaches_outputs, s.tensor not in data, order.get(s.tensor, 0))
+            [*firsts, *found_here], key=lambda s: (not s.reaches_outputs, order.get(s.tensor, 0))
         )[:1]
-    beyond = [spot for spot in peaks.values() if spot.kind]
-    beyond.sort(key=lambda spot: (spot.is_constant, spot.kind, order.get(spot.tensor, 0)))
+        overflowed |= {s.tensor: s for s in found_here if _has_overflowed(model, s, broken)}
+    beyond = [spot for spot in (peaks | overflowed).values() if spot.kind]
+    beyond.sort(key=lambda spot: (spot.is_constant, spot.kind == "underflow", order.get(spot.tensor, 0)))
     return Scan(next(iter(firsts), None), beyond, len(order) + len(constants), count, is_made_up)
+
+
+def _has_overflowed(model: Snapshot, spot: Spot, broken: Container[str]) -> bool:
+    """In a model that is float16 already, an infinity from finite inputs."""
+    value = model.value(spot.tensor)
+    is_new = (node := value.producer()) is not None and not any(v.name in broken for v in reads(node))
+    return is_new and spot.kind == "infinity" and model.dtype(value) == ir.DataType.FLOAT16
 
 
 def _reaching_outputs(model: Snapshot, broken: Container[str]) -> set[str]:
