@@ -99,6 +99,9 @@ class Offer:
     rewrite: str
     parameters: Mapping[str, Any] = field(hash=False)
 
+    def __str__(self) -> str:
+        return f"{self.rewrite}({', '.join(f'{key}={value!r}' for key, value in self.parameters.items())})"
+
 
 @dataclass(frozen=True)
 class Change:

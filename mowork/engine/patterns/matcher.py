@@ -25,7 +25,7 @@ MIRRORED = {
 _COMMUTATIVE = ("Add", "Mul", "Min", "Max", "Sum", "Mean", "And", "Or", "Xor", "Equal")
 _BROADCASTING = (*_COMMUTATIVE, *MIRRORED, "Sub", "Div", "Pow", "Mod", "Where", "PRelu", "Clip")
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-_MOST_STEPS = 20_000
+_MOST_STEPS, _MOST_READINGS = 3000, 300
 
 
 class TooManyWays(Exception):
@@ -198,7 +198,9 @@ class Matcher:
     def _readings_of(self, node: ir.Node, room: int) -> list[Product]:
         """The smallest first, so that a variable stands for as much as it can."""
         if (node, room) not in self._readings:
-            found = list(islice(products.readings(self.model, node, room), _MOST_STEPS))
+            found = list(islice(products.readings(self.model, node, room), _MOST_READINGS + 1))
+            if len(found) > _MOST_READINGS:
+                raise TooManyWays
             self._readings[node, room] = sorted(found, key=lambda product: (len(product.nodes), product.miss))
         return self._readings[node, room]
 

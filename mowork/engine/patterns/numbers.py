@@ -27,7 +27,7 @@ def is_close(found: float, wanted: float, dtype: np.dtype, is_derived: bool = Fa
 
 
 def _is_short(number: float) -> bool:
-    return not np.isfinite(number) or (np.frexp(number)[0] * 256).is_integer()
+    return not np.isfinite(number) or float(number).is_integer() or (np.frexp(number)[0] * 2**12).is_integer()
 
 
 def one_number(model: Snapshot, value: ir.Value | None) -> np.ndarray | None:

@@ -147,8 +147,9 @@ def _too_old(found: Found, made: list[Operation]) -> Refusal | None:
     for version in range(opset + 1, NEWEST_OPSET + 1) if missing else ():
         if all(find_schema(op_type, version) for op_type in missing):
             newest = min(op_type for op_type in missing if not find_schema(op_type, version - 1))
-            reason = f"{newest} needs opset {version}, and the model has {opset}. Switch on opset(version={version})"
-            return replace(found.refuse(reason), offer=Offer("opset", {"version": version}))
+            offer = Offer("opset", {"version": version})
+            reason = f"{newest} needs opset {version}, and the model has {opset}. Switch on {offer}"
+            return replace(found.refuse(reason), offer=offer)
     return None
 
 

@@ -25,6 +25,7 @@ from mowork.graph import name, reads
 from mowork.graph.provenance import origin
 from mowork.graph.schemas import find_schema
 from mowork.ui.markup import figure
+from mowork.ui.viewer.copying import call_of
 
 Record = dict[str, Any]
 MOST_READERS = 40
@@ -97,6 +98,7 @@ class Records:
             ],
             "inputs": [[slot, self.ids.of("tensor", side, value)] for slot, value in inputs],
             "outputs": [[slot, self.ids.of("tensor", side, value)] for slot, value in outputs],
+            "call": call_of(model, node),
             "manual": schema and f"manual:{schema.domain}:{schema.name}:{schema.since_version}",
         }
 

@@ -134,6 +134,7 @@ class Switches:
             "expand": lambda name: self.by_name[name].expand(),
             "page": lambda name, start: self.by_name[name].turn_page(start),
             "match": self._switch_match,
+            "offer": self._take_offer,
         }
 
     def refresh(self, state: State) -> None:
@@ -165,3 +166,13 @@ class Switches:
     def _switch_match(self, name: str, site: str, on: bool) -> None:
         switch = self._context.bench.enable_match if on else self._context.bench.disable_match
         self._context.perform((name, site), f"Applying {name}…", lambda: switch(name, site))
+
+    def _take_offer(self, name: str, other: str, parameters: Mapping[str, Any]) -> None:
+        """Switch on the rewrite that lifts a refusal, and then the one that refused."""
+        bench, switch = self._context.bench, self.by_name[name]
+        values = switch.rewrite.unpinned(switch.form.values)
+        self._context.perform(
+            switch,
+            f"Applying {other} and {name}…",
+            lambda: bench.enable(other, **parameters).enable(name, **values),
+        )

@@ -21,6 +21,7 @@ export function pressKey(viewer, event) {
     0: () => stage.camera.fit(),
     n: () => viewer.stepChange(1),
     p: () => viewer.stepChange(-1),
+    c: () => viewer.copier.copy(),
     s: () => viewer.summarise(),
     f: () => viewer.toggleFullScreen(),
     "[": () => toolbar.moveStep(-1),

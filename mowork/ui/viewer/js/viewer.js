@@ -1,6 +1,7 @@
 import { findAnchor } from "./anchor.js";
 import { boundsOf } from "./camera.js";
 import { Changes } from "./changes.js";
+import { PatternCopier } from "./copying.js";
 import { element, sidesFrom } from "./dom.js";
 import { Inspector } from "./inspector.js";
 import { pressKey } from "./keys.js";
@@ -50,6 +51,7 @@ export class GraphViewer {
     this.status = new Status(this.element, source);
     this.inspector = new Inspector(this, onSelect);
     this.stage = new Stage(this.inspector.element, (figure, part) => this.#click(figure, part));
+    this.copier = new PatternCopier(this);
     this.toolbar = new Toolbar(this);
     const body = element("div.mw-body", {}, this.stage.element, this.inspector.element, this.status.error);
     body.addEventListener("click", (event) => this.#secondClick(event), { capture: true });
@@ -162,6 +164,7 @@ export class GraphViewer {
     this.selection = ids;
     this.stage.camera.touched ||= ids.length > 0;
     this.stage.highlight(ids);
+    this.copier.follow(ids);
     if (inspect && ids.length && !ids[0].startsWith("group:"))
       await this.inspector.inspect(ids[0], this.sides[0]);
     else this.inspector.close();
