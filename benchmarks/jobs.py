@@ -79,13 +79,7 @@ def toggle_graphsurgeon(path: str) -> Result:
 def fold_mowork(path: str) -> Result:
     from mowork import Workbench
 
-    def fold() -> int:
-        bench = Workbench(path)
-        for name in FOLDING:
-            bench.enable(name)
-        return _finish(bench.state.history.current.graph)
-
-    return _folded(fold)
+    return _folded(lambda: _finish(Workbench(path).simplify().state.history.current.graph))
 
 
 def fold_onnxscript(path: str) -> Result:

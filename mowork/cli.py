@@ -133,6 +133,8 @@ def _add_recipe(parser: argparse.ArgumentParser) -> None:
     add_repeatable = partial(parser.add_argument, action="append", default=[])
     about = "a rewrite, then its parameters as KEY=VALUE ...; repeat it for more"
     add_repeatable("--apply", metavar="NAME", help=about)
+    about = "switch on every rewrite that keeps the outputs, the interface and the opset"
+    parser.add_argument("--simplify", action="store_true", help=about)
     parser.add_argument("--recipe", metavar="FILE", help="a saved recipe")
     add_repeatable("--define", metavar="FILE", help="a Python file that defines your own rewrites")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 from mowork import graph
@@ -223,17 +224,11 @@ class State:
         """For a rewrite that is off, the sites that it would find at its place in the order, with `parameters`."""
         rewrite = self.rewrite(name)
         earlier = list(self.rewrites)[: list(self.rewrites).index(rewrite.name)]
-        history = replace(
-            self.history, steps=tuple(s for s in self.history.steps if s.rewrite.name in earlier)
-        )
-        entry = self.recipe.get(rewrite.name)
-        return self.caches.replayer.step(
-            history,
-            rewrite,
-            entry or Entry(rewrite.name, parameters or {}),
-            self._calibration,
-            preview=entry is None,
-        ).matches
+        if step := next((step for step in self.history.steps if step.rewrite is rewrite), None):
+            return step.matches
+        turns = takewhile(lambda turn: turn.rewrite.name in earlier, self.history.turns)
+        history, entry = replace(self.history, turns=tuple(turns)), Entry(rewrite.name, parameters or {})
+        return self.caches.replayer.step(history, rewrite, entry, self._calibration, preview=True).matches
 
     def diff(self, step: str | None = None) -> Diff:
         """Of the whole recipe, or of the one rewrite named."""
@@ -246,7 +241,7 @@ class State:
 
     def compare(self, progress: Progress | None = None, search: bool = True) -> Comparison:
         history, caches = self.history, self.caches
-        key = self.start, history.steps, self.inputs
+        key = self.start, history.turns, self.inputs
         found = caches.comparisons.get(
             key, lambda: compare(caches.checker, history, self.inputs.samples, progress)
         )
@@ -288,10 +283,13 @@ class State:
     def _span(self, step: str | None) -> tuple[int, int]:
         if step is None:
             return 0, len(self.history.commits)
+        timeline = self.history.timeline
+        if span := timeline.get(str(step)) or timeline.get(self.rewrite(step).name):
+            return span
         position = int(self.start.against is not None)
-        for candidate in self.history.steps:
+        for candidate in self.history.turns:
             if candidate.rewrite is self.rewrite(step):
-                return position, position + len(candidate.commits)
+                return position, position
             position += len(candidate.commits)
         raise MoworkError(f"{step} is not switched on. Enable it first.")
 

@@ -138,6 +138,16 @@ class BaseWorkbench:
             self._adopt(_checked(state, {chosen.name}))
         return self
 
+    def simplify(self) -> Self:
+        """Switch on every rewrite that keeps the outputs, the interface and the opset."""
+        with self._lock:
+            state = self.state
+            chosen = [r for r in state.rewrites.values() if r.simplifies and r.name not in state.recipe]
+            for rewrite in chosen:
+                state = _enabled(state, rewrite, {})
+            self._adopt(_checked(state, {rewrite.name for rewrite in chosen}))
+        return self
+
     def disable(self, rewrite: str | Callable[..., Any]) -> Self:
         """Switch a rewrite off. Matches that were switched off stay so when it is enabled again."""
         with self._lock:

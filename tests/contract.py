@@ -9,9 +9,10 @@ from support import run
 import mowork
 from mowork.analysis.numeric.evidence import feeds_along
 from mowork.graph import saving
+from mowork.rewrites import BUILT_IN
 
-SAME_CALLER = ("cleanup", "fold-constants", "relu1", "clip", "fold-batchnorm", "fold-preprocessing")
-EXACT = ("cleanup", "relu1", "clip")
+SAME_CALLER = tuple(rewrite.name for rewrite in BUILT_IN if rewrite.simplifies)
+EXACT = ("cleanup", "fold-shapes", "merge-repeats", "merge-reshapes", "algebra", "relu1", "clip")
 EXACT_UNLESS_DECLARED = ("mean-std", "input-format")
 
 

@@ -48,7 +48,7 @@ def _open(args: Namespace) -> Workbench:
             bench.enable(name)
         bench.enable(last, **parameters)
     bench.colour_by = given.get("colour_by")
-    return bench
+    return bench.simplify() if given.get("simplify") else bench
 
 
 def _preprocessing(text: str | None) -> dict[str, str] | None:

@@ -9,10 +9,11 @@ from mowork.errors import MoworkError, listed
 
 def run(args: Namespace) -> int:
     bench = open_workbench(args)
-    if not args.apply and not args.recipe:
-        raise MoworkError(f"Give --recipe FILE, or --apply with one of: {listed(bench.rewrites, 30)}.")
-    steps = bench.state.history.steps
-    idle = [step for step in steps if step.idle_because]
+    if not (args.apply or args.recipe or args.simplify):
+        raise MoworkError(
+            f"Give --simplify, --recipe FILE, or --apply with one of: {listed(bench.rewrites, 30)}."
+        )
+    idle = bench.state.history.idle
     for step in idle:
         print(f"mowork: {step.rewrite.name} changed nothing: {step.idle_because}.", file=sys.stderr)
     result = bench.compare()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mowork.engine.edit import Constant, Expression, Input, Operation, OperationOutput
+from mowork.engine.edit import Constant, Expression, Inlined, Input, Operation, OperationOutput
 from mowork.engine.opsets import LITERAL, adapt, numpy_type
 from mowork.errors import MoworkError
 from mowork.graph import Names, Snapshot, frozen, name
@@ -30,6 +30,7 @@ class Builder:
         self._operations, self._constants = built.operations, built.constants
         self.inputs: dict[Input, ir.Value] = {}
         self._pending: list[ir.Node] = []
+        self._inlined: dict[ir.Graph, list[ir.Value]] = {}
         self.nodes: list[ir.Node] = []
         self.unnamed: set[ir.Value] = set()
         """New tensors whose names were not chosen, and that may therefore take over an old one."""
@@ -94,6 +95,8 @@ class Builder:
             return self._in_draft(expression)
         if isinstance(expression, Input):
             return self.declare(expression)
+        if isinstance(expression, Inlined):
+            return self._inline(expression.branch)[expression.index]
         if isinstance(expression, OperationOutput):
             return self._node(expression.operation).outputs[expression.index]
         if isinstance(expression, Operation):
@@ -109,6 +112,19 @@ class Builder:
                 self._constants[key] = self._constant(expression, is_output, role)
             return self._constants[key]
         raise _not_a_tensor(expression)
+
+    def _inline(self, branch: ir.Graph) -> list[ir.Value]:
+        if branch not in self._inlined:
+            body = self._in_draft(branch.outputs[0]).graph
+            assert body is not None
+            self._inlined[branch] = list(body.outputs)
+            body.outputs.clear()
+            for key in list(body.initializers):
+                self._graph.register_initializer(body.initializers.pop(key))
+            nodes = list(body)
+            body.remove(nodes)
+            self._pending += nodes
+        return self._inlined[branch]
 
     def _node(self, operation: Operation) -> ir.Node:
         key = operation, self._graph

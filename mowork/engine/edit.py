@@ -61,8 +61,16 @@ class Variable:
     """Whether a tensor must be a constant."""
 
 
+@dataclass(frozen=True, eq=False)
+class Inlined:
+    """An output of an If's branch. The branch's nodes and initializers move to the graph that holds the If."""
+
+    branch: ir.Graph
+    index: int
+
+
 _Numbers = np.ndarray | np.generic | float | Sequence[float]
-Expression = ir.Value | Operation | OperationOutput | Constant | Input | Variable | _Numbers
+Expression = ir.Value | Operation | OperationOutput | Constant | Input | Variable | Inlined | _Numbers
 
 
 def op(

@@ -38,6 +38,8 @@ class Rewrite:
     """Whether it gives up precision on purpose. It is judged by its loss, and may ask for `samples` and `is_off`."""
     simplifies: bool = field(default=False, repr=False)
     """Whether `simplify` switches it on: at its defaults it keeps the outputs, the interface and the opset."""
+    then: Finder | None = field(default=None, repr=False)
+    """Reads the result, once, and yields the edits that finish the job."""
 
     @property
     def summary(self) -> str:

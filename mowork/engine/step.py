@@ -1,7 +1,7 @@
 """Apply one rewrite to one snapshot. Widget, report and command line all read the resulting Step."""
 
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -74,6 +74,10 @@ class Step:
     def after(self) -> Snapshot:
         return self.commits[-1].after if self.commits else self.before
 
+    def followed_by(self, turn: "Step") -> "Step":
+        """This and a later turn of the same rewrite, as one."""
+        return replace(turn, before=self.before, commits=self.commits + turn.commits)
+
 
 def apply(
     rewrite: Rewrite,
@@ -82,12 +86,16 @@ def apply(
     caller: Caller,
     preview: bool = False,
     samples: Calibration = WITHHELD,
+    earlier: Sequence[Match] = (),
 ) -> Step:
-    """With `preview`, only find the sites. A rewrite that throws or breaks the graph gives a Step with an error."""
+    """With `preview`, only find the sites. A rewrite that throws or breaks the graph gives a Step with an error.
+
+    `earlier` are the matches that its earlier turns applied. They keep their sites' names, and are listed first.
+    """
     is_off = partial(_is_off, rewrite, entry)
     supplied = rewrite.named({"samples": samples, "is_off": is_off}) if rewrite.lossy else {}
     try:
-        run = _apply_whole if rewrite.whole_model else _apply_edits
+        run = _apply_whole if rewrite.whole_model else partial(_apply_edits, earlier=earlier)
         matches, commits = run(
             rewrite, replace(entry, parameters={**entry.parameters, **supplied}), before, caller, preview
         )
@@ -120,9 +128,11 @@ def _is_off(rewrite: Rewrite, entry: Entry, site: str, harm: str = "") -> bool:
     return site in entry.off or (rewrite.lossy and bool(harm) if excluded is None else site in excluded)
 
 
-def _apply_edits(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller, preview: bool) -> _Outcome:
-    applied: list[Match] = []
-    order: dict[str, int] = {}
+def _apply_edits(
+    rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller, preview: bool, earlier: Sequence[Match]
+) -> _Outcome:
+    applied = list(earlier)
+    order = {match.site: place for place, match in enumerate(earlier)}
     commits: list[Commit] = []
     rounds: Rounds | None = None
     while True:
@@ -150,6 +160,11 @@ def _apply_edits(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller
         if edits:
             commits.append(_commit(rewrite, model, caller, edits))
             model, caller = commits[-1].after, commits[-1].caller
+        if edits and rewrite.then and not rewrite.repeat:
+            rewrite = replace(rewrite, function=rewrite.then, then=None)
+            entry = replace(entry, parameters={})
+            applied += matches
+            continue
         if not edits or not rewrite.repeat:
             return sorted(applied + matches, key=lambda match: order[match.site]), commits
         applied += [match for match in matches if match.applied]

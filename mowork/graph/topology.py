@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
@@ -51,6 +51,14 @@ def reads(node: ir.Node) -> list[ir.Value]:
         inner = [value for member in body for value in reads(member)]
         found += dict.fromkeys(value for value in inner if value.graph is not body)
     return found
+
+
+def enclosing(owners: Mapping[ir.Graph | None, ir.Node], node: ir.Node) -> list[ir.Graph | None]:
+    """The graphs whose tensors the node can read: its own, then those around it."""
+    graphs = [node.graph]
+    while graphs[-1] in owners:
+        graphs.append(owners[graphs[-1]].graph)
+    return graphs
 
 
 def producers(values: Iterable[ir.Value | None]) -> list[ir.Node]:

@@ -1,12 +1,11 @@
 """Fold one BatchNormalization into the layer before it."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Constant, Edit, Refusal, op
-from mowork.graph import Snapshot, frozen, has_references, is_op
+from mowork.graph import Snapshot, has_references, is_op
+from mowork.rewrites.layers import channel_view, scaled_weight
 from mowork.rewrites.reasons import SET_BY_CALL, read_elsewhere, setting, why_variable
 
 _STATISTICS = ("scale", "bias", "mean", "variance")
@@ -49,7 +48,7 @@ def _fold(model: Snapshot, layer: ir.Node, norm: ir.Node) -> Edit | str:
     x, weight_value, bias_value = (*layer.inputs, None, None)[:3]
     weight, bias = model.tensor(weight_value), model.constant(bias_value)
     statistics = [np.asarray(model.constant(value), np.float64) for value in norm.inputs[1:]]
-    view = None if weight is None else _channel_view(layer, weight.shape.numpy())
+    view = None if weight is None else channel_view(layer, weight.shape.numpy())
     if weight is None or view is None or [a.shape for a in statistics] != [(view[0] * view[2],)] * 4:
         return f"its statistics do not fit the {layer.op_type}'s weight"
     if bias is not None and bias.shape[-1:] not in ((), (1,), statistics[0].shape):
@@ -70,26 +69,12 @@ def _fold(model: Snapshot, layer: ir.Node, norm: ir.Node) -> Edit | str:
     if dtype == np.float16 and (reason := _why_not_float16(weight.numpy().reshape(view), k, gamma)):
         return reason
 
-    def scaled() -> ir.Tensor:
-        product = weight.numpy().reshape(view) * factor
-        return frozen(product.astype(dtype, copy=False).reshape(weight.shape.numpy()))
-
     if layer.op_type == "Gemm" and model.opset(layer) < 7:
         attributes["broadcast"] = ir.AttrInt64("broadcast", 1)
     stem = weight_value.name if weight_value else ""
-    lazy = ir.LazyTensor(scaled, weight.dtype, ir.Shape(weight.shape.numpy()), cache=True)
+    lazy = scaled_weight(weight, view, factor)
     constants = Constant(lazy, f"{stem}_folded"), Constant(new_bias, f"{stem}_folded_bias")
     return Edit([layer, norm], op(layer.op_type, x, *constants, **attributes))  # type: ignore[arg-type]
-
-
-def _channel_view(layer: ir.Node, shape: Sequence[int]) -> tuple[int, int, int, int] | None:
-    """A shape for the weight in which axis 0 is the group and axis 2 the group's output channel."""
-    groups = setting(layer, "group", 1)
-    if len(shape) < 2 or 0 in shape or groups < 1 or shape[0] % groups:
-        return None
-    if layer.op_type == "Conv" or setting(layer, "transB"):
-        return 1, 1, shape[0], -1
-    return groups, shape[0] // groups, shape[1], -1
 
 
 def _why_not_float16(weight: np.ndarray, k: np.ndarray, gamma: np.ndarray) -> str:

@@ -6,7 +6,9 @@ import numpy as np
 
 from mowork.engine import Change, Edit, Expression, Input, Option, Refusal, op, rewrite
 from mowork.graph import Snapshot
+from mowork.rewrites.peepholes import is_plain
 from mowork.rewrites.reasons import done_before, no_picture, why_not_convertible
+from mowork.rewrites.transposes import cancel_across
 from mowork.samples import pixels
 from mowork.samples.caller import Caller
 from mowork.samples.preprocessing import Preprocessing
@@ -24,7 +26,18 @@ _LAYOUT = Option("The order of axes that the caller will feed", read_layout, ("N
 _REVERSE = Option("The caller will feed the opposite channel order: BGR for an RGB model")
 
 
-@rewrite(example=EXAMPLE, example_parameters={"dtype": "uint8", "layout": "NHWC", "reverse_channels": True})
+def _cancel_transposes(model: Snapshot) -> Iterator[Edit]:
+    """A model that began by changing the layout no longer needs to."""
+    for node in model.nodes("Transpose"):
+        if is_plain(node) and (edit := cancel_across(model, node, made_by_rewrite="input-format")):
+            yield edit
+
+
+@rewrite(
+    then=_cancel_transposes,
+    example=EXAMPLE,
+    example_parameters={"dtype": "uint8", "layout": "NHWC", "reverse_channels": True},
+)
 def input_format(
     model: Snapshot,
     caller: Caller,

@@ -47,7 +47,7 @@ def render_report(
     """With `picture=False`, the sample shows nowhere, and neither do its feature maps."""
     comparison = state.compare()
     combinations = _combinations(state, comparison)
-    steps = [step.rewrite.name for step in state.history.steps if step.commits]
+    steps = list(state.history.timeline)
     steps = steps if len(steps) > 1 and len(state.original.by_name) <= _MOST_NODES_WITH_TIMELINE else []
     # A search for each combination is worth its time only to show which switch is to blame.
     searches_all = bool(comparison.search and comparison.search.fault)

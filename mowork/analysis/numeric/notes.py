@@ -15,7 +15,7 @@ from mowork.samples.values import show_numbers
 def about_history(history: History) -> Iterator[str]:
     """Steps that did not happen, and what was assumed."""
     yield from dict.fromkeys(note for caller in history.callers for note in caller.notes)
-    for step in history.steps:
+    for step in history.idle:
         if step.error:
             yield f"{step.rewrite.name} was left out. {step.error}"
         elif reason := step.idle_because:

@@ -36,7 +36,7 @@ def rounds_unreliably(node: ir.Node, constant: Constants) -> bool:
     if node.op_type in ("Resize", "Upsample", "Range"):  # Sizes from floats depend on how they are rounded.
         numbers = [setting("scales"), *map(constant, node.inputs)]
         fractions = any(n is not None and np.any(np.mod(n, 0.5)) for n in numbers)
-        return fractions or "keep_aspect_ratio_policy" in node.attributes
+        return fractions or setting("keep_aspect_ratio_policy", "stretch") != "stretch"
     return False
 
 

@@ -38,7 +38,10 @@ def _broadcast(first: Partial, second: Partial) -> Partial:
 def _elementwise(x: Operands) -> Partial:
     if x.setting("broadcast"):  # Before opset 7, only the second operand stretches.
         return x.shape()
-    shapes: list[Partial] = [x.shape(slot) for slot in range(len(x.shapes))]
+    return broadcast_shapes([x.shape(slot) for slot in range(len(x.shapes))])
+
+
+def broadcast_shapes(shapes: Sequence[Any]) -> Partial:
     return reduce(_broadcast, shapes)
 
 

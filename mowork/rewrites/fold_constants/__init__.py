@@ -7,6 +7,7 @@ from mowork.engine import Constant, Edit, Option, Refusal, op, rewrite
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot
 from mowork.graph.topology import producers, take_upstream
+from mowork.rewrites.fold_constants.branches import taken_branches
 from mowork.rewrites.fold_constants.plan import Plan
 from mowork.rewrites.reasons import condensed
 
@@ -32,6 +33,7 @@ def fold_constants(model: Snapshot, max_growth: Annotated[int, _GROWTH] = 1024) 
     if max_growth < 0:
         raise MoworkError(f"max_growth is a number of bytes, 0 or more, not {max_growth}.")
     plan = Plan(model, max_growth)
+    yield from taken_branches(model, model.constant)
     # A site ends where a result leaves the folded nodes. All that lies before it goes with it.
     ends = {node: needed for node in plan.folded if (needed := _needed(node, plan))}
     unclaimed = plan.folded.keys() - ends.keys()

@@ -14,7 +14,7 @@ from mowork.ui import panels
 from mowork.ui.markup import render
 from mowork.ui.scheduler import Stage
 from mowork.ui.widget.context import WidgetContext
-from mowork.ui.widget.controls import Checkbox, Form, Panel, box, close, on_edit, set_value
+from mowork.ui.widget.controls import Checkbox, Form, Panel, box, button, close, on_edit, set_value
 
 
 class Switch:
@@ -129,6 +129,11 @@ class Switches:
         self.by_name: dict[str, Switch] = {}
         self.target = Panel()
         """Says which model they act on, if there are two."""
+        self.simplify = button(
+            "Simplify",
+            lambda: context.perform(self, "Simplifying…", context.bench.simplify),
+            tooltip="Switch on every rewrite that keeps the outputs, the interface and the opset",
+        )
         self._model: Snapshot | None = None
         context.clicks |= {
             "expand": lambda name: self.by_name[name].expand(),
@@ -153,7 +158,8 @@ class Switches:
         replaced = [switch for name, switch in self.by_name.items() if switches.get(name) is not switch]
         self.by_name, self._model = switches, state.original
         self.target.show(render("second_model", state=state, subject="The switches rewrite"))
-        self.box.children = [self.target, *(switch.box for switch in switches.values())]
+        self.box.children = [self.target, self.simplify, *(switch.box for switch in switches.values())]
+        self.simplify.disabled = state.history.is_simplified
         for switch in replaced:
             self._context.refusals.clear(switch.form)
             close(switch.box)

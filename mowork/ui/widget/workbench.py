@@ -145,7 +145,7 @@ class WorkbenchWidget:
     def _replay(self) -> None:
         """Replay the recipe, and make the workbench's state the view's."""
         state = self.context.bench.state
-        steps = [step.rewrite.name for step in state.history.steps if step.commits]
+        steps = list(state.history.timeline)
         state.diff()
         with self.scheduler.lock:
             last = self.context.view
