@@ -17,8 +17,9 @@ def models():
     return st.integers(0, 2**32).map(random_model)
 
 
-def random_model(seed):
-    return _Model(np.random.default_rng(seed)).proto()
+def random_model(seed, scope=None):
+    """`scope` is a kind of Scope with further blocks."""
+    return _Model(np.random.default_rng(seed)).proto(scope or Scope)
 
 
 def _info(name, kind=FLOAT, shape=SHAPE):
@@ -39,8 +40,8 @@ class _Model:
         self.count += 1
         return self.pick(["t{}", "{}", "scope/t{}:0"]).format(self.count)
 
-    def proto(self):
-        scope = _Scope(self, ["x"]).fill(self.rng.integers(2, 10))
+    def proto(self, kind):
+        scope = kind(self, ["x"]).fill(self.rng.integers(2, 10))
         outputs = dict.fromkeys(
             [scope.made[-1], *(self.pick(scope.made) for _ in range(self.pick([0, 1, 3])))]
         )
@@ -54,14 +55,17 @@ class _Model:
         return [helper.make_opsetid("", self.opset), helper.make_opsetid("local", 1)]
 
 
-class _Scope:
+class Scope:
     def __init__(self, model, visible, depth=0, in_function=False):
         self.model, self.pick, self.depth, self.in_function = model, model.pick, depth, in_function
         self.visible, self.made, self.nodes, self.shared = list(visible), [], [], {}
 
-    def fill(self, count):
+    def blocks(self):
         blocks = [self.clamp, self.clamp, self.conv, self.conv, self.transposes, self.copy, self.scale]
-        blocks += [self.add, self.reshape, *([self.branch, self.loop, self.call] if self.depth < 2 else [])]
+        return [*blocks, self.add, self.reshape]
+
+    def fill(self, count):
+        blocks = self.blocks() + ([self.branch, self.loop, self.call] if self.depth < 2 else [])
         for _ in range(count):
             self.pick(blocks)(self.pick([self.visible[-1], self.pick(self.visible)]))
         return self
@@ -79,7 +83,7 @@ class _Scope:
 
     def constant(self, values, dtype=np.float32):
         array, model = np.asarray(values, dtype), self.model
-        key = array.shape, array.tobytes()
+        key = array.shape, array.dtype, array.tobytes()
         form = self.pick(["shared"] * 4 + ["initializer"] * 6 + ["node", "node", "computed", "default"])
         if form == "shared" and key in self.shared:
             return self.shared[key]
@@ -144,14 +148,17 @@ class _Scope:
         self.step("Reshape", x, self.node("Concat", *parts, axis=0))
 
     def inner(self, visible):
-        return _Scope(self.model, visible, self.depth + 1, self.in_function).fill(self.pick([1, 2, 3]))
+        return type(self)(self.model, visible, self.depth + 1, self.in_function).fill(self.pick([1, 2, 3]))
+
+    def condition(self):
+        return self.constant(True, bool) if self.in_function else "flag"
 
     def branch(self, x):
         arms = {key: self.inner([*self.visible, x]) for key in ("then_branch", "else_branch")}
         graphs = {
             key: helper.make_graph(arm.nodes, key, [], [_info(arm.made[-1])]) for key, arm in arms.items()
         }
-        self.step("If", self.constant(True, bool) if self.in_function else "flag", **graphs)
+        self.step("If", self.condition(), **graphs)
 
     def loop(self, x):
         turn, go, carried = (self.model.name() for _ in range(3))
@@ -164,7 +171,7 @@ class _Scope:
     def call(self, x):
         if self.model.ir_version < 8:
             return self.copy(x)
-        body = _Scope(self.model, ["x"], self.depth + 1, in_function=True).fill(self.pick([1, 2, 3]))
+        body = type(self)(self.model, ["x"], self.depth + 1, in_function=True).fill(self.pick([1, 2, 3]))
         name = f"F{len(self.model.functions)}"
         function = helper.make_function(
             "local", name, ["x"], body.made[-1:], body.nodes, self.model.imports()

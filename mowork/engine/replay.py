@@ -15,7 +15,7 @@ from mowork.engine.step import Step, apply
 from mowork.graph import Snapshot
 from mowork.samples.caller import Caller
 
-_STEPS_KEPT = 64
+_STEPS_KEPT = 48
 _MOST_PASSES = 20
 
 
@@ -99,7 +99,7 @@ class Replayer:
     def __init__(self) -> None:
         self._steps: Cache[object, Step] = Cache(_STEPS_KEPT)
         self._previews: Cache[object, Step] = Cache(_STEPS_KEPT)
-        self._further: Cache[object, tuple[Step, ...]] = Cache(_STEPS_KEPT // 8)
+        self._further: Cache[object, tuple[Step, ...]] = Cache(_STEPS_KEPT // 12)
         self._generations: Counter[str] = Counter()
 
     def forget(self, rewrite: Rewrite) -> None:
@@ -144,7 +144,7 @@ def _further_turns(history: History) -> tuple[Step, ...]:
         for rewrite, last in latest.items():
             if last.error or (last.after is model and (rewrite.repeat or not last.commits)):
                 continue
-            latest[rewrite] = turn = apply(rewrite, last.entry, model, caller, earlier=last.matches.applied)
+            latest[rewrite] = turn = apply(rewrite, last.entry, model, caller, earlier=last.matches)
             turns.append(turn)
             if turn.commits:
                 model, caller = turn.after, turn.commits[-1].caller

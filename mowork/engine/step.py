@@ -90,7 +90,7 @@ def apply(
 ) -> Step:
     """With `preview`, only find the sites. A rewrite that throws or breaks the graph gives a Step with an error.
 
-    `earlier` are the matches that its earlier turns applied. They keep their sites' names, and are listed first.
+    `earlier` are the matches of its earlier turns. Those that were applied keep their sites, and stay listed.
     """
     is_off = partial(_is_off, rewrite, entry)
     supplied = rewrite.named({"samples": samples, "is_off": is_off}) if rewrite.lossy else {}
@@ -131,7 +131,7 @@ def _is_off(rewrite: Rewrite, entry: Entry, site: str, harm: str = "") -> bool:
 def _apply_edits(
     rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller, preview: bool, earlier: Sequence[Match]
 ) -> _Outcome:
-    applied = list(earlier)
+    applied = [match for match in earlier if match.applied]
     order = {match.site: place for place, match in enumerate(earlier)}
     commits: list[Commit] = []
     rounds: Rounds | None = None

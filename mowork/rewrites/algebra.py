@@ -144,7 +144,7 @@ def _bounds(model: Snapshot, node: Any) -> tuple[float, float] | None:
         return None
     # Where a bound is left out, Clip takes the type's largest number, and so makes infinity finite.
     largest = float(np.finfo(np.float32).max)
-    return tuple(  # type: ignore[return-value]
+    return tuple(
         np.sign(b.item()) * largest if np.isinf(b) and b.dtype != np.float32 else b.item()
         for b in (low, high)
     )

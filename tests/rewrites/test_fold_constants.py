@@ -194,12 +194,14 @@ def test_sizes_that_pass_through_a_narrow_type(narrow):
     assert operators(bench) == ["Constant"]
 
 
-def test_a_branch_that_is_invalid_for_these_sizes_is_left_alone():
+def test_a_branch_that_is_invalid_for_these_sizes_goes_or_is_left_alone():
     body = """s = Shape(x) n = Gather(s, first) c = Equal(n, one) y = If(c) <
         then_branch = a () => (float[?, ?] t) { k = Abs(n) r = Reshape(v, k) t = Add(r, x) },
         else_branch = b () => (float[?, ?] e) { e = Abs(x) }>"""
     model = graph(body, "", "float[2, 4] x, float[V] v", "float[?, ?] y", first=ints(0), one=ints(1))
-    assert "never runs" in reasons(hold(model, FOLD), FOLD)
+    bench = hold(model, FOLD)
+    assert operators(bench) == ["Abs"]
+    assert "never runs" in reasons(bench.disable_match(FOLD, "If"), FOLD)
 
 
 def test_a_default_folds_only_when_frozen():

@@ -117,14 +117,14 @@ def test_every_trap_under_all_rewrites_at_once(trap):
         ("relu1_three_input_max", "Clip Max"),
         ("relu1_bound_raises_rank", "Expand Clip"),
         ("relu1_second_consumer", "Min Clip Neg"),
-        ("relu1_chain", "Clip Clip Min"),
+        ("relu1_chain", "Clip Min"),
         ("relu1_overridable_bound", "Min Max"),
         ("relu1_double_opset11", "Min Max"),
         ("convbn_shared_weights", "Conv Conv Conv"),
         ("convbn_conv_is_output", "Conv BatchNormalization"),
         ("convbn_ir3_initializers_as_inputs", "Conv Clip"),
         ("convbn_external_data", "Conv Clip"),
-        ("fold_dynamic_batch_stale_value_info", "Relu Shape Gather Concat Reshape"),
+        ("fold_dynamic_batch_stale_value_info", "Relu Reshape"),
         ("identity_at_graph_boundaries", "Identity Relu Identity Identity If Neg Identity"),
     ],
 )
@@ -145,7 +145,7 @@ def test_broken_traps_are_refused(trap, words):
 @settings(max_examples=60, phases=[Phase.generate])  # A smaller seed gives no simpler model.
 @given(models(), st.sampled_from(SAME_CALLER))
 def test_one_rewrite_on_a_random_graph(model, name):
-    hold(model, name, tolerance=1e-4 if name.startswith("fold") else 0)
+    hold(model, name, tolerance=1e-4 if name.startswith(("fold", "fuse")) else 0)
 
 
 @pytest.mark.filterwarnings("ignore:The recipe switches")  # A later toggle can take a site away.

@@ -66,7 +66,7 @@ def _layer(model: Snapshot, matmul: Any, x: Any) -> tuple[list[Any], Any, np.nda
     """A MatMul of `x` with its Add and any Reshape after it; its bias; and the target, unless a matrix will do."""
     add = _only_reader(matmul, "Add") if is_op(matmul, "MatMul") and matmul.inputs[0] is x else None
     bias = add and next((value for value in add.inputs if value is not matmul.outputs[0]), None)
-    if bias is None or any(model.tensor(value) is None for value in (bias, matmul.inputs[1])):
+    if add is None or bias is None or any(model.tensor(value) is None for value in (bias, matmul.inputs[1])):
         return None
     if not _fits(model, matmul, bias):
         return None
@@ -81,8 +81,8 @@ def _layer(model: Snapshot, matmul: Any, x: Any) -> tuple[list[Any], Any, np.nda
 
 def _only_reader(node: Any, *op_types: str) -> Any:
     reader = next(iter(node.outputs[0].consumers()), None)
-    is_only = reader and is_op(reader, *op_types) and not read_elsewhere(node.outputs[0], reader)
-    return reader if is_only and is_plain(reader) else None
+    is_only = reader is not None and is_op(reader, *op_types) and not read_elsewhere(node.outputs[0], reader)
+    return reader if reader and is_only and is_plain(reader) else None
 
 
 def with_transposes(_: Snapshot, gemm: Any) -> Edit | None:
