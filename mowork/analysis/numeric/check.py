@@ -64,6 +64,8 @@ class Check:
     """The changes on purpose that took effect."""
     inexact: set[str] = field(default_factory=set)
     runs: bool = True
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """For a body: the tensors from outside it that an edit found equal to another, by their names before."""
     sample: Check | None = None
     """For a check on an input of the search, the one on the sample."""
 
@@ -138,7 +140,11 @@ class Check:
         outputs = Pairs.of(zip(*(map(name, model.graph.outputs) for model in (first, second)), strict=True))
         fed = Pairs.of((was, k) for k, was in given.items())
         pairs = replace(self.pairs, before=first, after=second, inputs=fed, outputs=outputs)
-        return (_check if judge else _unjudged)(commit, pairs, before, feeds, given)
+        inner = (_check if judge else _unjudged)(commit, pairs, before, feeds, given)
+        if inner and commit.is_recorded:
+            partners = self.equal.partners
+            inner.aliases = {**self.aliases, **{p.before: partners[p.after] for p in self.equal.promises}}
+        return inner
 
     def _measure(self, promise: Promise, old: Any, new: Any, tolerance: float) -> Error:
         edit = promise.edits[0].edit if len(promise.edits) == 1 else None

@@ -64,10 +64,12 @@ class _Runner:
         part = extract(side.model, side.nodes, [side.model.value(key) for key in side.outputs])
         self._subgraph = Subgraph(part, side.outputs, {*side.data, *side.fixed})
         self._trace, self._fixed = trace, {key: fixed[key] for key in side.fixed}
+        self._tied = side.tied
         self._sessions: Cache[object, Session] = Cache(1)
 
     def __call__(self, data: Tensors) -> dict[str, Any]:
         runtime = replace(self._trace.runtime, optimize=False)
+        data = {key: data[self._tied.get(key, key)] for key in data}
         with time_limit():
             return self._subgraph.run({**self._fixed, **data}, runtime, self._sessions, self._trace.seeds)
 

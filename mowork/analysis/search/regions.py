@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -34,6 +34,8 @@ class Side:
     fixed: list[str]
     """The inputs that are sizes or computed constants. They keep the values that they have on the sample."""
     weights: list[ir.TensorProtocol]
+    tied: Mapping[str, str] = field(default_factory=dict)
+    """The data inputs that always hold what another does, so that no probe may part them."""
 
     def signature(self, labels: Mapping[str, object]) -> tuple[object, ...]:
         """Equal for nodes that compute alike from inputs with equal `labels`, if their large weights are equal too."""
@@ -101,7 +103,7 @@ class Regions:
     def __init__(self, step: Check, inputs: Iterable[str]) -> None:
         """`inputs` are those of the side before that hold data."""
         self._before, self._after = step.commit.before, step.commit.after
-        self._partners = step.equal.partners
+        self._partners, self._aliases = step.equal.partners, step.aliases
         self._shared = set(self._partners.values())
         self.data_before = data_tensors(self._before, inputs)
         sized = set(map(name, self._before.inputs)) - self.data_before
@@ -149,7 +151,8 @@ class Regions:
             computed.add(dependent)
             before = self._side(self._before, outputs, self._shared, self.data_before, computed, wide)
         kept = [outputs[0], *(key for key in outputs[1:] if key not in before.data)]
-        return Region(promise, replace(before, outputs=kept), after, sources)
+        tied = {key: other for key in before.data if (other := self._aliases.get(key, "")) in before.data}
+        return Region(promise, replace(before, outputs=kept, tied=tied), after, sources)
 
     def _side(
         self,
