@@ -17,6 +17,7 @@ from mowork.version import __version__
 
 _MODEL = "an ONNX, TensorFlow or TFLite model, or example:NAME"
 _TAKE_SETTINGS = ("--apply", "--preprocessing", "--against-preprocessing", "--shapes", "--ranges")
+_RANGES = "what the inputs can hold: x[0,1],ids[0,999] or x=0..1"
 _LAB_OPTIONS = "Give JupyterLab's own options as --port=8890."
 _EXIT_CODES = "Exit code: 0 if all is well, 1 if the verdict is suspect or diverged, 2 for bad input"
 
@@ -99,6 +100,7 @@ def _parser() -> argparse.ArgumentParser:
     scan = command("scan", "find the first not-a-number, and what float16 cannot hold", about)
     scan.add_argument("model", metavar="MODEL", help=_MODEL)
     _add_sample(scan)
+    scan.add_argument("--ranges", help=_RANGES)
     _add_recipe(scan)
     _add_results(scan)
 
@@ -152,7 +154,7 @@ def _add_sample(parser: argparse.ArgumentParser) -> None:
 def _add_check(parser: argparse.ArgumentParser) -> None:
     _add_sample(parser)
     add = parser.add_argument
-    add("--ranges", help="what the inputs can hold: x[0,1],ids[0,999] or x=0..1")
+    add("--ranges", help=_RANGES)
     add("--labels", metavar="FILE", help="class names for the report")
     add("--tolerance", type=float, help="in place of each float type's default")
     add("--provider", action="append", help="an execution provider (default: the CPU's)")

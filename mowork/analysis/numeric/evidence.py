@@ -15,6 +15,7 @@ from mowork.analysis.numeric.finding import Finding
 from mowork.analysis.numeric.interface_feeds import completed, sampled_callers
 from mowork.analysis.numeric.precision.lossy_check import LossyCheck, lossy_check, real_outputs
 from mowork.analysis.numeric.precision.narrow_types import is_lossy
+from mowork.analysis.numeric.precision.quantised_inputs import through_scales
 from mowork.analysis.numeric.promises import joint_precision
 from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE, follow
 from mowork.analysis.numeric.rounding import resolution
@@ -80,7 +81,7 @@ def feeds_along(history: History, sample: Sample, checker: "Checker | None" = No
     def trace(model: Snapshot, feeds: dict[str, Any]) -> Trace:
         return checker.trace(model, feeds, checker.runtime) if checker else Trace(Store(), model, feeds)
 
-    return completed(history, sampled, trace)
+    return completed(history, through_scales(history, sampled, trace), trace)
 
 
 class Checker:

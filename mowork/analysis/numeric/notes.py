@@ -59,7 +59,12 @@ def about_frames(history: History, sample: Sample) -> Iterator[str]:
 
 
 def _feed(prep: Preprocessing) -> tuple[object, ...]:
-    return "float" if "float" in str(prep.dtype) else prep.dtype, prep.layout, prep.reverse_channels, prep.normalization
+    return (
+        "float" if "float" in str(prep.dtype) else prep.dtype,
+        prep.layout,
+        prep.reverse_channels,
+        prep.normalization,
+    )
 
 
 def about_boxes(outputs: Sequence[Output]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mowork.analysis.error import TOLERANCES, Error, measure
+from mowork.analysis.error import TOLERANCES, Error, failure, measure
 from mowork.analysis.numeric.precision.encoding import real_values, storage
 from mowork.analysis.numeric.precision.figures import Figures
 from mowork.analysis.numeric.precision.stages import APPROXIMATE, Stage, Stages, held_as
@@ -47,6 +47,24 @@ def unexplained(
         return None
     error = replace(measure(old, new), needed=size, tolerance=allowed)
     return error, f"scaled by {gain:.3g}" * is_scaled
+
+
+def changed_rows(before: Trace, old: str, after: Trace, new: str) -> Error | None:
+    """For a table in which most rows are just rounded, and some are not."""
+    olds, news = (
+        real_values(side, key, side.fetch([key])[key]) for side, key in ((before, old), (after, new))
+    )
+    held = storage(after, new)
+    if not held or olds.shape != news.shape or olds.dtype.kind != "f":
+        return None
+    rounded, news = (table.reshape(len(table), -1) for table in (held.decode(held.encode(olds)), news))
+    step = 1e-6 if held.scale is None else 1.5 * float(held.scale.max())
+    with np.errstate(all="ignore"):
+        allowed = step + TOLERANCES["float16"] * np.abs(rounded).max(1)
+        rows = np.flatnonzero(np.abs(news - rounded).max(1) > allowed)
+    if not 0 < len(rows) < len(olds) / 2:
+        return None
+    return failure(f"differs by more than rounding in {len(rows):,} of its rows, the first being {rows[0]}")
 
 
 def _explained(stages: Stages, stage: Stage, before: Trace, after: Trace, old: np.ndarray) -> float:

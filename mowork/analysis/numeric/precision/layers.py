@@ -93,12 +93,12 @@ def rank_layers(
     """`others` has the checks of up to `count` - 1 more samples, which are made only if they are needed."""
     steps = {index: step for index, step in enumerate(worst) if isinstance(step, LossyCheck)}
     every = [(index, stage) for index, step in steps.items() for stage in step.own]
-    by_promise = sorted(every, key=lambda item: _priority(steps[item[0]], item[1]))
-    ranked = [item for item in by_promise if not _priority(steps[item[0]], item[1])[0]]
-    chosen = set(by_promise[: min(len(ranked) + _MOST_WITHOUT_WEIGHTS, _MOST_LAYERS)])
+    by_error = sorted(every, key=lambda item: steps[item[0]].own[item[1]].sqnr)
+    likely = [(index, stage) for index, stage in by_error if steps[index].is_likely(stage)][:_MOST_LAYERS]
+    main = set(likely)
+    chosen = main.union([item for item in by_error if item not in main][:_MOST_WITHOUT_WEIGHTS])
     if not chosen:
         return Layers()
-    main = chosen.intersection(ranked)
     few = min(count, _SAMPLES_WITHOUT_WEIGHTS if len(chosen) * _SAMPLES_WITHOUT_WEIGHTS <= _MOST_RUNS else 1)
     count = max(few, min(count, (_MOST_RUNS - few * len(chosen - main)) // len(main))) if main else few
     total = count * len(main) + few * len(chosen - main)
@@ -126,13 +126,6 @@ def rank_layers(
     # Layers that pass on one overflow hurt exactly alike, and the first of them stays first.
     found.sort(key=lambda layer: layer.sqnr)
     return Layers(tuple(found), samples, len(every) - len(chosen))
-
-
-def _priority(step: LossyCheck, stage: Stage) -> tuple[bool, float]:
-    level = step.own[stage].sqnr
-    return not (
-        stage.has_weights or level < step.ruined_below or stage.link.old in step.stages.targets
-    ), level
 
 
 def _layer(checks: Sequence[Check], index: int, stage: Stage, level: float, own: Figures) -> Layer:

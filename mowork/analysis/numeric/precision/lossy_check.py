@@ -7,7 +7,7 @@ than its type explains. And the outputs, as deployed, must not be ruined.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -22,14 +22,15 @@ from mowork.analysis.numeric.finding import Finding
 from mowork.analysis.numeric.precision.effects import Effects
 from mowork.analysis.numeric.precision.encoding import real_values, storage
 from mowork.analysis.numeric.precision.figures import Figures, figures_of, magnitude, share
-from mowork.analysis.numeric.precision.layer_faults import unexplained
+from mowork.analysis.numeric.precision.layer_faults import changed_rows, unexplained
 from mowork.analysis.numeric.precision.narrow_types import QUANTISED, deployed
-from mowork.analysis.numeric.precision.pairing import link_tensors, real_sketch
+from mowork.analysis.numeric.precision.pairing import TensorLink, link_tensors, real_sketch
 from mowork.analysis.numeric.precision.stages import APPROXIMATE, Stage, Stages
 from mowork.analysis.numeric.promises import Equalities, Promise
 from mowork.analysis.numeric.trace import Trace
 from mowork.engine.commit import Commit
-from mowork.graph.topology import downstream, name
+from mowork.graph import is_op, name
+from mowork.graph.topology import downstream
 from mowork.runtime.effect import is_real, sqnr
 from mowork.runtime.loss import Loss, losses, lowest
 
@@ -39,7 +40,8 @@ _RUINED_DB = 6
 _RUINED_FLOAT16_DB = 20
 _NO_EFFECT_DB = 70
 _ALIKE_DB = 3
-_AT_A_TIME = 8
+_NEAR = 0.01
+_MOST_SUSPECTS = 8
 
 
 @dataclass(eq=False)
@@ -58,23 +60,31 @@ class LossyCheck(Check):
     def ruined_below(self) -> float:
         return _RUINED_FLOAT16_DB if self.formats == ["float16"] else _RUINED_DB
 
+    def is_likely(self, stage: Stage) -> bool:
+        """Whether the layer could well matter to the outputs. The rest have no weights and little error."""
+        is_end = stage.link.old in self.stages.targets
+        return stage.has_weights or is_end or self.own[stage].sqnr < self.ruined_below
+
     def culprit(self, finding: Finding) -> Finding:
         """Put a loss down to a layer. That is the first to overflow to any effect, or the first of the worst."""
         effects, found = Effects(self.stages), dict[Stage, float]()
-        ends = self.stages.targets
-        waiting = sorted(self.own, key=lambda s: -1e9 if s.link.old in ends else self.own[s].sqnr)
-        enough = max(self.loss.sqnr, 0) + 2 * _ALIKE_DB
-        while waiting and min(found.values(), default=math.inf) > enough:
-            chosen, waiting = set(waiting[:_AT_A_TIME]), waiting[_AT_A_TIME:]
-            in_order = [stage for stage in self.own if stage in chosen]
-            found |= {stage: loss.sqnr for stage, loss in effects.on(in_order, self.before, self.after)}
+        overflowing = [stage for stage in self.own if self.own[stage].noise == math.inf]
+        likely = [stage for stage in self.own if self.is_likely(stage)]
+        stage = None
+        for candidates in (overflowing, likely, list(self.own)):
+            for measured, loss in effects.on(
+                [s for s in candidates if s not in found], self.before, self.after
+            ):
+                found[measured] = loss.sqnr
+                if candidates is overflowing and loss.sqnr < CLOSE_DB:
+                    stage = measured
+                    break
+            if stage or min(found.values(), default=math.inf) < max(self.loss.sqnr, 0) + 2 * _ALIKE_DB:
+                break
         if not found:
             return finding
         limit = max(min(found.values()), 0) + _ALIKE_DB
-        limits = {stage: CLOSE_DB if self.own[stage].noise == math.inf else limit for stage in found}
-        stage = next(
-            stage for stage in self.own if stage in found and found[stage] <= max(limit, limits[stage])
-        )
+        stage = stage or next(stage for stage in self.own if stage in found and found[stage] <= limit)
         is_end = stage.link.old == finding.tensor_before
         cause = self._trouble(stage) + f", and {finding.tensor} {finding.error}" * (not is_end)
         error = replace(finding.error, fault=cause)
@@ -115,11 +125,22 @@ class LossyCheck(Check):
             distances[stage] = sketch.distance(real_sketch(old)) if (sketch := real_sketch(new)) else 0.0
             if fault := unexplained(self.stages, stage, self.before, self.after, old, new, figures):
                 suspects.append((stage, *fault))
-        for stage, error, pattern in suspects[:_AT_A_TIME]:
+        for stage, error, pattern in suspects[:_MOST_SUSPECTS]:
             ((_, effect),) = Effects(self.stages).on([stage], self.before, self.after)
             if pattern or effect.sqnr < _NO_EFFECT_DB:
                 self.findings.append(replace(self._finding(stage, error), pattern=pattern))
         return distances
+
+    def table_faults(self) -> list[Finding]:
+        """A sample reads few of an embedding's rows, so the tables themselves are compared."""
+        before, found = self.commit.before, []
+        for old, new in () if self.commit.is_recorded else self.stages.weights:
+            reader = next(
+                (n for n, slot in before.value(old).uses() if is_op(n, "Gather") and not slot), None
+            )
+            if reader and (error := changed_rows(self.before, old, self.after, new)):
+                found.append(Finding(self.commit.rewrite or None, None, name(reader), new, old, error))
+        return found
 
     def measure_outputs(self) -> None:
         later = {
@@ -165,8 +186,8 @@ def _reals(trace: Trace, tensors: Sequence[str]) -> dict[str, Any]:
     return {key: real_values(trace, key, found[key]) for key in tensors}
 
 
-_stages: WeakKeyDictionary[Commit, Stages] = WeakKeyDictionary()
-"""Tensors are paired once, on the first sample."""
+_stages: WeakKeyDictionary[Commit, tuple[Stages, list[Finding]]] = WeakKeyDictionary()
+"""Tensors are paired and tables compared once, on the first sample."""
 
 
 def lossy_check(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> LossyCheck:
@@ -174,7 +195,10 @@ def lossy_check(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Loss
     pairs = correspond(commit)
     after = before.next(pairs, feeds)
     deployed(after).outputs()
-    if (stages := _stages.get(commit)) is None:
+    is_first = commit not in _stages
+    if not is_first:
+        stages = _stages[commit][0]
+    else:
         links = link_tensors(pairs, before, after, commit.is_recorded)
         stages = Stages(commit, pairs, links, _same_inputs(commit, before, after))
     while True:
@@ -182,13 +206,15 @@ def lossy_check(commit: Commit, before: Trace, feeds: Mapping[str, Any]) -> Loss
         distances = result.measure_layers()
         exact = [promise for promise in result.equal.promises if promise.after in stages.exact]
         result.judge(exact if not commit.is_recorded else [])
-        if commit in _stages or commit.is_recorded or not (false := _false_links(result, distances)):
+        if not is_first or commit.is_recorded or not (false := _false_links(result, distances)):
             break
         kept = [link for link in stages.links.values() if link not in false]
         stages = Stages(commit, pairs, kept, stages.inputs)
-    _stages[commit] = stages
+    table_faults = result.table_faults() if is_first else _stages[commit][1]
+    _stages[commit] = stages, table_faults
     places = {stage.link.stored: place for place, stage in enumerate(stages.all)}
     result.findings.sort(key=lambda finding: places.get(finding.tensor, 0))
+    result.findings += table_faults
     result.findings += interface_faults(commit, pairs)
     if result.runs and pairs.outputs.later.keys() >= {value.name for value in commit.before.graph.outputs}:
         result.measure_outputs()
@@ -228,25 +254,19 @@ def _with_links(pairs: Correspondence, stages: Stages) -> Correspondence:
     return replace(pairs, tensors=Pairs.of([*inputs, *stored, *others, *stages.weights]).over(pairs.tensors))
 
 
-def _false_links(result: LossyCheck, distances: Mapping[Stage, float]) -> set[object]:
+def _false_links(result: LossyCheck, distances: Mapping[Stage, float]) -> set[TensorLink]:
     """A stage that does worse on the first model's tensors than on its own was fed one that is not its own."""
-    stages, false = result.stages, set[object]()
-    wrong = {f.tensor for f in result.findings if f.error.excess() > 1}
+    stages, false = result.stages, set[TensorLink]()
+    wrong = {finding.tensor for finding in result.findings if finding.error.excess() > 1}
     for stage in stages.all:
-        link = stage.link
-        is_wrong = link.stored in wrong
+        link, is_wrong = stage.link, stage.link.stored in wrong
         if link.is_guess and (is_wrong or not stage.formats):
             false.add(link)
-        elif is_wrong or distances.get(stage, 0) > 0.01:
-            alone = distances.get(stage, math.inf)
-            doubted: Iterable[Any] = stage.sources if alone > 3 * link.distance else ()
-            false.update(
-                source
-                for source in doubted
-                if (
-                    source.distance > max(3 * link.distance, 0.01)
-                    and (stage in distances or source.stored in wrong)
-                )
-                or (is_wrong and source.is_guess)
-            )
-    return {link for link in false if link.stored not in stages.pairs.outputs.earlier}  # type: ignore[attr-defined]
+            continue
+        false.update(source for source in stage.sources if is_wrong and source.is_guess)
+        far = max(3 * link.distance, _NEAR)
+        if distances.get(stage, math.inf if is_wrong else 0) > far:
+            # An exact stage's error is a fault, unless its source was found to be off as well.
+            doubted = (source for source in stage.sources if stage in distances or source.stored in wrong)
+            false.update(source for source in doubted if source.distance > far)
+    return {link for link in false if link.stored not in stages.pairs.outputs.earlier}

@@ -237,3 +237,21 @@ def test_ranking_reports_its_progress_and_matches_one_layer_at_a_time():
         alone = run(quantised(MLP, nodes_to_quantize=[layer.node]), ROWS, optimise=True)["y"]
         assert layer.sqnr == pytest.approx(decibels(run(MLP, ROWS)["y"], alone), abs=0.2)
     assert calls == [(1, 2), (2, 2)]
+
+
+@pytest.mark.parametrize("narrowed", [halved, quantised])
+def test_a_changed_row_that_no_sample_reads_is_found(narrowed):
+    text = "g (int64[4] ids) => (float[4, 16] y) { e = Gather(table, ids) y = Tanh(e) }"
+    model, feeds = named(text, table=noise(50, 16)), {"ids": np.arange(4)}
+    assert Workbench(model, feeds, against=narrowed(model)).compare().verdict in ("close", "changed")
+    assert blamed(model, feeds, narrowed(scaled(model, "table", 1 - (np.arange(50) == 37)[:, None]))) == "n_e"
+
+
+def test_a_second_model_with_int8_input_and_output_compares_through_their_scales():
+    first = named("g (float[8, 32] x) => (float[8, 32] y) { y = Tanh(x) }")
+    body = "{ d = DequantizeLinear(x, s, zero) t = Tanh(d) y = QuantizeLinear(t, u, zero) }"
+    scales = {"s": np.float32(1 / 32), "u": np.float32(1 / 127), "zero": np.int8(0)}
+    result = Workbench(
+        first, ROWS, against=parse("g (int8[8, 32] x) => (int8[8, 32] y)" + body, **scales)
+    ).compare()
+    assert result.verdict == "changed" and result.quality.outputs["y"].sqnr > 35, result
