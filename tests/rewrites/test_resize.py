@@ -5,7 +5,8 @@ from importlib import import_module
 import numpy as np
 import onnx
 import pytest
-from contract import reasons
+from contract import agree, reasons
+from detectors import detector
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import noise, parse, photo, picture_model, run
@@ -165,3 +166,14 @@ def test_remove_preprocessor_takes_the_plain_stretch_out_again():
         "identical",
         "close",
     )
+
+
+def test_what_remove_preprocessor_took_out_goes_back_in():
+    frame = photo(30, 47)
+    model = detector(resizer="keep-aspect")
+    bench = mowork.Workbench(model, frame).enable("remove-preprocessor", dtype="float32").enable("resize")
+    assert bench.matches("resize").applied and bench.compare().verdict in ("identical", "close")
+    before, after = run(model, {"image": frame[None]}), run(bench.proto(), preprocess(bench)(frame))
+    agree(before, after, 1e-4)
+    padded = mowork.Workbench(detector(resizer="padded")).enable("remove-preprocessor").enable("resize")
+    assert "took the padding out" in reasons(padded, "resize")

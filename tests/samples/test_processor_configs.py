@@ -26,7 +26,10 @@ def caller(preprocessing):
     ("config", "resize"),
     [
         ({**HALF, "size": 96}, Resample("stretch", (96, 96))),
-        ({**HALF, "size": {"height": 9, "width": 7}, "resample": 3}, Resample("stretch", (9, 7), "bicubic")),
+        (
+            {**HALF, "size": {"height": 9, "width": 7}, "resample": 3.0},
+            Resample("stretch", (9, 7), "bicubic"),
+        ),
         ({**CLIP, "size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}, cropped(40, 32)),
         ({"feature_extractor_type": "CLIPFeatureExtractor", "size": 40, "crop_size": 32}, cropped(40, 32)),
         ({"image_processor": {"image_processor_type": "BitImageProcessorFast"}}, cropped(224, 224)),
@@ -36,7 +39,7 @@ def caller(preprocessing):
         ({**DETR, "do_pad": True, "pad_size": None}, Resample("shortest-edge", (800, 800), longest=1333)),
         ({**HALF, "do_resize": False}, None),
         ({"architecture": "net", "pretrained_cfg": TIMM}, cropped(235, 224, "round")),
-        ({**TIMM, "crop_mode": "squash"}, Resample("stretch", (235, 235), "bicubic", crop=(224, 224))),
+        ({**TIMM, "crop_mode": "Squash"}, Resample("stretch", (235, 235), "bicubic", crop=(224, 224))),
     ],
 )
 def test_each_spelling_gives_its_librarys_resize(config, resize):

@@ -14,7 +14,7 @@ from mowork.samples.values import read_numbers
 _TYPES = ("image_processor_type", "feature_extractor_type")
 MARKS = frozenset({*_TYPES, "image_mean", "do_resize", "do_normalize", "do_rescale", "do_center_crop"})
 _BILINEAR, _BICUBIC = 2, 3
-_FILTERS = {_BILINEAR: "bilinear", _BICUBIC: "bicubic"}
+_FILTERS: dict[tuple[float, ...], str] = {(_BILINEAR,): "bilinear", (_BICUBIC,): "bicubic"}
 _HALF = {"image_mean": 0.5, "image_std": 0.5}
 _IMAGENET, _CLIP = (
     {"image_mean": PRESETS[k].mean, "image_std": PRESETS[k].std} for k in ("imagenet", "clip")
@@ -114,9 +114,9 @@ def _resize(config: Mapping[str, Any], processor: str) -> dict[str, Any]:
             raise unsupported("do_center_crop", True, "and mowork crops only after a resize")
         return {}
     code = config.get("resample", _BILINEAR)
-    if not isinstance(code, int) or code not in _FILTERS:
+    if (interpolation := _FILTERS.get(read_numbers(code, "resample"))) is None:
         raise unsupported("resample", code, "and mowork has 2 (bilinear) and 3 (bicubic)")
-    values: dict[str, Any] = _size(config, processor) | {"interpolation": _FILTERS[code], "antialias": True}
+    values: dict[str, Any] = _size(config, processor) | {"interpolation": interpolation, "antialias": True}
     if processor == "convnext":
         if values["resize"] != SHORTEST_EDGE or crops:
             raise unsupported("size", config["size"], "but this processor takes a shortest edge, and no crop")

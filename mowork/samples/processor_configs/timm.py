@@ -29,8 +29,9 @@ def read(given: Mapping[str, Any]) -> dict[str, Any]:
     check_known(given, {*MARKS, *_DEFAULTS, *_UNRELATED})
     config = _DEFAULTS | dict(given)
     sides = read_sides(required(config, "input_size"), "input_size", 3)[-2:]
-    share, mode = fraction(config, "crop_pct"), config["crop_mode"]
-    if config["interpolation"] not in INTERPOLATIONS:
+    share = fraction(config, "crop_pct")
+    mode, interpolation = (str(config[key]).strip().lower() for key in ("crop_mode", "interpolation"))
+    if interpolation not in INTERPOLATIONS:
         raise unsupported("interpolation", config["interpolation"], "and mowork has bilinear and bicubic")
     if mode not in ("center", "squash"):
         raise unsupported("crop_mode", mode, "and mowork has center and squash")
@@ -43,7 +44,7 @@ def read(given: Mapping[str, Any]) -> dict[str, Any]:
         "resize": SHORTEST_EDGE if mode == "center" else STRETCH,
         "size": size[:1] if mode == "center" else size,
         "crop": sides,
-        "interpolation": config["interpolation"],
+        "interpolation": interpolation,
         "antialias": True,
         "divisor": 255,
         "mean": config["mean"],

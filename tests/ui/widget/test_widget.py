@@ -255,6 +255,19 @@ def test_preprocessing_labels_and_shapes_are_set_from_the_drawer(tmp_path):
     assert "float32 [2, 10]" in user.set(drawer.shapes, "image[2, 3, 32, 32]").content
 
 
+def test_a_config_fills_the_preprocessing_form_and_a_second_one_replaces_it(tmp_path):
+    (tmp_path / "a.json").write_text('{"input_size": [3, 32, 32], "crop_pct": 0.8}')
+    (tmp_path / "b.json").write_text('{"image_processor_type": "ViTImageProcessor", "size": 32}')
+    user = User("example:classifier")
+    controls = user.drawer("open").preprocessing.controls
+    assert "The resize is assumed" in user.content
+    assert "The resize is assumed" not in user.set(controls["config"], "a.json").content
+    assert (controls["size"].value, controls["crop"].value, controls["config"].value) == ("40", "32, 32", "")
+    user.set(controls["config"], "b.json").set(controls["antialias"], False)
+    resize = user.bench.caller["image"].resize
+    assert (resize.mode, resize.crop, resize.antialias) == ("stretch", None, False)
+
+
 def test_an_uploaded_model_outlives_its_file():
     model = parse("g (float[1, 300] x) => (float[1, 300] y) { y = MatMul(x, w) }", w=noise(300, 300))
     content = model.SerializeToString()
