@@ -1,5 +1,6 @@
 """An immutable model, with look-ups for its nodes, constants, types and shapes."""
 
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -160,7 +161,8 @@ class Snapshot:
     @cached_property
     def symbolic(self) -> SymbolicShapes:
         """Shapes and small integer tensors as formulas. Unlike `shape`, it says only what is certain."""
-        return SymbolicShapes(self).visit(self.graph)
+        # A cycle would keep the weights in memory until the garbage collector comes.
+        return SymbolicShapes(weakref.proxy(self)).visit(self.graph)
 
     def opset(self, node: ir.Node | None = None, domain: str = "") -> int:
         """The version of a domain's operators, at `node` if given: a function imports its own. 0 if none."""

@@ -84,6 +84,7 @@ class Viewer(anywidget.AnyWidget):
 
     def close(self) -> None:
         self._wanted = self._shown = self._sampled = None
+        self.on_cut = lambda *_: None
         super().close()
 
     def _open(self, answers: Answers) -> None:
