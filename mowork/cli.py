@@ -16,6 +16,10 @@ from mowork.messages import listener
 from mowork.version import __version__
 
 _MODEL = "an ONNX, TensorFlow or TFLite model, or example:NAME"
+_AGAINST = (
+    "what should agree with A: a model, saved outputs (an .npz file or a test-data folder), FILE.py:NAME for a "
+    "PyTorch module or a function, or a runtime, as in runtime:optimize or runtime:CUDA"
+)
 _TAKE_SETTINGS = ("--apply", "--preprocessing", "--against-preprocessing", "--shapes", "--ranges")
 _RANGES = "what the inputs can hold: x[0,1],ids[0,999] or x=0..1"
 _LAB_OPTIONS = "Give JupyterLab's own options as --port=8890."
@@ -91,9 +95,13 @@ def _parser() -> argparse.ArgumentParser:
     _add_recipe(rewrite)
     _add_check(rewrite)
 
-    diff = command("diff", "compare two models", f"{_EXIT_CODES}, 3 if a model cannot run.")
+    diff = command(
+        "diff",
+        "compare a model with a second one, or with a reference",
+        f"{_EXIT_CODES}, 3 if a model cannot run.",
+    )
     diff.add_argument("model", metavar="A", help=_MODEL)
-    diff.add_argument("against", metavar="B", help="the model that should agree with A")
+    diff.add_argument("against", metavar="B", help=_AGAINST)
     _add_check(diff)
 
     about = "Exit code: 0 if all is finite, 1 if there is a NaN or an infinity, 2 for bad input."
@@ -166,6 +174,9 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
     )
     about = "write the inputs on which the outputs differ, if there are any; --sample reads them back"
     add("--counterexample", metavar="FILE.npz", help=about)
+    add(
+        "--reproducer", metavar="FOLDER", help="write the first divergence alone, with a script that shows it"
+    )
     _add_results(parser)
 
 

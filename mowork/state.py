@@ -19,6 +19,14 @@ from mowork.analysis.numeric.precision.scan import Scan, scan
 from mowork.analysis.numeric.retry import find_inputs_that_run
 from mowork.analysis.numeric.tensors import TensorPair, pair_tensor
 from mowork.analysis.numeric.trace import Trace
+from mowork.analysis.references.comparison import (
+    ReferenceCheck,
+    ReferenceComparison,
+    check_reference,
+    with_reference,
+)
+from mowork.analysis.references.reading import read_reference
+from mowork.analysis.references.reference import Reference
 from mowork.analysis.search.search import search_for_faults
 from mowork.cache import Cache
 from mowork.engine import Rewrite
@@ -53,6 +61,7 @@ class Caches:
     checker: Checker = field(default_factory=Checker)
     diffs: Cache[object, Diff] = field(default_factory=lambda: Cache(24))
     comparisons: Cache[object, Comparison] = field(default_factory=lambda: Cache(24))
+    references: Cache[object, ReferenceCheck] = field(default_factory=lambda: Cache(8))
     scans: Cache[object, Scan] = field(default_factory=lambda: Cache(8))
     searches: Cache[object, SearchResult] = field(default_factory=lambda: Cache(24))
     files_read: FilesRead = field(default_factory=dict)
@@ -65,6 +74,7 @@ class Caches:
     def forget_aborted(self) -> None:
         if self.checker.aborted:
             self.checker.aborted, self.comparisons, self.searches = False, Cache(24), Cache(24)
+            self.references = Cache(8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +106,8 @@ class State:
     colour_by: str | Mapping[str, float] | None = None
     calibrates_on: Inputs | None = None
     """All the samples, where `inputs` has been cut down to one of them."""
+    reference: Reference | None = None
+    """What the model is compared with, if that is no second model."""
     caches: Caches = field(default_factory=Caches, repr=False)
 
     @classmethod
@@ -106,7 +118,7 @@ class State:
         sample: Any = None,
         preprocessing: Any = None,
         labels: Any = None,
-        against: Model | None = None,
+        against: Any = None,
         shapes: Any = None,
         progress: Callable[[str], None] = lambda _: None,
         runtime: Runtime | None = None,
@@ -120,6 +132,8 @@ class State:
             f"{EXAMPLE_PREFIX}{next(iter(EXAMPLES))}" if model is None else model, progress
         )
         ONNX_RUNTIME.warm_up()  # Not sooner: reading the weights keeps two cores busy.
+        if reference := read_reference(against, original, runtime):
+            against, sample = None, reference.sample if sample is None else sample
         if example:
             sample = example.picture() if sample is None else sample
             preprocessing = example.preprocessing if preprocessing is None else preprocessing
@@ -127,7 +141,10 @@ class State:
         values, second = read_preprocessing(preprocessing), read_preprocessing(against_preprocessing)
         start = _start(original, None if against is None else _load(against, progress)[0], values, second)
         names = None if labels is None else read_labels(labels)
-        inputs, caches = _inputs(start, sample, shapes, ranges), Caches(checker=Checker(runtime=runtime))
+        inputs, caches = (
+            _inputs(start, sample, shapes, ranges, reference),
+            Caches(checker=Checker(runtime=runtime)),
+        )
         return cls(
             start,
             inputs,
@@ -136,11 +153,12 @@ class State:
             names,
             example=example,
             against_preprocessing=second,
+            reference=reference,
             caches=caches,
         )
 
     def with_sample(self, sample: Any, shapes: Any = None) -> State:
-        return replace(self, inputs=_inputs(self.start, sample, shapes, self.inputs.ranges))
+        return replace(self, inputs=_inputs(self.start, sample, shapes, self.inputs.ranges, self.reference))
 
     def with_ranges(self, ranges: Any) -> State:
         return replace(self, inputs=_inputs(self.start, self.inputs.source, self.inputs.shapes, ranges))
@@ -158,17 +176,16 @@ class State:
         start = _start(self.original, self.against, self.recipe.preprocessing, self.against_preprocessing)
         return replace(self, start=start).with_sample(self.inputs.source, self.inputs.shapes)
 
-    def with_models(
-        self, model: Model | Snapshot, against: Model | Snapshot | None, progress: Callable[[str], None]
-    ) -> State:
+    def with_models(self, model: Model | Snapshot, against: Any, progress: Callable[[str], None]) -> State:
         """Other models under the same settings."""
         original = _load(model, progress)[0]
-        second = None if against is None else _load(against, progress)[0]
+        reference = read_reference(against, original, self.caches.checker.runtime)
+        second = None if against is None or reference else _load(against, progress)[0]
         stated = None if second is None else self.against_preprocessing
         start = _start(original, second, self.recipe.preprocessing, stated)
         caches = self.caches.emptied()
-        state = replace(self, start=start, against_preprocessing=stated, caches=caches)
-        return state.with_sample(self.inputs.source, self.inputs.shapes)
+        state = replace(self, start=start, against_preprocessing=stated, reference=reference, caches=caches)
+        return state.with_sample((reference and reference.sample) or self.inputs.source, self.inputs.shapes)
 
     def with_declared_parameters(self) -> State:
         """Without the parameters that a rewrite has lost by being defined again."""
@@ -197,6 +214,11 @@ class State:
     @property
     def against(self) -> Snapshot | None:
         return self.start.against.after if self.start.against else None
+
+    @property
+    def against_title(self) -> str:
+        """Of the second model or the reference; empty if there is neither."""
+        return self.against.source.title if self.against else self.reference.title if self.reference else ""
 
     @cached_property
     def history(self) -> History:
@@ -240,6 +262,14 @@ class State:
         )
 
     def compare(self, progress: Progress | None = None, search: bool = True) -> Comparison:
+        found, caches = self._compare_steps(progress, search), self.caches
+        if (reference := self.reference) is None:
+            return found
+        key = self.start, self.history.steps, self.inputs, reference, reference.version
+        run = partial(check_reference, caches.checker, self.history, reference, self.inputs.samples, progress)
+        return with_reference(found, caches.references.get(key, run))
+
+    def _compare_steps(self, progress: Progress | None, search: bool) -> Comparison:
         history, caches = self.history, self.caches
         key = self.start, history.turns, self.inputs
         found = caches.comparisons.get(
@@ -262,7 +292,11 @@ class State:
     def tensor(
         self, name: str | None, before: str | None = None, step: str | None = None, iteration: int = 0
     ) -> TensorPair:
-        return pair_tensor(self.compare(search=False), name, before, *self._span(step), iteration)
+        found = self.compare(search=False)
+        if not isinstance(found, ReferenceComparison):
+            return pair_tensor(found, name, before, *self._span(step), iteration)
+        pair = pair_tensor(found.rewrites, name, before, *self._span(step), iteration)
+        return pair if step else found.tensor(pair)
 
     def scan(self, progress: Progress | None = None) -> Scan:
         history, checker, samples = self.history, self.caches.checker, self.inputs.samples
@@ -323,6 +357,11 @@ def _start(
     return History(original, caller, Commit("", original, against, second))
 
 
-def _inputs(start: History, sample: Any, shapes: Any, ranges: Any) -> Inputs:
+def _inputs(
+    start: History, sample: Any, shapes: Any, ranges: Any, reference: Reference | None = None
+) -> Inputs:
     ranges = read_ranges(ranges, start.caller)
-    return Inputs(sample, shapes, ranges, read_samples(sample, start.caller, shapes, ranges))
+    samples = read_samples(sample, start.caller, shapes, ranges)
+    if reference:
+        reference.check_samples(sample, samples, start.caller)
+    return Inputs(sample, shapes, ranges, samples)

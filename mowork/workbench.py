@@ -27,6 +27,7 @@ from mowork.graph import saving
 from mowork.graph.loading import Model
 from mowork.graph.topology import to_networkx
 from mowork.messages import progress_bar, warn
+from mowork.reproducer import write_reproducer
 from mowork.runtime import Runtime
 from mowork.safeguards import kept_from_recipes, obstacle_to_saving, protects_what_it_reads, writable
 from mowork.samples.caller import Caller
@@ -42,7 +43,8 @@ class BaseWorkbench:
     sample: a picture, {input name: array}, an .npz file, or a list or folder of them; by default random inputs.
     preprocessing: what the caller does for the original model: a preset, a library's config, or parameters.
     labels: class names, as a list or a text or JSON file.
-    against: a second model to compare the first with.
+    against: what to compare the model with: a second model, a PyTorch module, a function of the inputs, saved
+        outputs (an .npz file or a test-data folder), or a Runtime.
     against_preprocessing: what the caller does for the second model, where that model does not record it.
     shapes: {input name: shape} or {dimension name: size}, for free dimensions.
     ranges: {input name: (low, high)}, what the original model's inputs can hold. The search stays inside.
@@ -58,7 +60,7 @@ class BaseWorkbench:
         *,
         preprocessing: Any = None,
         labels: Any = None,
-        against: Model | None = None,
+        against: Any = None,
         against_preprocessing: Any = None,
         shapes: Any = None,
         ranges: Any = None,
@@ -94,7 +96,7 @@ class BaseWorkbench:
 
     def __repr__(self) -> str:
         state = self.state
-        against = f" against {state.against.source.title}" if state.against else ""
+        against = f" against {state.against_title}" if state.against_title else ""
         on = ", ".join(entry.name for entry in state.recipe) or "no rewrites"
         return f"<Workbench: {state.original.source.title}{against}; {on}>"
 
@@ -176,13 +178,13 @@ class BaseWorkbench:
     def reopen(self, model: Model | graph.Snapshot, progress: Callable[[str], None] | None = None) -> Self:
         """Take a new version of the model, and keep the recipe and every setting."""
         with self._lock:
-            self._adopt(self.state.with_models(model, self.state.against, progress or _say))
+            against = self.state.against or self.state.reference
+            self._adopt(self.state.with_models(model, against, progress or _say))
         return self
 
-    def compare_with(
-        self, model: Model | graph.Snapshot | None, progress: Callable[[str], None] | None = None
-    ) -> Self:
-        """Set the second model, or remove it with None. The recipe stays, and acts on the second if there is one."""
+    @protects_what_it_reads
+    def compare_with(self, model: Any, progress: Callable[[str], None] | None = None) -> Self:
+        """Set `against`, or remove it with None. The recipe stays, and acts on a second model if there is one."""
         with self._lock:
             self._adopt(self.state.with_models(self.state.original, model, progress or _say))
         return self
@@ -408,6 +410,10 @@ class BaseWorkbench:
                 f"Nothing was saved: {obstacle.rstrip('.')}. Switch that off, or save with force=True."
             )
         return graph.save(state.history.result, target, external_data)
+
+    def reproducer(self, folder: PathLike) -> Path:
+        """Write the first divergence alone: before.onnx, after.onnx, inputs.npz, and reproduce.py to run them."""
+        return write_reproducer(self.state, folder)
 
     def _render(
         self,

@@ -42,3 +42,10 @@ def chromium() -> str:
 def tensorflow() -> None:
     installed = all(importlib.util.find_spec(name) for name in ("tensorflow", "tf2onnx"))
     require(installed, 'TensorFlow is not installed: pip install ".[tensorflow]"')
+
+
+@pytest.fixture(scope="session")
+def torch():
+    installed = all(importlib.util.find_spec(name) for name in ("torch", "onnxscript"))
+    require(installed, 'PyTorch is not installed: pip install ".[torch]"')
+    return importlib.import_module("torch")

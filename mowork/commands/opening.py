@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from mowork.api import Workbench
 from mowork.commands.outputs import check_outputs, outputs
+from mowork.commands.references import check_reproducer, read_against
 from mowork.errors import MoworkError
 from mowork.files import check_not_read, recording_reads
 from mowork.runtime import DEFAULT, Runtime
@@ -22,6 +23,8 @@ def open_workbench(args: Namespace) -> Workbench:
         bench = _open(args)
     for path in outputs(args).values():
         check_not_read(writable(bench.state, path), read)
+    if folder := getattr(args, "reproducer", None):
+        check_reproducer(bench.state, folder, read, outputs(args).values())
     return bench
 
 
@@ -34,10 +37,11 @@ def _open(args: Namespace) -> Workbench:
             raise MoworkError(f"{path} failed with {type(error).__name__}: {error}") from error
     bench = Workbench(
         args.model,
+        against=read_against(given.get("against")),
         preprocessing=_preprocessing(args.preprocessing),
         against_preprocessing=_preprocessing(given.get("against_preprocessing")),
         runtime=Runtime(given.get("provider") or DEFAULT.providers, given.get("optimize", False)),
-        **{key: given.get(key) for key in ("sample", "labels", "against", "shapes", "ranges", "recipe")},
+        **{key: given.get(key) for key in ("sample", "labels", "shapes", "ranges", "recipe")},
     )
     bench.state = replace(bench.state, searches=not given.get("no_search"))
     bench.tolerance = given.get("tolerance")

@@ -1,16 +1,11 @@
 """The files that a command writes: none may be one that it reads, or another that it writes."""
 
-import zipfile
 from argparse import Namespace
-from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from mowork.errors import MoworkError
-from mowork.files import FilesRead, atomic_write, check_not_read, check_target, same_file
+from mowork.files import FilesRead, check_not_read, check_target, same_file
 from mowork.graph import saving
 
 _TEXT_OUTPUTS = {"json": "--json", "report": "--report", "save_recipe": "--save-recipe"}
@@ -57,11 +52,3 @@ def _named_inputs(args: Namespace) -> FilesRead:
         given = getattr(args, key, None) or []
         read |= {Path(path).expanduser(): what for path in (given if isinstance(given, list) else [given])}
     return read
-
-
-def write_arrays(path: Path, feeds: Mapping[str, Any]) -> None:
-    """As numpy.savez would, which takes an input named "file" for its own argument."""
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for key, array in feeds.items():
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)

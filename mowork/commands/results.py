@@ -9,28 +9,30 @@ from typing import Any
 import numpy as np
 
 from mowork.api import Workbench
-from mowork.commands.outputs import write_arrays
 from mowork.engine.step import Step
-from mowork.files import write_text
+from mowork.errors import MoworkError
+from mowork.files import atomic_write, write_text
 from mowork.messages import warn
+from mowork.samples.arrays import save_arrays
 
 _MOST_REFUSALS = 5
 
 
 def tell(bench: Workbench, args: Namespace, saved: Path | None = None) -> None:
     counterexample = _write_counterexample(bench, args.counterexample)
+    reproducer = _write_reproducer(bench, args.reproducer)
     if args.report:
         bench.report(args.report)
     if args.json == "-":
-        print(json.dumps(_data(bench, saved, counterexample), indent=2))
+        print(json.dumps(_data(bench, saved, counterexample, reproducer), indent=2))
         return
     if args.json:
-        write_text(args.json, json.dumps(_data(bench, saved, counterexample), indent=2) + "\n")
+        write_text(args.json, json.dumps(_data(bench, saved, counterexample, reproducer), indent=2) + "\n")
     history = bench.state.history
     lines = [*map(_step_text, history.steps), repr(bench.diff()), repr(bench.compare())]
     if history.callers[-1] != history.callers[0]:
         lines.append(f"What the caller must now do\n{bench.caller!r}")
-    lines += [f"Wrote {path}" for path in (saved, args.report, counterexample) if path]
+    lines += [f"Wrote {path}" for path in (saved, args.report, counterexample, reproducer) if path]
     say(lines)
 
 
@@ -44,11 +46,21 @@ def _write_counterexample(bench: Workbench, path: str | None) -> str | None:
         return None
     feeds = bench.compare().counterexample
     if feeds and all(isinstance(feed, np.ndarray) for feed in feeds.values()):
-        write_arrays(Path(path), feeds)
+        with atomic_write(path) as file:
+            save_arrays(file, feeds)
         return path
     why = "an .npz file cannot hold a sequence or a map" if feeds else "no counterexample was found"
     warn(f"{path} was not written: {why}.", stacklevel=1)
     return None
+
+
+def _write_reproducer(bench: Workbench, folder: str | None) -> str | None:
+    """Without one, the verdict and its exit code still stand."""
+    try:
+        return str(bench.reproducer(folder)) if folder else None
+    except MoworkError as error:
+        warn(f"{folder} was not written. {error}", stacklevel=1)
+        return None
 
 
 def _step_text(step: Step) -> str:
@@ -61,11 +73,14 @@ def _step_text(step: Step) -> str:
     return "\n  ".join([f"{step.rewrite.name}: {summary}", *list(notes)[:_MOST_REFUSALS], *reasons, *more])
 
 
-def _data(bench: Workbench, saved: Path | None, counterexample: str | None) -> dict[str, Any]:
+def _data(
+    bench: Workbench, saved: Path | None, counterexample: str | None, reproducer: str | None
+) -> dict[str, Any]:
     return bench.compare().data() | {
         "diff": bench.diff().data(),
         "matches": [match.data() for step in bench.state.history.steps for match in step.matches],
         "caller": bench.caller.describe(),
         "saved": saved and str(saved),
         "counterexample_file": counterexample,
+        "reproducer": reproducer,
     }

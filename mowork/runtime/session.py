@@ -109,6 +109,13 @@ class Session:
                 worker.kill()
                 raise MoworkError(f"{missing[0]} is installed but did not start. Check its drivers.")
 
+    def assigned_nodes(self) -> list[tuple[str, str]] | None:
+        """For a session whose first provider is not the CPU's: each node's provider and name."""
+        with _worker() as worker:
+            self._open(worker)
+            found: list[tuple[str, str]] | None = worker.call("assigned_nodes", id(self), check=check_stop)
+        return found
+
     def run(self, feeds: Mapping[str, Any], constant: Container[str] = ()) -> list[Any]:
         """The `constant` feeds never change. The worker maps those in shared memory, and keeps the others."""
         weights = {key: id(feed) for key, feed in feeds.items() if key in constant}
@@ -132,6 +139,10 @@ def _by_reference(worker: Worker, array: Any) -> Any:
         worker.call("map_file", id(block), len(block), block.tag, check=check_stop)
         worker.hold(block)
     return array.shape, array.dtype.str, id(block), offset
+
+
+def installed_providers() -> list[str]:
+    return _about()[1]
 
 
 def version() -> str:

@@ -57,8 +57,10 @@ class Subgraph:
         runtime: Runtime = DEFAULT,
         sessions: Cache[object, Session] | None = None,
         seeds: Mapping[str, int] | None = None,
+        as_saved: bool = False,
     ) -> dict[str, Any]:
-        optimise = runtime.optimize
+        """`as_saved` keeps the weights inside even without optimisation, for a provider that compiles them in."""
+        optimise = runtime.optimize or as_saved
         self.model.source.check_unchanged()
         feeds = {key: given[key] for key in self.needs}
         # Weights fed as inputs are not copied, so a session opens in milliseconds. The optimiser needs them inside.

@@ -63,10 +63,20 @@ def open_session(
     options.enable_mem_pattern = False
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if providers[0] != "CPUExecutionProvider":
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     held[key] = onnxruntime.InferenceSession(
         model, options, providers=providers, enable_fallback=0, disabled_optimizers=disabled
     )
     return held[key].get_providers()
+
+
+def assigned_nodes(key: int) -> list[tuple[str, str]] | None:
+    """Each node's provider and name. ONNX Runtime tells from 1.24 on."""
+    if not hasattr(held[key], "get_provider_graph_assignment_info"):
+        return None
+    parts = held[key].get_provider_graph_assignment_info()
+    return [(part.ep_name, node.name) for part in parts for node in part.get_nodes()]
 
 
 def run(key: int, feeds: dict[str, Any], weights: dict[str, int], new: dict[int, Any]) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -51,6 +51,14 @@ def load_arrays(path: PathLike, what: str) -> np.ndarray | dict[str, np.ndarray]
                 f"The {what} {path} is cut off, or holds something other than plain arrays (pickled objects "
                 "are never loaded). Write it with numpy.save(path, array) or numpy.savez(path, name=array)."
             ) from error
+
+
+def save_arrays(file: BinaryIO, arrays: Mapping[str, Any]) -> None:
+    """As numpy.savez would, which takes an array named "file" for its own argument."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for key, array in arrays.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)
 
 
 def from_torch(given: Any) -> Any:

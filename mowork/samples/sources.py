@@ -115,5 +115,9 @@ def _expand(source: Any) -> list[Any]:
         raise MoworkError(
             f"The folder {source} holds no pictures and no .npz, .npy or input_0.pb files. Choose another."
         )
-    # With numbers padded, 2.png comes before 10.png.
-    return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file).lower()))
+    return sorted(found, key=natural_order)
+
+
+def natural_order(file: Path) -> str:
+    """With numbers padded, 2.png comes before 10.png."""
+    return re.sub(r"\d+", lambda n: n[0].zfill(20), str(file).lower())

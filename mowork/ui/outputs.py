@@ -39,7 +39,7 @@ def outputs(
         "outputs",
         actions,
         comparison=comparison,
-        compared=bool(comparison.history.commits),
+        compared=comparison.has_two_sides,
         rows=[(o, values(o.before, o.after, o.error)) for o in shown[:_MOST_OUTPUTS]],
         rankings=rank_classes(found, labels)[:3] if classifies else [],
         pairs=pairs,

@@ -37,9 +37,7 @@ def verdict(
 ) -> Markup:
     """`failure` says why the search did not end."""
     search = {"is_searching": is_searching, "failure": failure}
-    return render(
-        "verdict", actions, comparison=comparison, compared=bool(comparison.history.commits), **search
-    )
+    return render("verdict", actions, comparison=comparison, compared=comparison.has_two_sides, **search)
 
 
 def found_by_search(comparison: Comparison, actions: Collection[str] = ()) -> Markup:

@@ -220,7 +220,7 @@ def _split_at_images(html: str) -> list[str]:
 
 
 def _title(state: State) -> str:
-    against = f" against {state.against.source.title}" if state.against else ""
+    against = f" against {state.against_title}" if state.against_title else ""
     return state.original.source.title + against
 
 

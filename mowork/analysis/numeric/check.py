@@ -17,7 +17,7 @@ from mowork.analysis.error import Error, failure, measure
 from mowork.analysis.numeric.blame import blame
 from mowork.analysis.numeric.bodies import body_model, body_runs
 from mowork.analysis.numeric.error_pattern import error_pattern
-from mowork.analysis.numeric.finding import Finding
+from mowork.analysis.numeric.finding import Finding, Witness
 from mowork.analysis.numeric.promises import (
     Equalities,
     Promise,
@@ -77,8 +77,15 @@ class Check:
         """The same promises on other inputs, not yet judged."""
         return Check(self.commit, self.pairs, self.equal, before, before.next(self.pairs, feeds), sample=self)
 
-    def finding(self, promise: Promise, error: Error) -> Finding:
-        return blame(self.commit.rewrite, self.pairs, self.equal.partners, promise, error)
+    def finding(self, promise: Promise, error: Error, probe: Mapping[str, Any] | None = None) -> Finding:
+        """`probe` holds the tensors before that it shows on, if those are not the sample's."""
+        before = (
+            self.before.within(self.before.model, {**self.before.feeds, **probe}) if probe else self.before
+        )
+        witness = Witness(before, self.after, self.equal.partners, (promise.before, promise.after))
+        return replace(
+            blame(self.commit.rewrite, self.pairs, self.equal.partners, promise, error), witness=witness
+        )
 
     def judge(self, promises: Sequence[Promise]) -> Check:
         """Add a finding for each of these that is not kept to the bit. Raises RunError if the side before fails."""

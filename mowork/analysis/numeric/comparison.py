@@ -137,6 +137,11 @@ class Comparison(Result):
         return Verdict.SUSPECT if fault or (self.unchecked and verdict is not Verdict.NOT_RUN) else verdict
 
     @property
+    def has_two_sides(self) -> bool:
+        """False for a model that no rewrite has changed and that is compared with nothing."""
+        return bool(self.history.commits)
+
+    @property
     def unchecked(self) -> tuple[Unchecked, ...]:
         """The changes that could not be run at all, neither on a sample nor on their own."""
         return self.search.unchecked if self.search else ()
@@ -370,7 +375,7 @@ class Comparison(Result):
         lines += self.layers.lines()
         if self.verdict is Verdict.DIVERGED and math.isfinite(self.smallest_tolerance):
             lines.append(f"The smallest tolerance that would pass is {self.smallest_tolerance:g}.")
-        return "\n  ".join([*lines, *[self.tried] * bool(self.history.commits), *self.notes])
+        return "\n  ".join([*lines, *[self.tried] * self.has_two_sides, *self.notes])
 
 
 def check_tolerance(tolerance: Any) -> float | None:

@@ -1,10 +1,22 @@
 """What checking finds, on the samples and in the search."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from mowork.analysis.error import Error
+from mowork.analysis.numeric.trace import Trace
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """The values on which a finding shows, from which a reproducer is cut."""
+
+    before: Trace
+    after: Trace
+    partners: Mapping[str, str]
+    tensors: tuple[str, str]
+    """The one before, and the one after that should equal it."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,7 @@ class Finding:
     """For a tensor in a body, which of its runs it was."""
     is_loss: bool = False
     """Whether it is what a narrow model's outputs lose, which has yet to be put down to a layer."""
+    witness: Witness | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

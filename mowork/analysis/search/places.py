@@ -139,7 +139,7 @@ class PlaceProber:
             elif not ran:
                 self._give_up(step, promise, "the nodes that it replaces run on no values that were tried")
             return
-        finding = step.finding(promise, failure.error)
+        finding = step.finding(promise, failure.error, {**test.inputs, **failure.probe.values})
         hints = tuple(dict.fromkeys([*failure.values, *test.constants]))
         self.found.suspicions.append(
             Suspicion(finding, str(failure), under or promise, hints, failure.probe.values)

@@ -81,6 +81,7 @@ class RegionTest:
         """`known` holds each side's inputs on the sample."""
         self._region, self._tolerance = region, tolerance
         self._sample = {key: known[0][key] for key in region.before.data}
+        self.inputs = self._sample | {key: known[0][key] for key in region.before.fixed}
         self._before, self._after = map(_Runner, (region.before, region.after), traces, known)
         sides = list(zip((region.before, region.after), known, strict=True))
         self._arrays = [a for side, k in sides for a in constants_of(side, k)]

@@ -73,7 +73,7 @@ class OpenDrawer:
         dropdown = w.Dropdown(description="Example", options=[("–", ""), *examples])
         self.example = on_edit(dropdown, self._open_example)
         self.model = self._field("Model", ".onnx, .pb, .tflite or a SavedModel's folder", self._open)
-        second_model = "a second model, such as another tool's output"
+        second_model = "a second model, saved outputs, runtime:optimize or runtime:CUDA"
         self.against = self._field("Compare with", second_model, self._compare)
         self.sample = self._field("Sample", "a picture, an .npz file, or a folder of them", self._set_sample)
         self.labels = self._field("Labels", "a text or JSON file", self._set_labels)
@@ -99,9 +99,8 @@ class OpenDrawer:
         set_value(self.example, next((name for name, one in EXAMPLES.items() if one is state.example), ""))
         first, second = state.original.source, state.against and state.against.source
         fields["Model"].show(_shown_path(first.path), "" if state.example else first.title, first)
-        fields["Compare with"].show(
-            _shown_path(second and second.path), second.title if second else "", second
-        )
+        other = second or state.reference
+        fields["Compare with"].show(_shown_path(other and other.path), state.against_title, other)
         is_default = inputs.source is None or shows_example(state)
         fields["Sample"].show(
             _shown_path(inputs.source), "" if is_default else sample_name(state), inputs.source
@@ -167,7 +166,7 @@ class OpenDrawer:
                 bench.open(model, last.inputs.source if is_file else None)
             except MoworkError:
                 bench.open(model)
-        if len(last.recipe) or last.against or (last.recipe.preprocessing and not last.example):
+        if len(last.recipe) or last.against_title or (last.recipe.preprocessing and not last.example):
             lost = f"The switches and settings for {last.original.source.title} were cleared. Undo brings them back."
             self._context.show_message(lost, "warning")
         return None
@@ -194,6 +193,8 @@ class OpenDrawer:
             with TemporaryDirectory(prefix="mowork-") as folder:
                 path = Path(folder, Path(name).name)
                 path.write_bytes(content or b"")
+                if what == "second model" and path.suffix.lower() in arrays.NUMPY_SUFFIXES:
+                    return self._compare(arrays.load_arrays(path, "file of reference outputs"))
                 if what == "sample":
                     is_arrays = path.suffix.lower() in arrays.SUFFIXES
                     sample = arrays.load_arrays(path, what) if is_arrays else path.read_bytes()

@@ -10,6 +10,7 @@ from mowork.ui.markup import error_text, render
 from mowork.ui.widget.context import ViewState, WidgetContext
 from mowork.ui.widget.controls import Panel, box, button, set_class
 from mowork.ui.widget.field import Field
+from mowork.ui.widget.reproducer import save_reproducer
 
 _TOLERANCE = Parameter("The tolerance", "number", None)
 
@@ -29,6 +30,7 @@ class VerdictBar:
         context.clicks |= {
             "tolerance": lambda number: self._field.enter(str(number)),
             "counterexample": self._use_counterexample,
+            "reproducer": lambda: save_reproducer(context),
         }
 
     def refresh(self, state: State) -> None:
@@ -38,7 +40,7 @@ class VerdictBar:
         """Put the samples' result in the view, and then the search's. Several samples get a progress bar."""
         comparison, failure = None, ""
         try:
-            if state.history.commits:
+            if state.history.commits or state.reference:
                 comparison = state.compare(self._show_progress, search=False)
                 set_class(self.progress, "gone", True)
                 self._context.update(state, comparison=comparison, is_running=False)
@@ -53,7 +55,7 @@ class VerdictBar:
     def show(self, view: ViewState) -> None:
         if view.comparison:
             is_searching = view.comparison.search is None and not view.failure
-            actions = {"divergence", "tolerance", "counterexample", "retry"}
+            actions = {"divergence", "tolerance", "counterexample", "reproducer", "retry"}
             self.panel.show(panels.verdict(view.comparison, actions, is_searching, view.failure))
         elif view.failure:
             self.panel.show(render("pending", {"retry"}, word="not run", text=view.failure))
