@@ -112,6 +112,19 @@ def _parser() -> argparse.ArgumentParser:
     _add_recipe(scan)
     _add_results(scan)
 
+    about = "Exit code: 0 if all is well, 2 for bad input, 3 if a model could not be timed."
+    profile = command("profile", "count and time a model, before and after", about)
+    add = profile.add_argument
+    add("model", metavar="MODEL", help=_MODEL)
+    add("against", nargs="?", metavar="B", help="a second model, as the side after")
+    add("--seconds", type=float, default=3, help="how long to time for (default: 3); 0 only counts")
+    add("--threads", type=int, help="the runtime's threads (default: one for each core)")
+    add("--top", type=int, default=10, metavar="N", help="rows in each table (default: 10)")
+    add("--provider", action="append", help="an execution provider (default: the CPU's)")
+    _add_recipe(profile)
+    _add_sample(profile)
+    _add_results(profile)
+
     draw = command("draw", "draw a model, or what changes in it")
     add = draw.add_argument
     add("model", metavar="MODEL", help=_MODEL)
@@ -127,9 +140,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_recipe(draw)
 
     about = "what the caller does for the original model: a preset, a config file or folder, KEY=VALUE ..."
-    for subcommand in (rewrite, diff, scan, draw):
+    for subcommand in (rewrite, diff, scan, profile, draw):
         subcommand.add_argument("--preprocessing", metavar="PRESET", help=about)
-    for subcommand in (diff, draw):
+    for subcommand in (diff, draw, profile):
         about = "the same for B, if B does not record it and differs from A"
         subcommand.add_argument("--against-preprocessing", metavar="PRESET", help=about)
     tensor.add_arguments(command("tensor", "turn pictures into a tensor file"))
@@ -165,7 +178,6 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
     add("--ranges", help=_RANGES)
     add("--labels", metavar="FILE", help="class names for the report")
     add("--tolerance", type=float, help="in place of each float type's default")
-    add("--provider", action="append", help="an execution provider (default: the CPU's)")
     add("--optimize", action="store_true", help="run with ONNX Runtime's graph optimisation")
     add(
         "--no-search",

@@ -3,10 +3,13 @@
 import json
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from mowork import profiling
+from mowork.analysis.cost.profile import TEXTS
 from mowork.draw.measure import Measure
 from mowork.draw.paint import Colouring
 from mowork.draw.precision import by_error, by_layer, by_scan
@@ -14,9 +17,29 @@ from mowork.errors import MoworkError, unknown
 from mowork.files import read_text
 from mowork.state import State
 
-ERROR, OWN, NOTHING = "error", "own", "nothing"
+ERROR, TIME, OWN, NOTHING = "error", "time", "own", "nothing"
+
+
+def _cost(column: str, title: str, state: State, step: str | None) -> Measure:
+    profile = profiling.timed(state, step) if column == "seconds" else profiling.counted(state, step)
+    if column not in profile.columns:
+        raise MoworkError(f"There are no times to colour by: {profile.after.failure}.")
+    values = {
+        side: {
+            key: None if column == "flops" and key in cost.uncounted else getattr(node, column)
+            for key, node in cost.nodes.items()
+            if column == "flops" or getattr(node, column) is not None
+        }
+        for side, cost in (("before", profile.before), ("after", profile.after))
+    }
+    return Measure(title, values, TEXTS[column], "max" if column == "memory" else "sum")
+
 
 MEASURES: dict[str, tuple[str, Callable[[State, str | None], Measure]]] = {
+    TIME: ("Time", partial(_cost, "seconds", "Time")),
+    "flops": ("FLOPs", partial(_cost, "flops", "FLOPs")),
+    "memory": ("Memory", partial(_cost, "memory", "Activations alive")),
+    "weights": ("Weights", partial(_cost, "weights", "Weights")),
     "sqnr": ("Precision lost", lambda state, _: by_layer(state.compare(search=False).rank_layers())),
     "scan": ("Beyond float16", lambda state, _: by_scan(state.scan())),
 }

@@ -66,6 +66,7 @@ class Caches:
     searches: Cache[object, SearchResult] = field(default_factory=lambda: Cache(24))
     files_read: FilesRead = field(default_factory=dict)
     calibrations: Cache[object, Calibration] = field(default_factory=lambda: Cache(6))
+    costs: Cache[object, Any] = field(default_factory=lambda: Cache(32))
 
     def emptied(self) -> Caches:
         """Without any result, but with the same runtime and the same files to protect."""
@@ -314,6 +315,12 @@ class State:
     def feeds(self, sample: int = 0) -> dict[str, Any]:
         return _feeds(self.caches.checker, self.history, self.inputs.samples, sample)
 
+    def feeds_around(self, step: str | None = None) -> list[dict[str, Any]]:
+        """The first sample, as the two sides of `diff(step)` take it."""
+        return [
+            _feeds(self.caches.checker, self.history, self.inputs.samples, 0, at) for at in self._span(step)
+        ]
+
     def _span(self, step: str | None) -> tuple[int, int]:
         if step is None:
             return 0, len(self.history.commits)
@@ -328,10 +335,12 @@ class State:
         raise MoworkError(f"{step} is not switched on. Enable it first.")
 
 
-def _feeds(checker: Checker, history: History, samples: Sequence[Sample], index: int) -> dict[str, Any]:
+def _feeds(
+    checker: Checker, history: History, samples: Sequence[Sample], index: int, at: int = -1
+) -> dict[str, Any]:
     sample = samples[index]
     find_inputs_that_run(checker, history, sample)
-    return feeds_along(history, sample, checker)[-1]
+    return feeds_along(history, sample, checker)[at]
 
 
 def _load(model: Model | Snapshot, progress: Callable[[str], None]) -> tuple[Snapshot, Example | None]:

@@ -12,7 +12,8 @@ from typing import Any, Self
 import numpy as np
 import onnx
 
-from mowork import catalogue, colouring, draw, graph
+from mowork import catalogue, colouring, draw, graph, profiling
+from mowork.analysis.cost.profile import Profile
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.comparison import Comparison, check_tolerance
 from mowork.analysis.numeric.precision.scan import Scan
@@ -359,6 +360,18 @@ class BaseWorkbench:
         """Run the rewritten model alone, for its first NaN or infinity and the tensors that float16 cannot hold."""
         with progress_bar() as progress:
             return self.state.scan(progress)
+
+    def profile(
+        self, step: str | None = None, *, seconds: float = profiling.SECONDS, threads: int | None = None
+    ) -> Profile:
+        """FLOPs, weights, activation memory and time, before and after, on the first sample.
+
+        seconds: how long to time for; 0 only counts. threads: the runtime's, by default one for each core.
+        """
+        with progress_bar("parts of the timing") as show:
+            return profiling.timed(
+                self.state, step, seconds, threads, lambda s: show(int(100 * s), 100), again=True
+            )
 
     def tensor(self, name: str, step: str | None = None, iteration: int = 0) -> TensorPair:
         """The values of a tensor, or of a node's output, before and after.

@@ -13,10 +13,11 @@ from mowork.analysis.diff.diff import Diff
 from mowork.draw.grouping import Part, divide
 from mowork.draw.ids import SIDES, DiffIds
 from mowork.draw.overlay import Item, Overlay, OverlayBuilder
-from mowork.draw.scopes import Scope, Scopes, common, find_scopes
+from mowork.draw.scopes import Scopes, common, find_scopes
 from mowork.draw.wording import shorten
 from mowork.errors import unknown
 from mowork.graph import reachable
+from mowork.graph.scopes import Scope
 
 VIEWS = ("diff", "before", "after", "side-by-side")
 MAIN = "main"

@@ -64,12 +64,3 @@ def values_text(values: np.ndarray, digits: int = 4) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def rounded(count: float, units: Sequence[str] = ("", "k", "M", "B")) -> str:
-    """25.6M, for example."""
-    for unit in units[:-1]:
-        if count < 999.5:
-            return f"{count:.3g}{unit}"
-        count /= 1000
-    return f"{count:.3g}{units[-1]}"

@@ -102,12 +102,10 @@ class Session:
     def _open(self, worker: Worker) -> None:
         if id(self) not in worker.held:
             wanted = list(self._runtime.providers)
-            settings = wanted, self._runtime.optimize, self._disabled, _memory_limit()
+            settings = wanted, self._runtime.optimize, self._disabled, memory_limit()
             used = worker.call("open_session", id(self), self._model, *settings, check=check_stop)
             worker.hold(self)
-            if missing := [provider for provider in wanted if provider not in used]:
-                worker.kill()
-                raise MoworkError(f"{missing[0]} is installed but did not start. Check its drivers.")
+            check_started(worker, wanted, used)
 
     def assigned_nodes(self) -> list[tuple[str, str]] | None:
         """For a session whose first provider is not the CPU's: each node's provider and name."""
@@ -127,6 +125,12 @@ class Session:
             for array in unseen:
                 worker.hold(array)
             return list(worker.call("run", id(self), others, weights, new, check=watchdog(self._has_loop)))
+
+
+def check_started(worker: Worker, wanted: Sequence[str], used: Container[str]) -> None:
+    if missing := [provider for provider in wanted if provider not in used]:
+        worker.kill()
+        raise MoworkError(f"{missing[0]} is installed but did not start. Check its drivers.")
 
 
 def _by_reference(worker: Worker, array: Any) -> Any:
@@ -151,11 +155,11 @@ def version() -> str:
 
 def release_memory_with(owner: object) -> None:
     """When `owner` goes, end the idle workers that grew much meanwhile: allocators keep what they once needed."""
-    sizes = {worker: _resident_bytes(worker) for worker in list(ONNX_RUNTIME.workers)}
-    finalize(owner, ONNX_RUNTIME.retire, lambda w: _resident_bytes(w) - sizes.get(w, 0) > _MOST_GROWTH)
+    sizes = {worker: resident_bytes(worker) for worker in list(ONNX_RUNTIME.workers)}
+    finalize(owner, ONNX_RUNTIME.retire, lambda w: resident_bytes(w) - sizes.get(w, 0) > _MOST_GROWTH)
 
 
-def _resident_bytes(worker: Worker) -> int:
+def resident_bytes(worker: Worker) -> int:
     with suppress(psutil.Error):
         if worker.alive and worker.process:
             process = psutil.Process(worker.process.pid)
@@ -172,7 +176,7 @@ def _about() -> tuple[str, list[str]]:
 
 
 @cache
-def _memory_limit() -> int:
+def memory_limit() -> int:
     free: int = psutil.virtual_memory().available
     with suppress(OSError, ValueError):  # A container may be allowed less than the machine has.
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -182,18 +186,24 @@ def _memory_limit() -> int:
 @contextmanager
 def _worker() -> Iterator[Worker]:
     check_stop()
+    with explained_errors(), ONNX_RUNTIME.borrow() as worker:
+        try:
+            yield worker
+        except KeyboardInterrupt:  # Between two calls, it may leave `held` untrue.
+            worker.kill()
+            raise
+    check_stop()
+
+
+@contextmanager
+def explained_errors() -> Iterator[None]:
+    """Turns a worker's failure into a RunError."""
     try:
-        with ONNX_RUNTIME.borrow() as worker:
-            try:
-                yield worker
-            except KeyboardInterrupt:  # Between two calls, it may leave `held` untrue.
-                worker.kill()
-                raise
+        yield
     except Died as death:
         raise _explain_death(death.args[0]) from None
     except (RuntimeError, MemoryError, OSError, EncodeError) as error:
         raise _explain(error) from None
-    check_stop()
 
 
 def _explain_death(code: int | None) -> RunError:

@@ -8,6 +8,7 @@ from IPython.display import display
 from markupsafe import Markup
 
 from mowork import draw
+from mowork.analysis.cost.profile import Profile
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.comparison import Comparison, Divergence
 from mowork.analysis.numeric.precision.layers import Layers
@@ -18,6 +19,7 @@ from mowork.engine.matches import Match, Matches
 from mowork.engine.recipe import Recipe
 from mowork.samples.caller import Caller
 from mowork.ui import panels, precision
+from mowork.ui.cost import cost
 from mowork.ui.markup import render
 from mowork.ui.outputs import outputs
 from mowork.ui.scheduler import stop_all_running
@@ -78,6 +80,8 @@ def _parts(shown: Any) -> list[Markup]:
             return [precision.layers(shown)]
         case Scan():
             return [precision.scan(shown)]
+        case Profile():
+            return [cost(shown)]
         case Divergence():
             return [render("divergence", divergence=shown)]
         case Matches():

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 _RESULTS = (
+    "analysis.cost.profile.Profile",
     "analysis.diff.diff.Diff",
     "analysis.numeric.comparison.Comparison",
     "analysis.numeric.comparison.Divergence",

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from mowork import colouring
+from mowork import colouring, profiling
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.tensors import TensorPair
 from mowork.draw.paint import Colouring
@@ -27,6 +27,7 @@ from mowork.runtime import session
 from mowork.runtime.effect import is_real
 from mowork.state import Inputs, State
 from mowork.ui import panels, precision, viewer
+from mowork.ui.cost import cost
 from mowork.ui.hashes import hashes
 from mowork.ui.local_paths import PathRemover
 from mowork.ui.markup import asset, join_modules, render, stylesheet
@@ -37,7 +38,7 @@ from mowork.version import __version__
 MOST_COMBINED = 4
 """Up to this many rewrites, every combination is worked out. Beyond, they go on in the recipe's order."""
 _SMALL_NODES, _FEW_TENSORS, _TENSOR_CHARACTERS = 80, 6, 1_500_000
-_MOST_NODES_WITH_TIMELINE = 2000
+_MOST_NODES_WITH_TIMELINE, _MOST_NODES_COUNTED = 2000, 10_000
 _ACTIONS = {"reveal", "divergence", "tensor", "copy"}
 
 
@@ -53,7 +54,7 @@ def render_report(
     searches_all = bool(comparison.search and comparison.search.fault)
     judged = [(each, each.compare(search=searches_all or each is state)) for each in combinations.values()]
     graphs = [(each.diff(), _errors(result, each is state)) for each, result in judged]
-    measures = _measures(state)
+    cost_panel, measures = _cost_and_measures(state)
     coloured = [(state.diff(), measure) for measure in measures.values()]
     contents = _PanelStore(picture, comparison.is_lossy)
     shown = [contents.add(each, result) for each, result in judged]
@@ -87,6 +88,7 @@ def render_report(
             (step, panels.explanation(step.rewrite), panels.matches(step.matches, step, _ACTIONS, size=500))
             for step in state.history.steps
         ],
+        cost=cost_panel,
         recipe=panels.recipe(state.pinned_recipe, _ACTIONS),
         hashes=hashes(state),
         versions=_versions(),
@@ -138,10 +140,20 @@ def _scan(state: State, comparison: Comparison) -> Markup | None:
     return precision.scan(state.scan(), _ACTIONS) if is_wanted else None
 
 
-def _measures(state: State) -> dict[str, Colouring | None]:
-    """What the whole recipe can be coloured by, beside the error."""
-    names = [colouring.chosen(state)]
-    return {by: colouring.colouring(state, by) for by in names if by != colouring.ERROR}
+def _cost_and_measures(state: State) -> tuple[Markup, dict[str, Colouring | None]]:
+    """The panel, and what the whole recipe can be coloured by beside the error. Each of those is drawn in full."""
+    chosen, nodes = colouring.chosen(state), len(state.original.by_name)
+    measures = {} if chosen == colouring.ERROR else {chosen: colouring.colouring(state, chosen)}
+    if nodes > _MOST_NODES_COUNTED and not profiling.latest(state):
+        why_not = "The model is too large to be counted unasked. Profile it first."
+        return render("remark", text=why_not), measures
+    try:
+        profile = profiling.unasked(state)
+    except MoworkError as error:  # The sample does not fit one side.
+        return render("remark", text=str(error)), measures
+    names = [colouring.TIME] * ("seconds" in profile.columns) + ["flops", "memory"]
+    usual = {by: colouring.colouring(state, by) for by in names if nodes <= _MOST_NODES_WITH_TIMELINE}
+    return cost(profile, _ACTIONS), usual | measures
 
 
 def _errors(comparison: Comparison, is_whole: bool) -> Colouring | None:

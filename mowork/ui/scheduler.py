@@ -28,6 +28,7 @@ class Stage(Enum):
     VERDICT = auto()
     ERROR_COLOURS = auto()
     MEASURE = auto()
+    TIMING = auto()
     PREVIEW = auto()
     STATIC_OUTPUT = auto()
     EARLIER_OUTPUT = auto()
@@ -39,6 +40,7 @@ _WAITS_FOR = {
     Stage.FILE: {Stage.EDIT},
     Stage.CONTROLS: {Stage.EDIT, Stage.REPLAY, Stage.PICTURE},
     Stage.VERDICT: {Stage.REPLAY, Stage.CONTROLS},
+    Stage.TIMING: {Stage.REPLAY, Stage.CONTROLS},
     Stage.PREVIEW: {Stage.REPLAY, Stage.CONTROLS},
     Stage.STATIC_OUTPUT: {Stage.REPLAY, Stage.CONTROLS},
 }

@@ -4,5 +4,6 @@ from mowork.workers.pool import Died, Pool, Worker
 
 GRAPHVIZ = Pool("draw/worker.py")
 ONNX_RUNTIME = Pool("runtime/worker.py")
+TIMING = Pool("runtime/timing_worker.py")
 
-__all__ = ["GRAPHVIZ", "ONNX_RUNTIME", "Died", "Worker"]
+__all__ = ["GRAPHVIZ", "ONNX_RUNTIME", "TIMING", "Died", "Worker"]

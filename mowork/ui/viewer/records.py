@@ -20,12 +20,13 @@ from mowork.draw.measure import Measure
 from mowork.draw.overlay import Item
 from mowork.draw.pages import page_tree
 from mowork.draw.paint import Colouring
-from mowork.draw.wording import rounded, shape_text
+from mowork.draw.wording import shape_text
 from mowork.graph import name, reads
 from mowork.graph.provenance import origin
 from mowork.graph.schemas import find_schema
 from mowork.ui.markup import figure
 from mowork.ui.viewer.copying import call_of
+from mowork.units import rounded
 
 Record = dict[str, Any]
 MOST_READERS = 40

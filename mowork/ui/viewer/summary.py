@@ -5,8 +5,8 @@ from typing import Any
 
 from mowork.analysis.diff.diff import Diff
 from mowork.draw import operators
-from mowork.draw.wording import rounded
 from mowork.graph import Snapshot, name
+from mowork.units import bytes_text
 
 MOST_ROWS = 200
 
@@ -34,7 +34,7 @@ def _tables(model: Snapshot, diff: Diff) -> dict[str, dict[str, str]]:
         "Size": {
             "Nodes": f"{len(model.by_name):,}",
             "Parameters": f"{sum(tensor.size for tensor in stored):,}",
-            "Weights": rounded(size, (" bytes", " kB", " MB", " GB")),
+            "Weights": bytes_text(size),
             "Opset": str(model.opset()),
         },
         "Inputs": {labels.get(v, name(v)): operators.type_text(model, v) for v in model.inputs},

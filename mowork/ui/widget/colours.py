@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 
-from mowork import colouring
+from mowork import colouring, profiling
 from mowork.runtime import Cancelled
 from mowork.state import State
 from mowork.ui.scheduler import Stage
 from mowork.ui.viewer import Viewer
 from mowork.ui.widget.context import WidgetContext
 
-Request = tuple[str, State, str | None]
-"""What to colour by, the state and the step."""
+Request = tuple[str, State, str | None, object]
+"""What to colour by, the state, the step and the latest timing."""
 
 
 class Colours:
@@ -31,9 +31,10 @@ class Colours:
             if view.state.colour_by is not last.colour_by:
                 self._offer(colouring.chosen(view.state))
             by, diff = viewer.colour_by, view.state.diff(view.step)
-            request = by, view.state, view.step
+            request = by, view.state, view.step, by == colouring.TIME and view.timed
             if request == self._request and by != colouring.ERROR:
                 return
+            is_asked = not self._request or self._request[0] != by
             self._request = request
             scheduler.cancel(Stage.MEASURE)
             if by in (colouring.ERROR, colouring.NOTHING):
@@ -41,17 +42,33 @@ class Colours:
                 return
             if viewer.diff is not diff:
                 viewer.show(diff)
-            scheduler.submit(Stage.MEASURE, lambda: self._measure(request), label="Measuring…")
+            scheduler.submit(Stage.MEASURE, lambda: self._measure(request, is_asked), label="Measuring…")
 
     def _offer(self, by: str) -> None:
         self._viewer.colour_choices = list(colouring.choices(self._state).items())
         self._viewer.colour_by = by
 
-    def _measure(self, request: Request) -> None:
-        (by, state, step), measure = request, None
+    def _has_times(self, state: State, step: str | None, is_asked: bool) -> bool:
+        """Choosing Time asks for a timing. Flipping a switch afterwards does not, if the model is large."""
+        if profiling.latest(state, step):
+            return True
+        if not (is_asked or profiling.is_small(state, step)):
+            self._context.show_message(
+                "The colours show the error again. Choose Time to time the model anew."
+            )
+            return False
+        seconds = profiling.SECONDS if is_asked else profiling.SECONDS_UNASKED
+        say = self._context.scheduler.checkpoint
+        profile = profiling.timed(state, step, seconds, progress=lambda done: say(f"Timing… {done:.0%}"))
+        self._context.update(state, timed=profile)
+        return True
+
+    def _measure(self, request: Request, is_asked: bool) -> None:
+        (by, state, step, _), measure = request, None
         try:
             with suppress(Cancelled):
-                measure = colouring.colouring(state, by, step)
+                if by != colouring.TIME or self._has_times(state, step, is_asked):
+                    measure = colouring.colouring(state, by, step)
         finally:
             with self._context.scheduler.lock:
                 if request is self._request and measure:

@@ -7,6 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from mowork.analysis.cost.profile import Profile
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw.paint import Colouring
@@ -32,6 +33,8 @@ class ViewState:
     """Only once the run is slow. The old numbers stay through a quick one, and so do not flicker."""
     errors: Colouring | None = None
     sampled: SampleShapes | None = None
+    timed: Profile | None = None
+    """Set when a timing ends, so that the tab and the colours follow."""
     step: str | None = None
     tab: str = "Outputs"
     explained_rewrite: str = ""

@@ -11,8 +11,9 @@ from mowork.ui.scheduler import Stage
 from mowork.ui.tensor import tensor
 from mowork.ui.widget.context import ViewState, WidgetContext
 from mowork.ui.widget.controls import Panel
+from mowork.ui.widget.cost import CostTab
 
-NAMES = ("Outputs", "Tensor", "Layers", "Scan", "Changes", "Caller", "Explanation", "Recipe")
+NAMES = ("Outputs", "Tensor", "Layers", "Scan", "Changes", "Cost", "Caller", "Explanation", "Recipe")
 _COLOURS = {"Layers": "sqnr", "Scan": "scan"}
 """What these tabs list is marked in the graph while they are open."""
 
@@ -21,6 +22,7 @@ class Tabs:
     def __init__(self, context: WidgetContext) -> None:
         self._context = context
         self.bar, self.content = Panel(), Panel(_dom_classes=["mw-content"])
+        self._cost = CostTab(context, self.refresh)
         context.clicks |= {
             "tab": self._open,
             "explain": lambda name: context.update(tab="Explanation", explained_rewrite=name),
@@ -33,7 +35,7 @@ class Tabs:
         with self._context.scheduler.lock:
             view = self._context.view
             self.bar.show(render("tabs", names=NAMES, current=view.tab))
-            label = "Reading the tensor…" if view.tab == "Tensor" else ""
+            label = {"Tensor": "Reading the tensor…", "Cost": "Counting…"}.get(view.tab, "")
             self._context.scheduler.submit(Stage.TAB, lambda: self._fill(view), label=label)
 
     def _open(self, tab: str) -> None:
@@ -54,7 +56,7 @@ class Tabs:
 
     def _fill(self, view: ViewState) -> None:
         try:
-            content = _content(view, self._context)
+            content = self._cost.content(view) if view.tab == "Cost" else _content(view, self._context)
         except Exception as error:  # It belongs where the content would be.
             content = render("remark", text=error_text(error))
         self._context.scheduler.checkpoint()

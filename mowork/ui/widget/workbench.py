@@ -137,7 +137,7 @@ class WorkbenchWidget:
 
     def _restart(self) -> None:
         with self.scheduler.lock:
-            self.scheduler.cancel(Stage.VERDICT, Stage.ERROR_COLOURS, Stage.PREVIEW)
+            self.scheduler.cancel(Stage.VERDICT, Stage.ERROR_COLOURS, Stage.TIMING, Stage.PREVIEW)
             self.context.withdraw_offer()
             set_class(self.root, "stale", True)
             self.scheduler.submit(Stage.REPLAY, self._replay, label="Drawing…")
@@ -161,7 +161,7 @@ class WorkbenchWidget:
         state, comparison = view.state, view.comparison
         if "sampled" in fields:
             self.viewer.show_sizes(view.sampled)
-        if fields & {"state", "step", "errors"}:
+        if fields & {"state", "step", "errors", "timed"}:
             self.colours.show()
         if "state" in fields:
             submit(Stage.CONTROLS, lambda: self._refresh_controls(state))

@@ -1,0 +1,1 @@
+"""What a model costs: FLOPs, weights, activation memory and time."""
