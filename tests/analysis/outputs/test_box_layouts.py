@@ -22,6 +22,15 @@ def yolo(is_v5, classes=3):
     return (rows if is_v5 else rows.T)[None]
 
 
+def yolo_model():
+    text = """g (float[1, 3, 64, 64] x) => (float[1, 7, 84] y) <float zero = {0}> {
+        mean = ReduceMean <keepdims = 0> (x)
+        none = Mul(mean, zero)
+        y = Add(table, none)
+    }"""
+    return parse(text, 18, table=yolo(False))
+
+
 def detr(no_object):
     logits, boxes = np.full((1, 10, 4), -6, np.float32), np.full((1, 10, 4), 0.1, np.float32)
     logits[0, :, -1] = no_object
@@ -69,12 +78,15 @@ def test_features_and_probabilities_are_no_boxes(array):
     [("yolo", [25, 25, 25, 25]), ("clip", [37.5, 37.5, 37.5, 37.5]), ("unit", [37.5, 25, 37.5, 25])],
 )
 def test_a_box_is_drawn_where_it_lies_on_the_photo(preset, inset, moved):
-    text = """g (float[1, 3, 64, 64] x) => (float[1, 7, 84] y) <float zero = {0}> {
-        mean = ReduceMean <keepdims = 0> (x)
-        none = Mul(mean, zero)
-        y = Add(table, none)
-    }"""
-    bench = mowork.Workbench(parse(text, 18, table=yolo(False)), photo(100, 200), preprocessing=preset)
+    bench = mowork.Workbench(yolo_model(), photo(100, 200), preprocessing=preset)
     page = outputs((bench.enable("resize") if moved else bench).compare(search=False))
     drawn = [[float(n) for n in re.findall(r"[\d.]+", box)] for box in re.findall(r'inset: ([^"]*)', page)]
     assert drawn == [inset] * (1 + moved)
+
+
+@pytest.mark.parametrize("size", [(400, 600), (600, 300), (100, 900)])
+def test_the_boxes_frame_is_the_photo(size, page, tmp_path):
+    mowork.Workbench(yolo_model(), photo(*size), preprocessing="yolo").report(tmp_path / "r.html")
+    page.goto((tmp_path / "r.html").as_uri())
+    frame, image = (page.locator(f".mw-photo {part}").bounding_box() for part in ("> div", "img"))
+    assert frame == pytest.approx(image, abs=1)
