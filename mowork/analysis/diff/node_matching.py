@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.diff.attributes import settings
-from mowork.graph import Snapshot, bodies
+from mowork.graph import Snapshot, bodies, is_op
 
 _RESHAPING = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 _REARRANGING = ("Identity", *_RESHAPING, "Cast", "DequantizeLinear")
@@ -121,11 +121,15 @@ class _Matcher:
             self.unsure.add(new)
 
     def _by_weights(self, old: ir.Graph, new: ir.Graph) -> None:
+        """Small weights count too where the wiring cannot tell: with no input, or with one that very many read."""
         groups: dict[object, tuple[list[ir.Node], list[ir.Node]]] = defaultdict(lambda: ([], []))
+        is_crowded = cache(lambda value: len(value.uses()) > _MOST_CANDIDATES)
         for index, (side, graph) in enumerate([(self.old, old), (self.new, new)]):
             for node in graph:
-                if (large := side.large_weights(node)) and side.data(node):
-                    groups[node.op_identifier(), large][index].append(node)
+                data = side.data(node)
+                is_lost = all(is_crowded(value) for _, value in data) and not is_op(node, *_REARRANGING)
+                if weights := side.weights(node) if is_lost else data and side.large_weights(node):
+                    groups[node.op_identifier(), weights][index].append(node)
         for olds, news in groups.values():
             if len(olds) == len(news) == 1:
                 self._pair(olds[0], news[0])
