@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -27,6 +28,10 @@ def model(folder: Path, name: str) -> Path:
         shutil.copy(hf_hub_download(*DOWNLOADS[name]), draft)
     elif name in EXPORTS:
         _export(EXPORTS[name], draft)
+    elif name == "ResNet-18":
+        _export_resnet18(draft)
+    elif name == "T5-small":
+        _export_t5_encoder(draft)
     elif name == "ResNet-50 faulty":
         draft.write_bytes(_faulty(model(folder, "ResNet-50")).SerializeToString())
     elif name == "2.4 GB":
@@ -52,6 +57,38 @@ def _export(repository: str, path: Path) -> None:
         output_names=["logits"],
         dynamic_axes={"pixels": {0: "batch"}, "logits": {0: "batch"}},
     )
+
+
+def _export_resnet18(path: Path) -> None:
+    import timm
+    import torch
+
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    _export_traced(network, {"x": torch.zeros(2, 3, 224, 224)}, {0: "batch"}, path)
+
+
+def _export_t5_encoder(path: Path) -> None:
+    import torch
+    from transformers import T5EncoderModel
+
+    class Encoder(torch.nn.Module):
+        network: torch.nn.Module
+
+        def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+            return self.network(input_ids=ids, attention_mask=mask)[0]
+
+    encoder, ids = Encoder(), torch.ones(2, 9, dtype=torch.int64)
+    encoder.network = T5EncoderModel.from_pretrained("google-t5/t5-small")
+    _export_traced(
+        encoder.eval(), {"input_ids": ids, "attention_mask": ids.clone()}, {0: "batch", 1: "sequence"}, path
+    )
+
+
+def _export_traced(network: Any, inputs: dict[str, Any], free: dict[int, str], path: Path) -> None:
+    import torch
+
+    names = {"input_names": list(inputs), "dynamic_axes": dict.fromkeys(inputs, free)}
+    torch.onnx.export(network, tuple(inputs.values()), str(path), dynamo=False, opset_version=17, **names)
 
 
 def _faulty(source: Path) -> onnx.ModelProto:

@@ -17,10 +17,12 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from PIL import Image
 
 from benchmarks.jobs import Result, timed
 from benchmarks.models import model
+from mowork import Workbench
 
 Feeds = list[dict[str, np.ndarray]]
 Tool = Callable[[Path, Feeds, Path], None]
@@ -92,8 +94,6 @@ def _crops(photo: str) -> Iterator[np.ndarray]:
 
 
 def with_mowork(rewrite: str, source: Path, feeds: Feeds, target: Path) -> None:
-    from mowork import Workbench
-
     onnx.save(Workbench(source, feeds).enable(rewrite).proto(), target)
 
 
@@ -128,30 +128,40 @@ def auto_convert_mixed_precision(source: Path, feeds: Feeds, target: Path) -> No
         onnx.save(convert(onnx.load(source), feeds[0], keeps_40_db, keep_io_types=True), target)
 
 
-_INT8 = {"mowork": partial(with_mowork, "int8")}
-CASES: dict[str, dict[str, Tool]] = {
-    "T5-small": {
-        "mowork": partial(with_mowork, "float16"),
-        "auto_convert_mixed_precision": auto_convert_mixed_precision,
-    },
-    "ResNet-18": _INT8 | {"quantize_static": quantize_static},
-    "ResNet-50": _INT8 | {"quantize_static": quantize_static},
-    "MiniLM": _INT8 | {"quantize_dynamic": quantize_dynamic},
-}
+CASES: list[tuple[str, str, Tool]] = [
+    ("T5-small", "float16", auto_convert_mixed_precision),
+    ("ResNet-18", "float16", auto_convert_mixed_precision),
+    ("ResNet-18", "int8", quantize_static),
+    ("ResNet-50", "int8", quantize_static),
+    ("MiniLM", "int8", quantize_dynamic),
+]
 
 
-def narrowed(folder: Path, name: str, tool: str) -> Result:
-    """The time to narrow, and the result's quality, size and speed. The other tools' files are kept."""
-    source, target = model(folder, name), folder / f"{name} by {tool}.onnx"
+def narrowed(folder: Path, name: str, rewrite: str, peer: Tool | None = None) -> Result:
+    """The time to narrow, and the result's quality, size and speed. A peer's file is made once, and kept."""
+    source = model(folder, name)
+    target = folder / f"{name} in {rewrite} by {peer.__name__ if peer else 'mowork'}.onnx"
     calibration, held_out = samples(name, source)
     record = target.with_suffix(".json")
-    if tool == "mowork" or not record.exists():
-        seconds, _ = timed(lambda: CASES[name][tool](source, calibration, target))
-        record.write_text(json.dumps(seconds))
+    if peer is None or not record.exists():
+        tool = peer or partial(with_mowork, rewrite)
+        seconds, failure = timed(lambda: _failure(partial(tool, source, calibration, target)))
+        record.write_text(json.dumps({"seconds": seconds, "detail": failure}))
+    made: Result = json.loads(record.read_text())
+    if made["detail"]:
+        return made
     found = judge(source, target, held_out)
     speed = f", {found['speed']:.2f}x as fast" if "speed" in found else ""
     detail = f"{found['dB']:.1f} dB, {found['size']:.0%} of the size{speed}"
-    return {"seconds": json.loads(record.read_text()), "detail": detail} | found
+    return made | {"detail": detail} | found
+
+
+def _failure(work: Callable[[], None]) -> str:
+    try:
+        work()
+    except Fail as error:
+        return f"fails: ONNX Runtime rejects its model ({str(error).split(' : ')[-1].split(':')[0]})"
+    return ""
 
 
 def judge(source: Path, target: Path, feeds: Feeds) -> Result:
@@ -205,10 +215,16 @@ def _rounding(proto: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def rows(folder: Path, only: str = "") -> Iterator[tuple[str, dict[str, Result]]]:
-    """For each model whose name holds `only`, each tool's Result."""
-    for name, tools in CASES.items():
-        if only.lower() in name.lower():
-            yield name, {tool: narrowed(folder, name, tool) for tool in tools}
+    """For each case whose title holds `only`, each tool's Result."""
+    for name, rewrite, peer in CASES:
+        if only.lower() in (title := f"{name} in {rewrite}").lower():
+            yield (
+                title,
+                {
+                    "mowork": narrowed(folder, name, rewrite),
+                    peer.__name__: narrowed(folder, name, rewrite, peer),
+                },
+            )
 
 
 if __name__ == "__main__":

@@ -107,6 +107,17 @@ def test_a_quality_is_met_with_no_more_layers_in_float_than_it_takes():
         bench.enable("int8", quality="high")
 
 
+def test_a_quality_is_met_on_every_sample():
+    model = chain()
+    model.graph.initializer[0].CopyFrom(
+        onnx.numpy_helper.from_array(noise(64, 64) * (np.arange(64) > 0)[:, None], "w0")
+    )
+    hard = {"x": ROWS[1]["x"] + np.float32(900) * (np.arange(64) == 0)}
+    bench = mowork.Workbench(model, [ROWS[0], hard, *[ROWS[0]] * 7]).enable("int8", quality=28)
+    assert list(in_float(bench)) and quality(model, bench, hard) >= 28
+    assert quality(model, bench.enable("int8", exclude=[]), hard) < 28
+
+
 def test_scores_are_not_lost_beside_boxes():
     model = parse(
         """g (float[1, 3, 16, 16] x) => (float[1, 6, 16, 16] y) {

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Annotated
 
 from mowork.engine import Edit, Option, Refusal
@@ -34,7 +35,7 @@ def _read_quality(value: object) -> float:
 Quality = Annotated[
     float | None,
     Option(
-        "The outputs' SQNR to reach on the samples, in dB. The worst layers stay in float until it is met",
+        "The outputs' SQNR to reach on every sample, in dB. The worst layers stay in float until it is met",
         _read_quality,
         example="35",
     ),
@@ -80,19 +81,25 @@ def narrow(
 
 def _choose(form: Format, scheme: Scheme, meter: Meter, asked: float | None) -> dict[str, str]:
     """Why each layer that should stay in float should."""
-    if meter.quality(scheme.risks) >= (asked or form.enough):
+    if meter.reaches(scheme.risks, asked) if asked else meter.quality(scheme.risks) >= form.enough:
         return dict(scheme.risks)
-    effects, least = meter.effects, asked or form.least
+    effects = meter.effects
     order = sorted(effects, key=effects.__getitem__)
 
     def quality(count: int) -> float:
         return meter.quality([*scheme.risks, *order[:count]])
 
+    @cache
+    def suffices(count: int) -> bool:
+        return (
+            meter.reaches([*scheme.risks, *order[:count]], asked) if asked else quality(count) >= form.least
+        )
+
     # Most models need few, so try 0, 1, 2, 4... before bisecting.
     enough = 0
-    while enough < len(order) and quality(enough) < least:
+    while enough < len(order) and not suffices(enough):
         enough = min(2 * enough or 1, len(order))
-    count = bisect_left(range(enough), True, enough // 2, key=lambda count: quality(count) >= least)
+    count = bisect_left(range(enough), True, enough // 2, key=suffices)
     while asked is None and count < len(order) and quality(count) < form.enough:
         stands_out = _noise(effects[order[count]]) >= _SHARE * sum(_noise(effects[s]) for s in order[count:])
         if not stands_out or quality(count + 1) < quality(count) + _GAIN:
