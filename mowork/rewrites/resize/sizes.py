@@ -31,7 +31,7 @@ def scaled_size(sides: Expression, resize: Resize | KeepAspect | Resample) -> Ex
         return _rounded(op("Mul", sides, scale), np.float64(1))
     if resize.longest:
         return _within_longest(op("Cast", sides, to=ir.DataType.DOUBLE), resize.size[0], resize.longest)
-    short = op("Cast", _least(op("Cast", sides, to=ir.DataType.FLOAT)), to=ir.DataType.INT64)
+    short = op("Cast", _least(op("Cast", sides, to=ir.DataType.DOUBLE)), to=ir.DataType.INT64)
     return op("Div", op("Mul", sides, integers(resize.size[0])), short)
 
 
@@ -39,7 +39,7 @@ def crop_start(size: Expression, resize: Resample) -> Expression:
     spare = op("Sub", size, integers(*resize.crop or ()))
     if resize.crop_offset == "floor":
         return op("Div", spare, integers(2))
-    half = op("Div", op("Cast", spare, to=ir.DataType.FLOAT), np.float32(2))
+    half = op("Div", op("Cast", spare, to=ir.DataType.DOUBLE), np.float64(2))
     return op("Cast", op("Round", half), to=ir.DataType.INT64)
 
 
