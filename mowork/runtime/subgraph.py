@@ -133,7 +133,9 @@ class Subgraph:
         if value.is_graph_input():
             dtype, shape = value.dtype or dtype, protos.declared_shape(value)
         else:  # Sizes are left out, or the runtime would hold an If's other branch to them as well.
-            shape = array.shape if optimise or value.is_initializer() else (None,) * array.ndim
+            # A list of sizes keeps its length, without which a Resize that reads it does not load.
+            is_sizes = array.ndim == 1 and dtype.is_integer() and self.model.shape(value) == array.shape
+            shape = array.shape if optimise or is_sizes or value.is_initializer() else (None,) * array.ndim
         if dtype in _NATIVE:
             graph.input.append(onnx.helper.make_tensor_value_info(name(value), dtype, shape))
         else:

@@ -177,3 +177,10 @@ def test_what_remove_preprocessor_took_out_goes_back_in():
     agree(before, after, 1e-4)
     padded = mowork.Workbench(detector(resizer="padded")).enable("remove-preprocessor").enable("resize")
     assert "took the padding out" in reasons(padded, "resize")
+
+
+def test_a_model_with_its_resize_inside_goes_to_float16():
+    bench = camera(mowork.Workbench("example:classifier", preprocessing="torchvision")).enable(
+        "opset", version=18
+    )
+    assert bench.enable("float16").compare().verdict in ("close", "changed"), bench.compare()
