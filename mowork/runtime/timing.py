@@ -20,7 +20,7 @@ from mowork.workers import TIMING, Worker
 FEWEST_ROUNDS = 8
 """With fewer, not even a side that wins every round is faster beyond doubt."""
 _MOST_ROUNDS = 200
-_SHORTEST_SAMPLE = 0.001
+_SHORTEST_SAMPLE, _LONGEST_LEAD_IN = 0.001, 0.01
 _MOST_BYTES_KEPT = 2**27
 
 
@@ -51,10 +51,19 @@ class Stopwatch:
     def interleave(
         self, keys: Sequence[str], seconds: float, most_seconds: float, progress: Callable[[float], None]
     ) -> list[list[float]]:
-        """For each model, the seconds of one run in each round. Each always follows the other, so neither is warmer."""
-        warm = [self._warm_seconds[key] for key in keys]
-        repeats = math.ceil(_SHORTEST_SAMPLE / max(warm))
-        return _rounds(lambda: self._call("time_runs", list(keys), repeats), seconds, most_seconds, progress)
+        """For each model, the seconds of one run in each round."""
+        slowest = max(self._warm_seconds[key] for key in keys)
+        repeats, order = math.ceil(_SHORTEST_SAMPLE / slowest), list(keys)
+
+        def run_round() -> list[float]:
+            # Whichever runs first after the pause between rounds finds the processor cold, and seems slower.
+            # So they take turns at it, and quick models have a lead-in that does not count.
+            order.reverse()
+            paths = order * (2 if slowest < _LONGEST_LEAD_IN else 1)
+            last = dict(zip(paths, self._call("time_runs", paths, repeats), strict=True))
+            return [last[key] for key in keys]
+
+        return _rounds(run_round, seconds, most_seconds, progress)
 
     def kernels(self, key: str, runs: int) -> tuple[onnx.GraphProto, list[Counter[tuple[str, str]]]]:
         """The optimised graph, and each of its kernels' microseconds in each run. Profiling slows a session."""
