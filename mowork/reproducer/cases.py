@@ -47,6 +47,8 @@ class Case:
     after: Side
     inputs: Mapping[str, Any]
     expected: Mapping[str, Any] = field(default_factory=dict)
+    is_whole: bool = False
+    """Otherwise a failure or another type may come from the cut, and not from the fault."""
     rtol: float = 0.0
     atol: float = 0.0
 
@@ -60,7 +62,7 @@ def smallest_case(comparison: Comparison) -> Case:
             case = make()
             if not all(map(_fits_npz, [*case.inputs.values(), *case.expected.values()])):
                 why = "it needs a sequence, a map or a type that an .npz file cannot hold"
-            elif shown := _shown(case, comparison.tolerance, found.error.tolerance):
+            elif shown := _shown(case, comparison.tolerance, found.error):
                 return shown
     raise MoworkError(f"No reproducer was written for the divergence at {found.node}: {why}.")
 
@@ -70,38 +72,53 @@ def _candidates(comparison: Comparison, found: Divergence) -> Iterator[Callable[
     if isinstance(found, ReferenceDivergence):
         yield from (partial(_against_reference, found, is_cut) for is_cut in (True, False))
         return
-    if witness := found.witness:
-        for is_cut in (True, False):
-            yield partial(_pair, witness, is_cut, False)
-            if float16_tensors(witness.before.model) or float16_tensors(witness.after.model):
-                yield partial(_pair, witness, is_cut, True)
+    if found.witness:
+        yield from _pairs(found.witness, found)
     history, start = comparison.history, comparison.evidence.start
     given = comparison.counterexample
     feeds = feeds_along(history, Sample("", arrays=given) if given else comparison.sample)
     models = [history.original, *(commit.after for commit in history.commits)]
     steps = [i for i, commit in enumerate(history.commits) if commit.rewrite == (found.rewrite or "")]
     for first, last in dict.fromkeys([*((i, i + 1) for i in steps), (0, len(models) - 1)]):
-        traces = [Trace(start.store, models[i], feeds[i], start.runtime) for i in (first, last)]
+        before, after = (Trace(start.store, models[i], feeds[i], start.runtime) for i in (first, last))
         if last == first + 1 and not found.witness:
-            yield from _failing_node(history.commits[first], found.node, *traces)
-        yield partial(_whole, *traces)
-        yield partial(_whole, *map(deployed, traces))
+            yield from _pairs(_by_wiring(history.commits[first], found, before, after), found)
+        yield partial(_whole, before, after)
+        yield partial(_whole, deployed(before), deployed(after))
 
 
-def _failing_node(commit: Commit, key: str, before: Trace, after: Trace) -> Iterator[Callable[[], Case]]:
-    """A model that does not run was never paired by values. The wiring proposes, and the node's inputs confirm."""
-    node, earlier = after.model.by_name.get(key), correspond(commit).tensors.earlier
-    if node is None or node.graph is not after.model.graph or (end := name(node.outputs[0])) not in earlier:
-        return
-    partners = {}
-    for new in {*map(name, reads(node)), *after.feeds} & earlier.keys():
-        with suppress(RunError):
-            if measure(before.fetch([earlier[new]])[earlier[new]], after.fetch([new])[new]).excess() <= 1:
-                partners[new] = earlier[new]
-    yield partial(_pair, Witness(before, after, partners, (earlier[end], end)), True, False)
+def _pairs(witness: Witness | None, found: Divergence) -> Iterator[Callable[[], Case]]:
+    for is_cut in (True, False) if witness else ():
+        assert witness
+        yield partial(_pair, witness, is_cut, False, found.is_loss)
+        if float16_tensors(witness.before.model) or float16_tensors(witness.after.model):
+            yield partial(
+                _pair, witness, is_cut, True, found.is_loss
+            )  # The CPU provider would skip the rounding.
 
 
-def _pair(witness: Witness, is_cut: bool, rounds: bool) -> Case:
+def _by_wiring(commit: Commit, found: Divergence, before: Trace, after: Trace) -> Witness | None:
+    """For a node that fails, or a layer that loses precision. The wiring proposes partners, and the values confirm."""
+    earlier, new = correspond(commit).tensors.earlier, after.model.values.get(found.tensor)
+    old = before.model.values.get(found.tensor_before if found.is_loss else earlier.get(found.tensor, ""))
+    if not old or not new or old.graph is not before.model.graph or new.graph is not after.model.graph:
+        return None
+    partners: dict[str, str] = {}
+
+    def is_shared(value: ir.Value) -> bool:
+        if (key := name(value)) != found.tensor and key in earlier and key not in partners:
+            with suppress(RunError):
+                if measure(before.fetch([earlier[key]])[earlier[key]], after.fetch([key])[key]).excess() <= 1:
+                    partners[key] = earlier[key]
+        return key in partners
+
+    upstream([new], is_shared)
+    for key in after.feeds:
+        is_shared(after.model.value(key))
+    return Witness(before, after, partners, (name(old), name(new)))
+
+
+def _pair(witness: Witness, is_cut: bool, rounds: bool, widens: bool) -> Case:
     """Both sides from the tensors that they share; or else from the inputs on."""
     before, after, (old, new) = witness.before, witness.after, witness.tensors
     partners = {k: was for k, was in witness.partners.items() if is_cut or k in after.feeds}
@@ -118,6 +135,12 @@ def _pair(witness: Witness, is_cut: bool, rounds: bool) -> Case:
         inputs[renamed.setdefault(key, _unused(key, {*inputs, *before.model.values}))] = after.feeds[key]
     sides = (before, old, {key: key for key in olds}), (after, new, renamed)
     first, second = (Side(_part(t.model, end, names, inputs, rounds), t.runtime) for t, end, names in sides)
+    types = [trace.model.dtype(trace.model.value(end)) for trace, end, _ in sides]
+    are_floats = all(dtype and dtype.is_floating_point() for dtype in types)
+    if widens and are_floats and types[0] != types[1]:
+        graph, widened = second.model.graph, _unused("compared", {*after.model.values, *inputs})
+        graph.node.append(onnx.helper.make_node("Cast", [graph.output[0].name], [widened], to=types[0]))
+        graph.output[0].name = widened
     return Case(first, second, inputs)
 
 
@@ -133,7 +156,7 @@ def _against_reference(found: ReferenceDivergence, is_cut: bool) -> Case:
     if found.runtime:
         return Case(Side(part, trace.runtime), Side(part, found.runtime), inputs)
     expected = {} if found.before is None else {found.tensor: found.before}
-    if not expected:  # It fails to run, most likely for the sizes that it declares or works out.
+    if not expected and not is_cut:  # It may fail for the sizes that it declares.
         return Case(None, Side(saving.to_proto(model), trace.runtime), trace.feeds)
     return Case(None, Side(part, trace.runtime), inputs, expected)
 
@@ -145,7 +168,7 @@ def _whole(before: Trace, after: Trace) -> Case:
         if key in inputs and not measure(inputs[key], feed).identical:
             _rename(second.graph, {key: (key := _unused(key, {*inputs, *after.model.values}))})
         inputs[key] = feed
-    return Case(Side(first, before.runtime), Side(second, after.runtime), inputs)
+    return Case(Side(first, before.runtime), Side(second, after.runtime), inputs, is_whole=True)
 
 
 def _inputs_of(trace: Trace, end: str, is_known: Callable[[str], bool], fetch: bool = True) -> dict[str, Any]:
@@ -220,8 +243,8 @@ def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
             node.output[:] = [names.get(key, key) for key in node.output]
 
 
-def _shown(case: Case, tolerance: float | None, default: float) -> Case | None:
-    """With the tolerance for the script, if the sides differ. Raises RunError if the side before fails."""
+def _shown(case: Case, tolerance: float | None, found: Error) -> Case | None:
+    """With the script's tolerance, if the sides differ as `found` says. Raises RunError if the side before fails."""
     olds = case.before.run(case.inputs) if case.before else list(case.expected.values())
     try:
         news = case.after.run(case.inputs)
@@ -230,11 +253,11 @@ def _shown(case: Case, tolerance: float | None, default: float) -> Case | None:
     for side, results in ((case.before, olds), (case.after, news or olds)):
         _state_types(side, results, is_known=results is not olds or side is case.before)
     if news is None or len(news) < len(olds):
-        return case
+        return case if case.is_whole or not (found.differing or found.mismatch) else None
     errors = [measure(old, new) for old, new in zip(olds, news, strict=False)]
-    allowed = [max(error.tolerance, default) if tolerance is None else tolerance for error in errors]
+    allowed = [max(error.tolerance, found.tolerance) if tolerance is None else tolerance for error in errors]
     for old, new, error, rtol in zip(olds, news, errors, allowed, strict=False):
-        if error.excess(rtol) > 1:
+        if error.excess(rtol) > 1 and (case.is_whole or found.mismatch or not error.mismatch):
             return replace(case, rtol=rtol, atol=rtol * _typical(old, new, error))
     return None
 

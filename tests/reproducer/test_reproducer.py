@@ -79,6 +79,22 @@ def test_a_side_that_fails_at_another_size(tmp_path):
     assert shows(Workbench(sides[0], against=sides[1]), tmp_path) == ["Reshape"]
 
 
+def test_an_overflow_in_float16_shows_as_one(tmp_path):
+    wide = model("a = Exp(x) m = Mul(a, k) y = Div(m, k)", k=np.float32(6e4))
+    narrow = model(
+        "a = Exp(x) h = Cast<to = 10>(a) m = Mul(h, j) f = Cast<to = 1>(m) y = Div(f, k)",
+        j=np.float16(6e4),
+        k=np.float32(6e4),
+    )
+    code, said = script(Workbench(wide, against=narrow).reproducer(tmp_path))
+    assert code == 1 and ": inf instead of" in said and "Exp" not in operators(tmp_path / "after.onnx")
+
+
+def test_a_model_that_fails_where_a_function_does_not(tmp_path):
+    baked = model("a = Neg(x) y = Reshape(a, s)", s=[1, 4])
+    assert shows(Workbench(baked, against=np.negative), tmp_path) == ["Reshape"]
+
+
 def test_a_lost_output(tmp_path):
     both = model("y = Neg(x) z = Abs(x)", "float[N,4] y, float[N,4] z")
     assert shows(Workbench(both, against=model("y = Neg(x)")), tmp_path) == ["Neg"]

@@ -82,6 +82,8 @@ def check_reference(
         if worst is None or rank > worst[0]:
             worst = rank, replace(evidence, outputs=outputs, failure=run.failure), run
     assert worst is not None
+    if progress:
+        progress(len(samples), len(samples))
     return ReferenceCheck(reference, history, results, quality, *worst[1:])
 
 
@@ -148,6 +150,8 @@ class ReferenceComparison(Comparison):
     def reason(self) -> str:
         if self.fault or self.rewrites.first_divergence or self.verdict in (Verdict.NOT_RUN, Verdict.SUSPECT):
             return super().reason
+        if self.history.commits:  # What it says of precision and of changes on purpose is about the rewrites.
+            return f"{super().reason} That includes the check against {self.check.reference.title}."
         return f"Against {self.check.reference.title}: {super().reason[0].lower()}{super().reason[1:]}"
 
     @property

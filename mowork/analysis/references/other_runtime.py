@@ -25,6 +25,10 @@ class OtherRuntime(Reference):
         self.runtime, self.title = runtime, str(runtime)
 
     def run(self, trace: Trace, sample: Sample, index: int) -> Run:
+        if trace.runtime == self.runtime:
+            return Run(
+                trace, failure="The model runs only with graph optimisation on, so there is no other side."
+            )
         try:
             run = run_on(self.runtime, trace, list(trace.outputs()), trace.feeds)
         except RunError as error:

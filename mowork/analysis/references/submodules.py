@@ -1,7 +1,8 @@
 """Find the first submodule whose output an exported graph gets wrong.
 
 Exporters fold and rename, so a submodule's output may be in no tensor of a sound graph. Values settle what is right:
-a tensor that equals one of the module's clears all that it is computed from. Names only choose among the rest.
+the search goes back from the output, as far as tensors that equal the module's.
+Names only choose among the tensors on the way.
 """
 
 import re
@@ -16,7 +17,7 @@ from mowork.analysis.error import TOLERANCES, Output, is_float
 from mowork.analysis.numeric.promises import precision
 from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.references.module_calls import Call, Sketch
-from mowork.graph import is_op, name, upstream
+from mowork.graph import name, upstream
 from mowork.graph.traits import data_tensors
 
 _ALIKE = 0.5
@@ -51,11 +52,12 @@ class SubmoduleSearch:
         }
         limit = max(TOLERANCES["float32"], precision(model)(output.name)) if tolerance is None else tolerance
         self._matched, right = self._equal_tensors(limit, by_shape=output.error.mismatch)
-        self._cleared = upstream(
-            map(model.value, right - {output.name}), lambda value: value.name not in data
-        )
-        makers = {key: model.value(key).producer() for key in self._sketches}
-        self._makers = {key: node for key, node in makers.items() if node and node not in self._cleared}
+        # A right tensor clears only the paths through it: a LayerNorm hides a wrong scale that a skip carries on.
+        right.discard(output.name)
+        self._is_right = lambda value: value.name in right or value.name not in data
+        suspects = upstream([model.value(output.name)], self._is_right)
+        makers = {key: model.value(key).producer() for key in self._sketches if key not in right}
+        self._makers = {key: node for key, node in makers.items() if node and node in suspects}
         """Of the tensors that may be wrong."""
         self._has_names = any(self._has_nodes(call) for call in calls if not call.parent)
 
@@ -93,19 +95,31 @@ class SubmoduleSearch:
         return self._closest(call.outputs, leaving) or resized
 
     def _explained(self, place: int, expected: Sketch, tensor: str) -> Found:
-        call, sketch = self._calls[place], self._sketches[tensor]
-        remark = f"The first submodule whose output differs is {call}."
+        call, distance = self._calls[place], self._sketches[tensor].distance
         # A BatchNorm is folded into its Conv, and the node then bears the name of either.
-        later = [c for c in self._calls[place + 1 : place + 2] if _feeds(call, c) and self._is_folded(c)]
-        later = [c for c in later if min(map(sketch.distance, c.outputs)) < sketch.distance(expected)]
-        earlier = [c for c in self._calls[:place][-1:] if _feeds(c, call) and self._is_folded(c)]
-        if folded := later or earlier:
-            expected = min([expected, *folded[0].outputs * bool(later)], key=sketch.distance)
-            remark += f" The export folds it and {folded[0]} together, so the fault may be in either."
-        elif fed := self._wrong_input(call, tensor):
+        later = [c for c in self._calls[place + 1 :] if _feeds(call, c) and self._is_folded(c)]
+        closest = min([expected, *(each for c in later for each in c.outputs)], key=distance)
+        folded, remark = next((c for c in later if closest in c.outputs), None), ""
+        if folded:
+            expected = closest
+        elif not (folded := self._folded_into(call)) and (fed := self._wrong_input(call, tensor)):
             expected, tensor = fed
-            remark += f" Its input differs already, so look at the forward of {call.parent or 'the module'}."
+            owner = innermost_call(self._calls, self._makers[tensor])
+            if owner and (folded := self._folded_into(owner)):  # A BatchNorm with its activation inside.
+                call = owner
+            else:
+                remark = (
+                    f" Its input differs already, so look at the forward of {call.parent or 'the module'}."
+                )
+        if folded:
+            remark = f" The export folds it and {folded} together, so the fault may be in either."
+        remark = f"The first submodule whose output differs is {call}.{remark}"
         return Found(self._since_right(tensor), call, tensor, expected, remark)
+
+    def _folded_into(self, call: Call) -> Call | None:
+        return next(
+            (c for c in self._calls if c.end < call.end and _feeds(c, call) and self._is_folded(c)), None
+        )
 
     def _wrong_input(self, call: Call, output: str) -> tuple[Sketch, str] | None:
         """The nodes between two submodules belong to neither."""
@@ -132,7 +146,7 @@ class SubmoduleSearch:
         return min(pairs, key=lambda pair: pair[0].distance(own[pair[1]]), default=None)
 
     def _is_folded(self, call: Call) -> bool:
-        return not self._matched.issuperset(call.outputs) and not self._has_nodes(call)
+        return not (self._matched.issuperset(call.outputs) or _feeds(call, call) or self._has_nodes(call))
 
     def _has_nodes(self, call: Call) -> bool:
         return any(_is_inside(node, call) for node in self._model.graph)
@@ -143,8 +157,8 @@ class SubmoduleSearch:
 
     def _since_right(self, tensor: str) -> tuple[str, ...]:
         model = self._model
-        nodes = upstream([model.value(tensor)], lambda value: value.producer() in self._cleared)
-        return tuple(name(node) for node in model.graph if node in nodes and not is_op(node, "Constant"))
+        nodes = upstream([model.value(tensor)], self._is_right)
+        return tuple(name(node) for node in model.graph if node in nodes)
 
 
 def innermost_call(calls: Sequence[Call], node: ir.Node) -> Call | None:

@@ -117,3 +117,35 @@ def test_a_size_that_tracing_baked_in_is_found(torch, tmp_path, rest):
     result = Workbench(export(torch, module, tmp_path, False), X, against=module).compare()
     assert result.verdict == "diverged" and len(result.counterexample["x"]) == 3
     assert (result.first_divergence.submodule, result.first_divergence.op_type) == ("1", "Reshape")
+
+
+def test_a_wrong_scale_is_found_though_a_norm_hides_it(torch, tmp_path):
+    class Skip(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = torch.nn.LayerNorm(8, eps=1e-12)
+
+        def forward(self, x):
+            return x + self.norm(x)
+
+    module = torch.nn.Sequential(torch.nn.Linear(8, 8, bias=False), Skip(), Skip())
+    exported = export(torch, module, tmp_path, False)
+    module[0].weight.data *= 1.2
+    assert Workbench(exported, X, against=module).compare().first_divergence.submodule == "0"
+
+
+def test_a_conv_is_named_with_a_batchnorm_that_holds_its_activation(torch, tmp_path):
+    class NormAct(torch.nn.BatchNorm2d):
+        def __init__(self):
+            super().__init__(4)
+            self.drop, self.act = torch.nn.Identity(), torch.nn.ReLU()
+
+        def forward(self, x):
+            return self.act(self.drop(super().forward(x)))
+
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), NormAct())
+    module[1].running_mean.normal_()
+    exported = export(torch, module, tmp_path, True)
+    module[0].weight.data *= 1.2
+    found = Workbench(exported, X, against=module).compare().first_divergence
+    assert found.op_type == "Conv" and "0 (Conv2d)" in repr(found)
