@@ -80,7 +80,7 @@ def test_a_shared_weight_stays_one_weight():
     ("body", "words"),
     [
         ("[a] y = Add(x, tiny)", "its constant is 1e-12 at most"),
-        ("[a] y = Mul(x, large)", "too near float16's end"),
+        ("[a] y = Mul(x, large)", "4 times that would pass"),
         ("m = Mul(padding, mask) [a] s = Add(x, m) y = Softmax(s)", "a mask that can be -1e+09"),
         ("[a] s = Mul(x, x) i = Cast<to = 7>(s) y = Cast<to = 1>(i)", "counts exactly only to 2,048"),
         ("[a] s = Add(x, shift) [b] y = Sub(s, shift)", "it alone brings the outputs down to"),
@@ -99,6 +99,14 @@ def test_it_says_when_a_weight_cannot_shrink():
     bench = narrowed(model, "float16", X)
     assert "fold-constants" in bench.matches("float16")[0].note
     assert bench.enable("fold-constants").proto().ByteSize() < 0.6 * model.ByteSize()
+
+
+def test_made_up_samples_leave_more_room_and_squares_most():
+    model = norm(5)
+    assert not in_float(narrowed(norm(2), "float16", X))
+    assert list(in_float(narrowed(model, "float16", X))) == ["square", "mean"]
+    bench, larger = narrowed(norm(2), "float16"), {"x": X["x"] * 15}
+    assert decibels(exactly(norm(2), larger), exactly(bench.proto(), larger)) > 50
 
 
 def test_every_sample_counts():

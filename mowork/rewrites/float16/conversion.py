@@ -23,7 +23,7 @@ class Conversion:
         self._weights: dict[ir.Value, Constant] = {}
         heads = [layer.head for layer in layers]
         tensors = [v for node in heads for v in (*self._operands[node].values(), *node.outputs) if v.name]
-        self.risks = find_risks(model, layers, observe(model, samples, tensors, Range))
+        self.risks = find_risks(model, layers, observe(model, samples, tensors, Range), bool(samples.made_up))
 
     def edits(self, layers: Sequence[Layer]) -> dict[str, Edit]:
         narrow: dict[ir.Value, Expression] = {}

@@ -13,23 +13,28 @@ from mowork.rewrites.narrowing.ranges import Range
 from mowork.rewrites.reasons import setting, title
 
 _LARGEST = float(np.finfo(np.float16).max)
-_HEADROOM = 4
-"""Other inputs than the samples may give values this many times as large."""
+_HEADROOM, _HEADROOM_IF_MADE_UP = 4, 16
+"""Other inputs than the samples may give values this many times as large, and their squares that twice over."""
 _SMALLEST = float(np.finfo(np.float16).smallest_normal) / 16
 """Below it, fewer than two digits are left."""
 _MASK = -1e8
 _PASSING_MASKS = (*MOVING, "Add", "Sub", "Mul", "Where", "Cast", "Concat", "Max", "Min", "Trilu")
 
 
-def find_risks(model: Snapshot, layers: Sequence[Layer], ranges: Mapping[str, Range]) -> dict[str, str]:
-    masks, rounded = _masks(model), _rounded(model)
+def find_risks(
+    model: Snapshot, layers: Sequence[Layer], ranges: Mapping[str, Range], is_made_up: bool
+) -> dict[str, str]:
+    masks, rounded, squared = _masks(model), _rounded(model), _squared(model)
+    headroom = _HEADROOM_IF_MADE_UP if is_made_up else _HEADROOM
+
+    def check(what: str, value: ir.Value) -> str:
+        return _out_of_range(what, ranges[name(value)], headroom**2 if value in squared else headroom)
+
     found = {}
     for layer in layers:
         node = layer.head
         reasons = [
-            _out_of_range("its square" if _squares(model, node) else "its result", ranges[name(v)], _HEADROOM)
-            for v in node.outputs
-            if v.name
+            check("its square" if _squares(model, node) else "its result", v) for v in node.outputs if v.name
         ]
         for value in operands(model, node).values():
             if stored(model, value):
@@ -37,7 +42,7 @@ def find_risks(model: Snapshot, layers: Sequence[Layer], ranges: Mapping[str, Ra
             elif value in masks:
                 reasons.append(f"it reads a mask that can be {masks[value]:.3g}, far beyond float16's 65,504")
             else:
-                reasons.append(_out_of_range("its input", ranges[name(value)], _HEADROOM))
+                reasons.append(check("its input", value))
         if node in rounded:
             reasons.append(f"it leads to {title(rounded[node])}, and float16 counts exactly only to 2,048")
         if reason := next(filter(None, reasons), ""):
@@ -50,7 +55,7 @@ def _out_of_range(what: str, seen: Range, headroom: float) -> str:
     if seen.peak > _LARGEST:
         return f"{what} reaches {shown}, and float16 ends at 65,504"
     if seen.peak * headroom > _LARGEST:
-        return f"{what} reaches {shown}, too near float16's end at 65,504"
+        return f"{what} reaches {shown}, and {headroom} times that would pass float16's 65,504"
     if 0 < seen.peak < _SMALLEST:
         return f"{what} is {shown} at most, and float16 loses its digits below 6e-05"
     return ""
@@ -60,6 +65,18 @@ def _squares(model: Snapshot, node: ir.Node) -> bool:
     if is_op(node, "Pow"):
         return np.array_equal(np.ravel(np.asarray(model.constant(node.inputs[1]))), [2])
     return is_op(node, "Mul") and node.inputs[0] is node.inputs[1]
+
+
+def _squared(model: Snapshot) -> set[ir.Value]:
+    """Squares and their sums, as a norm has them up to its root."""
+    found: set[ir.Value] = set()
+    for node in model.graph:
+        is_sum = is_op(node, "ReduceMean", "ReduceSum") or (
+            is_op(node, "Add") and any(stored(model, value) for value in node.inputs)
+        )
+        if _squares(model, node) or (is_sum and not found.isdisjoint(node.inputs)):
+            found.update(node.outputs)
+    return found
 
 
 def _masks(model: Snapshot) -> dict[ir.Value, float]:
