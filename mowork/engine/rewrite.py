@@ -40,6 +40,8 @@ class Rewrite:
     """Whether `simplify` switches it on: at its defaults it keeps the outputs, the interface and the opset."""
     then: Finder | None = field(default=None, repr=False)
     """Reads the result, once, and yields the edits that finish the job."""
+    purpose: str = field(default="", repr=False)
+    """The group that its switch stands in: preprocessing, fusion, cleanup, precision, surgery, or a new title."""
 
     @property
     def summary(self) -> str:

@@ -188,7 +188,13 @@ _RULES: dict[str, tuple[Rule, ...]] = {
 }
 
 
-@rewrite(nothing="no arithmetic in this model is needless", example=EXAMPLE, repeat=True, simplifies=True)
+@rewrite(
+    purpose="cleanup",
+    nothing="no arithmetic in this model is needless",
+    example=EXAMPLE,
+    repeat=True,
+    simplifies=True,
+)
 def algebra(model: Snapshot) -> Iterator[Edit | Refusal]:
     """x·1 = x + 0 = x, Not(Not(x)) = x, Clip(Relu(x)) = Clip(x), and other identities
 

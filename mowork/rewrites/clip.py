@@ -14,7 +14,7 @@ clip (float[N, 8] x) => (float[N, 8] y) <float zero = {0}, float six = {6}> {
 _LABELS = {(-1, 1): "Relu1", (0, 6): "Relu6"}
 
 
-@rewrite(nothing=NO_PAIR, example=EXAMPLE, simplifies=True)
+@rewrite(purpose="fusion", nothing=NO_PAIR, example=EXAMPLE, simplifies=True)
 def clip(model: Snapshot) -> Iterator[Edit | Refusal]:
     """max(min(x, b), a) = min(max(x, a), b) = Clip(x, a, b)
 

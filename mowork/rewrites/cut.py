@@ -35,7 +35,7 @@ _OUTPUTS = Option("Tensors that become the only outputs", read_tensors)
 _ADDED = Option("Tensors that become further outputs", read_tensors)
 
 
-@rewrite(example=EXAMPLE, example_parameters={"inputs": ["scaled"], "outputs": ["logits"]})
+@rewrite(purpose="surgery", example=EXAMPLE, example_parameters={"inputs": ["scaled"], "outputs": ["logits"]})
 def cut(
     model: Snapshot,
     *,

@@ -16,7 +16,13 @@ fold_batchnorm (float[N, 1, 4, 4] x) => (float[N, 2, 3, 3] y)
 }"""
 
 
-@rewrite(nothing="this model has no BatchNormalization", example=EXAMPLE, repeat=True, simplifies=True)
+@rewrite(
+    purpose="fusion",
+    nothing="this model has no BatchNormalization",
+    example=EXAMPLE,
+    repeat=True,
+    simplifies=True,
+)
 def fold_batchnorm(model: Snapshot) -> Iterator[Edit | Refusal]:
     """BatchNorm(W·x + b) = (k·W)·x + k·(b − mean) + β, where k = γ / √(variance + ε)
 

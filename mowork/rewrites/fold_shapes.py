@@ -24,7 +24,13 @@ _Replacement = tuple[Any, str]
 """An expression, and the note that explains it."""
 
 
-@rewrite(nothing="this model computes no size needlessly", example=EXAMPLE, repeat=True, simplifies=True)
+@rewrite(
+    purpose="cleanup",
+    nothing="this model computes no size needlessly",
+    example=EXAMPLE,
+    repeat=True,
+    simplifies=True,
+)
 def fold_shapes(model: Snapshot) -> Iterator[Edit | Refusal]:
     """Reshape(x, [Shape(x)[0], 2, 3]) = Reshape(x, [−1, 2, 3]), and each size is worked out once
 

@@ -36,7 +36,12 @@ _EXACT = _gated(op("Erf", op("Div", x, sqrt(2))))
 _APPROXIMATE = [spelling for polynomial in _POLYNOMIALS for spelling in _gated(op("Tanh", polynomial))]
 
 
-@rewrite(nothing="no Erf or Tanh in this model is part of a GELU", example=EXAMPLE, simplifies=True)
+@rewrite(
+    purpose="fusion",
+    nothing="no Erf or Tanh in this model is part of a GELU",
+    example=EXAMPLE,
+    simplifies=True,
+)
 def gelu(model: Snapshot) -> list[Edit | Refusal]:
     """x · (1 + erf(x / √2)) / 2 = Gelu(x)
 

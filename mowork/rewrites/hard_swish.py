@@ -29,7 +29,10 @@ _GATES = [
 
 
 @rewrite(
-    nothing="nothing in this model is multiplied by its own hard sigmoid", example=EXAMPLE, simplifies=True
+    purpose="fusion",
+    nothing="nothing in this model is multiplied by its own hard sigmoid",
+    example=EXAMPLE,
+    simplifies=True,
 )
 def hard_swish(model: Snapshot) -> list[Edit | Refusal]:
     """x · Relu6(x + 3) / 6 = HardSwish(x)

@@ -34,6 +34,7 @@ def _cancel_transposes(model: Snapshot) -> Iterator[Edit]:
 
 
 @rewrite(
+    purpose="preprocessing",
     then=_cancel_transposes,
     example=EXAMPLE,
     example_parameters={"dtype": "uint8", "layout": "NHWC", "reverse_channels": True},

@@ -44,7 +44,12 @@ _LARGEST_DROPPED = 1e-5
 _ADVICE = "With fuse=True it becomes one LpNormalization all the same"
 
 
-@rewrite(nothing="nothing in this model is divided by its own length", example=EXAMPLE, simplifies=True)
+@rewrite(
+    purpose="fusion",
+    nothing="nothing in this model is divided by its own length",
+    example=EXAMPLE,
+    simplifies=True,
+)
 def l2_norm(
     model: Snapshot,
     *,

@@ -51,6 +51,7 @@ _SPELLINGS = [*(spelling for variance in _VARIANCES for spelling in _spellings(v
 
 
 @rewrite(
+    purpose="fusion",
     nothing="nothing in this model is normalised by its own mean and variance",
     example=EXAMPLE,
     simplifies=True,

@@ -20,7 +20,9 @@ _COMMUTING = ("Add", "Mul", "And", "Or", "Xor", "Equal")
 _SMALL_BYTES = 256
 
 
-@rewrite(nothing="no two nodes in this model compute the same", example=EXAMPLE, simplifies=True)
+@rewrite(
+    purpose="cleanup", nothing="no two nodes in this model compute the same", example=EXAMPLE, simplifies=True
+)
 def merge_repeats(model: Snapshot) -> Iterator[Edit | Refusal]:
     """f(x) and f(x) again = f(x), computed once
 

@@ -21,7 +21,7 @@ SITE = "opset"
 _OLDEST = 7
 
 
-@rewrite(example=EXAMPLE, example_parameters={"version": 18})
+@rewrite(purpose="surgery", example=EXAMPLE, example_parameters={"version": 18})
 def opset(
     model: Snapshot, *, version: Annotated[int | None, Option("The opset to convert to", example="20")] = None
 ) -> Iterator[Edit | Refusal]:

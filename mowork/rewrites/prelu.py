@@ -40,7 +40,12 @@ _SPELLINGS = {
 }
 
 
-@rewrite(nothing="nothing in this model scales only its negative values", example=EXAMPLE, simplifies=True)
+@rewrite(
+    purpose="fusion",
+    nothing="nothing in this model scales only its negative values",
+    example=EXAMPLE,
+    simplifies=True,
+)
 def prelu(model: Snapshot) -> list[Edit | Refusal]:
     """max(x, 0) + a · min(x, 0) = PRelu(x, a)
 

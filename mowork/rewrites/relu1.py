@@ -12,7 +12,7 @@ relu1 (float[N, 8] x) => (float[N, 8] y) <float one = {1}, float minus_one = {-1
 }"""
 
 
-@rewrite(nothing=NO_PAIR, example=EXAMPLE, simplifies=True)
+@rewrite(purpose="fusion", nothing=NO_PAIR, example=EXAMPLE, simplifies=True)
 def relu1(model: Snapshot) -> Iterator[Edit | Refusal]:
     """max(min(x, 1), −1) = min(max(x, −1), 1) = Relu1(x)
 

@@ -25,7 +25,11 @@ _FREEZE = Option("Make constants of the initializers that are also inputs. Calle
 
 
 @rewrite(
-    nothing="every node and weight in this model is needed", example=EXAMPLE, repeat=True, simplifies=True
+    purpose="cleanup",
+    nothing="every node and weight in this model is needed",
+    example=EXAMPLE,
+    repeat=True,
+    simplifies=True,
 )
 def cleanup(model: Snapshot, freeze_inputs: Annotated[bool, _FREEZE] = False) -> Iterator[Edit | Refusal]:
     """Identity(x) = x, Transpose⁻¹(Transpose(x)) = x, and what reaches no output can go

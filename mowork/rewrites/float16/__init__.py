@@ -19,7 +19,7 @@ float16 (float[N, 2] x) => (float[N, 2] y) <float[2, 2] W = {900.1, -300, 200, 7
 _FORMAT = Format("float16", Conversion, DEFAULT, least=45, enough=45)
 
 
-@rewrite(nothing="this model computes nothing in float32", example=EXAMPLE, lossy=True)
+@rewrite(purpose="precision", nothing="this model computes nothing in float32", example=EXAMPLE, lossy=True)
 def float16(
     model: Snapshot, caller: Caller, samples: Calibration, is_off: IsOff, quality: Quality = None
 ) -> Iterator[Edit | Refusal]:

@@ -22,7 +22,13 @@ fold_constants (float[N, 3] x) => (float[N, 2] y) <float[2, 3] W = {1, 2, 3, 4, 
 _GROWTH = Option("How many bytes one folded node may add to the file")
 
 
-@rewrite(nothing="no node in this model reads only constants", example=EXAMPLE, repeat=True, simplifies=True)
+@rewrite(
+    purpose="cleanup",
+    nothing="no node in this model reads only constants",
+    example=EXAMPLE,
+    repeat=True,
+    simplifies=True,
+)
 def fold_constants(model: Snapshot, max_growth: Annotated[int, _GROWTH] = 1024) -> Iterator[Edit | Refusal]:
     """f(constants) = a constant, computed once and stored
 

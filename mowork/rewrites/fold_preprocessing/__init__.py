@@ -21,7 +21,9 @@ fold_preprocessing (float[1, 3, 8, 8] x) => (float[1, 1, 6, 6] y)
 }"""
 
 
-@rewrite(nothing="no Conv reads an input of this model", example=EXAMPLE, simplifies=True)
+@rewrite(
+    purpose="preprocessing", nothing="no Conv reads an input of this model", example=EXAMPLE, simplifies=True
+)
 def fold_preprocessing(model: Snapshot) -> Iterator[Edit | Refusal]:
     """Conv((x − mean) / std, W, b) = Conv(x, W / std, b − ΣW · mean / std)
 

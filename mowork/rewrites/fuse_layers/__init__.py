@@ -27,7 +27,11 @@ _RULES: dict[str, tuple[Rule, ...]] = {
 
 
 @rewrite(
-    nothing="no layer in this model can take in a neighbour", example=EXAMPLE, repeat=True, simplifies=True
+    purpose="fusion",
+    nothing="no layer in this model can take in a neighbour",
+    example=EXAMPLE,
+    repeat=True,
+    simplifies=True,
 )
 def fuse_layers(model: Snapshot) -> Iterator[Edit | Refusal]:
     """k·Conv(Pad(x), W) + c = Conv(x, k·W, c, pads), and MatMul(x, W) + b = Gemm(x, W, b)

@@ -22,6 +22,7 @@ _FORMAT = Format("int8", Quantisation, Runtime(optimize=True), least=20, enough=
 
 
 @rewrite(
+    purpose="precision",
     nothing="this model has no Conv, MatMul, Gemm or embedding with float32 weights",
     example=EXAMPLE,
     lossy=True,

@@ -33,7 +33,7 @@ _LAYOUT = Option("The input's axes, if the graph does not show them", PARSERS["l
 _TARGET = Option("onnx is exact; vpu gives a float16 accelerator's stages")
 
 
-@rewrite(example=EXAMPLE, example_parameters={"preset": "imagenet"})
+@rewrite(purpose="preprocessing", example=EXAMPLE, example_parameters={"preset": "imagenet"})
 def mean_std(
     model: Snapshot,
     caller: Caller,

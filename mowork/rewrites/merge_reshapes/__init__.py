@@ -30,7 +30,13 @@ _RULES: dict[str, tuple[Rule, ...]] = {
 }
 
 
-@rewrite(nothing="no data in this model is moved needlessly", example=EXAMPLE, repeat=True, simplifies=True)
+@rewrite(
+    purpose="cleanup",
+    nothing="no data in this model is moved needlessly",
+    example=EXAMPLE,
+    repeat=True,
+    simplifies=True,
+)
 def merge_reshapes(model: Snapshot) -> Iterator[Edit | Refusal]:
     """Reshape(Reshape(x, a), b) = Reshape(x, b), and likewise for other nodes that only move data
 

@@ -40,7 +40,11 @@ CONFIG = Option(
 )
 
 
-@rewrite(nothing="no Loop or Resize lies between a picture input and the first layer", example=EXAMPLE)
+@rewrite(
+    purpose="preprocessing",
+    nothing="no Loop or Resize lies between a picture input and the first layer",
+    example=EXAMPLE,
+)
 def remove_preprocessor(
     model: Snapshot,
     caller: Caller,

@@ -36,7 +36,7 @@ _INPUT = Option("The inputs to resize; by default, the pictures", settings.read_
 _Resize = Resize | KeepAspect | Resample
 
 
-@rewrite(example=EXAMPLE, example_parameters={"antialias": False})
+@rewrite(purpose="preprocessing", example=EXAMPLE, example_parameters={"antialias": False})
 def resize(
     model: Snapshot,
     caller: Caller,

@@ -22,7 +22,7 @@ _SHAPES = Option(
 )
 
 
-@rewrite(example=EXAMPLE, example_parameters={"shapes": {"x": ["N", 4, 1, 1]}})
+@rewrite(purpose="surgery", example=EXAMPLE, example_parameters={"shapes": {"x": ["N", 4, 1, 1]}})
 def sizes(
     model: Snapshot, caller: Caller, *, shapes: Annotated[Any, _SHAPES] = None
 ) -> Iterator[Edit | Refusal]:
