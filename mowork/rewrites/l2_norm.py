@@ -63,7 +63,11 @@ def l2_norm(
     shorter than ε to length 1, and it gives 0 where x / ‖x‖ gives NaN. If no such vector can arrive,
     `fuse` writes it.
     """
-    return substitute(model, _SPELLINGS, partial(_replacement, fuse=fuse))
+    results = substitute(model, _SPELLINGS, partial(_replacement, fuse=fuse))
+    for result in results:
+        if fuse and isinstance(result, Edit):
+            result.note = "LpNormalization has no epsilon, so it differs for vectors of almost no length"
+    return results
 
 
 def _replacement(found: Found, fuse: bool) -> Operation | Refusal:
