@@ -7,6 +7,7 @@ import onnx_ir as ir
 from mowork.engine import Edit, Operation, Option, Refusal, Variable, op, rewrite
 from mowork.engine.patterns import Found, fits, substitute
 from mowork.graph import Snapshot
+from mowork.graph.provenance import origin
 from mowork.rewrites.kernels import FLOATS, refuse_type
 
 EXAMPLE = """
@@ -67,7 +68,12 @@ def l2_norm(
     for result in results:
         if fuse and isinstance(result, Edit):
             result.note = "LpNormalization has no epsilon, so it differs for vectors of almost no length"
-    return results
+    # Its own three nodes fit a spelling too, and are no news.
+    return [each for each in results if isinstance(each, Edit) or not _is_own(each.matched[-1])]
+
+
+def _is_own(node: ir.Node) -> bool:
+    return (made := origin(node)) is not None and made.rewrite == "l2-norm"
 
 
 def _replacement(found: Found, fuse: bool) -> Operation | Refusal:

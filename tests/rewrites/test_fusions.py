@@ -46,6 +46,7 @@ def test_what_exporters_write(name, model):
     feeds = [{"x": x * size} for size in (0, 1e-14, 1e-7, 1e-3, 1e4)]
     bench = hold(model, name, feeds=feeds)
     assert operators(bench) == left
+    assert not bench.matches(name).refused
     assert count(mowork.Workbench(bench.proto()).enable(name), name) == 0
 
 

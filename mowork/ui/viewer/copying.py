@@ -47,7 +47,8 @@ def _input(model: Snapshot, node: ir.Node, value: ir.Value | None) -> str | int:
     tensor = model.tensor(value)
     if tensor is None:
         return ANY_TENSOR
-    if tensor.size > _MOST_WRITTEN or len(tensor.shape) > 1 or not tensor.size or node.domain:
+    most = 1 if tensor.dtype.is_floating_point() else _MOST_WRITTEN  # Several floats are a weight.
+    if not 0 < tensor.size <= most or len(tensor.shape) > 1 or node.domain:
         return ANY_CONSTANT
     # A plain number must get its type back in the replacement: the usual one, or that of the tensor beside it.
     first = node.inputs[0]
