@@ -131,10 +131,10 @@ class Check:
         graph = named_bodies(self.commit.before, old)[key]
         inputs, own = list(map(name, second.inputs)), len(graph.inputs)
         given = dict(zip(inputs[:own], map(name, first.inputs), strict=False))
-        guessed = {} if self.commit.is_recorded else self.pairs.tensors.earlier
+        partners, guessed = self.equal.partners, {} if self.commit.is_recorded else self.pairs.tensors.earlier
         for captured_key in inputs[own:]:
-            partners = (self.equal.partners.get(captured_key), guessed.get(captured_key))
-            if was := next((old_key for old_key in partners if old_key in before.feeds), None):
+            olds = (partners.get(captured_key), guessed.get(captured_key))
+            if was := next((old_key for old_key in olds if old_key in before.feeds), None):
                 given[captured_key] = was
         feeds = {k: before.feeds[was] for k, was in given.items() if was in before.feeds}
         captured = set(first.graph.initializers).union(before.feeds) - set(map(name, defined(graph)))
@@ -149,7 +149,6 @@ class Check:
         pairs = replace(self.pairs, before=first, after=second, inputs=fed, outputs=outputs)
         inner = (_check if judge else _unjudged)(commit, pairs, before, feeds, given)
         if inner and commit.is_recorded:
-            partners = self.equal.partners
             inner.aliases = {**self.aliases, **{p.before: partners[p.after] for p in self.equal.promises}}
         return inner
 
