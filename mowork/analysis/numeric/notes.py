@@ -20,8 +20,7 @@ def about_history(history: History) -> Iterator[str]:
             yield f"{step.rewrite.name} was left out. {step.error}"
         elif reason := step.idle_because:
             yield f"{step.rewrite.name} is on but changed nothing: {reason}."
-        elif step.warning:
-            yield f"{step.rewrite.name} {step.warning}."
+    yield from (f"{step.rewrite.name} {step.warning}." for step in history.steps if step.warning)
     edits = [applied.edit for commit in history.commits for applied in commit.edits]
     yield from (edit.note for edit in edits if edit.note and (edit.assumes or edit.change))
     for commit in history.commits:

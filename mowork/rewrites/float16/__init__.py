@@ -12,7 +12,7 @@ from mowork.samples.caller import Caller
 
 EXAMPLE = """
 <ir_version: 8, opset_import: ["": 17]>
-float16 (float[N, 2] x) => (float[N, 2] y) <float[2, 2] W = {900.1, -300, 200, 700.3}> {
+float16 (float[N, 2] x) => (float[N, 2] y) <float[2, 2] W = {190.1, -30, 20, 170.3}> {
     [layer] h = MatMul(x, W)
     [square] y = Mul(h, h)
 }"""
