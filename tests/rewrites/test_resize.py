@@ -116,9 +116,8 @@ def test_an_old_opset_is_refused_with_the_cure():
     bench = mowork.Workbench(picture_model("16, 16", 17), photo(30, 47), preprocessing="clip").enable(
         "resize"
     )
-    assert "antialiasing needs opset 18" in reasons(bench, "resize") and "switch on opset" in reasons(
-        bench, "resize"
-    )
+    (refusal,) = bench.matches("resize").refused
+    assert "antialiasing needs opset 18" in refusal.reason and str(refusal.offer) == "opset(version=18)"
     assert bench.enable("resize", antialias=False).compare().verdict == "changed"
     bench.disable("resize").enable("resize", antialias=None).enable("opset", version=18)
     assert bench.matches("resize").applied and bench.compare().verdict == "close"

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from mowork.engine import Change, Edit, Input, Option, Refusal, rewrite
+from mowork.engine.edit import Offer
 from mowork.graph import Snapshot
 from mowork.rewrites.reasons import Refused, done_before, no_picture, why_not_convertible
 from mowork.rewrites.resize.nodes import level, resized
@@ -71,14 +72,18 @@ def resize(
             yield Refusal([], str(refusal), site=name)
 
 
-def _move(model: Snapshot, name: str, declared: Preprocessing, preset: str | None, values: dict) -> Edit:
+def _move(
+    model: Snapshot, name: str, declared: Preprocessing, preset: str | None, values: dict
+) -> Edit | Refusal:
     _check_input(model, name, declared)
     wanted = _choose(name, declared, preset, values)
     old = declared if declared.resize else replace(declared, resize=wanted)
     if preset and old.could_normalize:
         normalization = settings.fit_to_input(settings.read_normalization(preset), name, old)
         old = replace(old, normalization=normalization, could_normalize=False)
-    _check_resize(model, old, wanted)
+    _check_range(old, wanted)
+    if refusal := _too_old(model, name, wanted):
+        return refusal
 
     axes = zip(str(old.layout), model.shape(model.value(name)) or old.shape or (), strict=True)
     free = {"H": f"{name}_height", "W": f"{name}_width"}
@@ -141,14 +146,17 @@ def _choose(name: str, prep: Preprocessing, preset: str | None, values: Mapping[
     return resize_settings.read_resize(name, prep, preset, values) or prep.resize or Resize(height, width)
 
 
-def _check_resize(model: Snapshot, prep: Preprocessing, wanted: _Resize) -> None:
+def _too_old(model: Snapshot, name: str, wanted: _Resize) -> Refusal | None:
     antialiases = isinstance(wanted, Resample) and wanted.antialias
     needs, what = (18, "antialiasing") if antialiases else (11, "a Resize to given sizes")
-    if model.opset() < needs:
-        raise Refused(
-            f"{what} needs opset {needs}, and the model has {model.opset()}: "
-            f"switch on opset with version={needs}"
-        )
+    if model.opset() >= needs:
+        return None
+    offer = Offer("opset", {"version": needs})
+    reason = f"{what} needs opset {needs}, and the model has {model.opset()}. Switch on {offer}"
+    return Refusal([], reason, site=name, offer=offer)
+
+
+def _check_range(prep: Preprocessing, wanted: _Resize) -> None:
     needs_range = isinstance(wanted, Resample) and (
         wanted.mode == LETTERBOX or wanted.interpolation == "bicubic"
     )
