@@ -96,7 +96,7 @@ class Run:
             ("First picture", drawing, ("ResNet-50", "Kokoro", "Piper"), 3),
             ("Toggle to verdict", toggling, ("ResNet-50", "ViT"), 10),
             ("First divergence", diverging, ("ResNet-50",), 4),
-            ("Load and fold", folding, ("ResNet-50", "ViT"), 2),
+            ("Load and simplify", folding, ("ResNet-50", "ViT"), 4),
         ]
         for work, tools, names, goal in contests:
             for name in names if re.search(self.only, work, re.I) else ():

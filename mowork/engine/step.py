@@ -175,6 +175,8 @@ def _commit(rewrite: Rewrite, model: Snapshot, caller: Caller, edits: dict[str, 
         made = commit(model, caller, rewrite.name, edits, rewrite.lossy)
     except MoworkError as error:
         raise _BadRewrite(f"{rewrite.name} would break the graph: {error}") from error
+    if rewrite.simplifies and not rewrite.own:
+        made.after.inherit_dtypes(model, (pair for applied in made.edits for pair in applied.promises))
     for applied in made.edits if rewrite.own else ():
         if reason := _why_void(applied, made.after):
             raise _BadRewrite(f"{rewrite.name}'s edit at {applied.site} {reason}")

@@ -1,7 +1,7 @@
 """An immutable model, with look-ups for its nodes, constants, types and shapes."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -62,6 +62,7 @@ class Snapshot:
         self.source = source
         self.retired = retired
         """Names that earlier snapshots used. A new node never takes one by accident."""
+        self._dtypes: dict[str, ir.DataType] = {}
 
     def __repr__(self) -> str:
         return f"<Snapshot of {self.source.title}: {len(self.by_name)} nodes>"
@@ -142,7 +143,13 @@ class Snapshot:
             return tensor.dtype
         if isinstance(value.type, ir.TensorType):
             return value.dtype
-        return self._inferred.get(name(value), (None, None))[0]
+        return self._dtypes.get(name(value)) or self._inferred.get(name(value), (None, None))[0]
+
+    def inherit_dtypes(self, before: "Snapshot", equal: Iterable[tuple[str, str]]) -> None:
+        """After edits that change no value, spare a new inference. `equal` pairs names before and after."""
+        inferred: protos.Types = vars(before).get("_inferred", {})
+        known = before._dtypes | {key: dtype for key, (dtype, _) in inferred.items() if dtype}
+        self._dtypes = known | {new: known[old] for old, new in equal if old in known}
 
     def shape(self, value: ir.Value) -> Shape | None:
         """The shape that follows from the inputs. Stored annotations may be stale, so they are not used."""

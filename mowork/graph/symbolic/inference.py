@@ -39,7 +39,7 @@ class SymbolicShapes:
 
     Input axes of one name are equally long. Sizes are below 2**31. And no Reshape, Concat or strided Conv gets
     an empty tensor through a free size of 0, except a Concat along that very axis, as for an empty cache.
-    Stored annotations, defaults that a caller may override, and what a Loop or a function gives are not used.
+    Stored annotations, defaults that a caller may override, and sizes from a Loop or a function are not used.
     """
 
     def __init__(self, model: Model, input_shapes: Mapping[str, Shape] | None = None) -> None:
@@ -90,12 +90,16 @@ class SymbolicShapes:
     def visit(self, nodes: Iterable[ir.Node]) -> "SymbolicShapes":
         for node in nodes:
             for body in (inner := bodies(node)):
+                if node.op_type == "Loop" and body.inputs and declared_shape(body.inputs[0]) == ():
+                    self.assume(body.inputs[0], ())  # Runtimes give the counter the rank that it states.
                 self.visit(body)
             if node.domain or node.op_type == "Constant":
                 continue
             with suppress(*_NO_RESULT):
                 if node.op_type == "If":
                     self._join_branches(node, inner)
+                elif node.op_type == "Loop":
+                    self._stack_iterations(node, *inner)
                 elif not inner:
                     self.infer(self.operands(node))
         return self
@@ -143,6 +147,14 @@ class SymbolicShapes:
             first, second = map(self.shape, results)
             if first is not None and second is not None and len(first) == len(second):
                 self.assume(value, [a if a == b else None for a, b in zip(first, second, strict=True)])
+
+    def _stack_iterations(self, node: ir.Node, body: ir.Graph) -> None:
+        """Only the rank is certain. After no iteration at all, a runtime goes by what the body states."""
+        carried = len(body.inputs) - 2
+        for value, result in zip(node.outputs[carried:], list(body.outputs)[1 + carried :], strict=True):
+            shape, stated = self.shape(result), declared_shape(result)
+            if shape is not None and stated is not None and len(shape) == len(stated):
+                self.assume(value, [None] * (1 + len(shape)))
 
     def _text(self, size: Size) -> int | str | None:
         if isinstance(size, int):

@@ -34,7 +34,7 @@ def rounds_unreliably(node: ir.Node, constant: Constants) -> bool:
     if node.op_type == "ConvTranspose":
         return setting("auto_pad", "NOTSET") not in ("NOTSET", "VALID")
     if node.op_type in ("Resize", "Upsample", "Range"):  # Sizes from floats depend on how they are rounded.
-        numbers = [setting("scales"), *map(constant, node.inputs)]
+        numbers = [setting("scales"), *map(constant, node.inputs[node.op_type != "Range" :])]
         fractions = any(n is not None and np.any(np.mod(n, 0.5)) for n in numbers)
         return fractions or setting("keep_aspect_ratio_policy", "stretch") != "stretch"
     return False

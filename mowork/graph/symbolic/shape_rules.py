@@ -158,6 +158,8 @@ def _pad(x: Operands) -> Partial:
 
 
 def _conv(x: Operands) -> Partial:
+    if x.shapes[0] is None:
+        return [None, x.shape(1)[0], *[None] * len(x.shape(1)[2:])]
     channels, _, *kernel = x.shape(1)
     if x.shapes[0] is None:
         return [None, channels, *[None] * len(kernel)]

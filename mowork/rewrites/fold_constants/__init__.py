@@ -19,7 +19,8 @@ fold_constants (float[N, 3] x) => (float[N, 2] y) <float[2, 3] W = {1, 2, 3, 4, 
     y = MatMul(x, halved)
 }"""
 
-_GROWTH = Option("How many bytes one folded node may add to the file")
+_GROWTH = Option("How many bytes one folded node may add to the file; by default, all together a fifth")
+_SMALL_GROWTH, _SHARE = 1024, 5
 
 
 @rewrite(
@@ -29,16 +30,18 @@ _GROWTH = Option("How many bytes one folded node may add to the file")
     repeat=True,
     simplifies=True,
 )
-def fold_constants(model: Snapshot, max_growth: Annotated[int, _GROWTH] = 1024) -> Iterator[Edit | Refusal]:
+def fold_constants(
+    model: Snapshot, max_growth: Annotated[int | None, _GROWTH] = None
+) -> Iterator[Edit | Refusal]:
     """f(constants) = a constant, computed once and stored
 
     Valid when f gives the same result on every run, which random operators do not. The sizes of a tensor
     are constants where they follow from the fixed sizes of the inputs. Nothing is folded that would undo
-    quantisation or make the file larger.
+    quantisation or make the file much larger. An If with a constant condition becomes the branch that it takes.
     """
-    if max_growth < 0:
+    if max_growth is not None and max_growth < 0:
         raise MoworkError(f"max_growth is a number of bytes, 0 or more, not {max_growth}.")
-    plan = Plan(model, max_growth)
+    plan = _affordable_plan(model) if max_growth is None else Plan(model, max_growth)
     yield from taken_branches(model, model.constant)
     # A site ends where a result leaves the folded nodes. All that lies before it goes with it.
     ends = {node: needed for node in plan.folded if (needed := _needed(node, plan))}
@@ -49,6 +52,15 @@ def fold_constants(model: Snapshot, max_growth: Annotated[int, _GROWTH] = 1024) 
     yield from _constant_nodes(model, plan)
     yield from _casts_like(model, plan)
     yield from condensed(plan.refusals)
+
+
+def _affordable_plan(model: Snapshot) -> Plan:
+    """Large results, such as masks and position tables, are stored only if all of them are small beside the weights."""
+    weights = (tensor for tensor in map(model.weight, model.values.values()) if tensor is not None)
+    spare = max(sum(tensor.nbytes for tensor in weights) // _SHARE, _SMALL_GROWTH)
+    plan = Plan(model, spare)
+    large = [growth for growth in plan.growth.values() if growth > _SMALL_GROWTH]
+    return plan if sum(large) <= spare else Plan(model, _SMALL_GROWTH)
 
 
 def _needed(node: ir.Node, plan: Plan) -> list[ir.Value]:

@@ -8,11 +8,12 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from mowork.graph import PLAIN_TYPES, Snapshot, name, shared
+from mowork.graph import PLAIN_TYPES, Snapshot, frozen, name, shared
 from mowork.graph.protos import SMALL_BYTES
 from mowork.runtime import Session
 
 Tensors = Mapping[ir.Value, ir.TensorProtocol]
+_ROWS_IN_CACHE = 32
 
 
 @dataclass(frozen=True)
@@ -89,3 +90,16 @@ def program(
         return run
 
     return sources, start
+
+
+def transposed(matrix: ir.TensorProtocol) -> ir.LazyTensor:
+    """Most of a transformer's weights fold this way. A session for each would take longer than the copy."""
+
+    def compute() -> ir.Tensor:
+        rows = matrix.numpy()
+        columns = np.empty(rows.shape[::-1], rows.dtype)
+        for start in range(0, len(rows), _ROWS_IN_CACHE):
+            columns[:, start : start + _ROWS_IN_CACHE] = rows[start : start + _ROWS_IN_CACHE].T
+        return frozen(columns)
+
+    return ir.LazyTensor(compute, matrix.dtype, ir.Shape(matrix.shape.numpy()[::-1]), cache=True)

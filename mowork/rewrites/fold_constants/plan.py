@@ -6,10 +6,11 @@ import onnx_ir as ir
 from mowork.engine import Refusal
 from mowork.errors import MoworkError
 from mowork.graph import PLAIN_TYPES, Snapshot, bodies, frozen, has_references, is_op, name, upstream
+from mowork.graph.symbolic.onnx_rules import rounds_unreliably
 from mowork.graph.topology import walk
 from mowork.graph.traits import draws_randomly
-from mowork.rewrites.fold_constants.evaluation import Kind, predict, program
-from mowork.rewrites.fold_constants.sizes import fixed_sizes, is_unsure
+from mowork.rewrites.fold_constants.evaluation import Kind, predict, program, transposed
+from mowork.rewrites.fold_constants.sizes import fixed_sizes
 from mowork.rewrites.reasons import OVERRIDABLE, SET_BY_CALL, setting
 from mowork.runtime import RunError
 
@@ -28,6 +29,8 @@ class Plan:
         self._deferred: set[ir.Value] = set()
         self.folded: dict[ir.Node, int] = {}
         """The nodes that fold, each with its place in an order in which they can run."""
+        self.growth: dict[ir.Node, float] = {}
+        """The bytes that each of them adds to the file."""
         self.refusals: list[Refusal] = []
         for node, sizes in fixed_sizes(model):
             if sizes is None:
@@ -48,6 +51,8 @@ class Plan:
         if value in self._known:
             return self._known[value]
         nodes = sorted(upstream([value], self._known.__contains__), key=self.folded.__getitem__)
+        if len(nodes) == 1 and is_op(nodes[0], "Transpose") and list(setting(nodes[0], "perm", ())) == [1, 0]:
+            return transposed(self._known[nodes[0].inputs[0]])  # type: ignore[index]
         sources, start = program(self._model, nodes, [value], self._kinds)
         tensors, site, kind = [self._known[source] for source in sources], name(nodes[-1]), self._kinds[value]
 
@@ -110,7 +115,7 @@ class Plan:
                 continue
             largest = max(kind.nbytes for kind in (*results.values(), *map(self._kinds.__getitem__, inputs)))
             is_heavy = largest > _LIGHT_BYTES or not self._deferred.isdisjoint(computing)
-            unsure = not is_op(node, "Cast") and is_unsure(self._model, node)
+            unsure = rounds_unreliably(node, self._model.constant)
             if unsure or (not sized and (is_heavy or not is_op(node, *_SELECTING))):
                 self._refuse(node, "the size of its result cannot be told for sure without computing it")
             elif divides and not _divides_safely(*(self._known[value].numpy() for value in inputs)):
@@ -163,8 +168,9 @@ class Plan:
         size = sum(kind.nbytes for kind in results.values())
         if is_op(node, "Cast", "CastLike") and _widens(self._kinds[next(iter(inputs))], size):
             return "it widens weights that are stored in a narrow type, and folding would undo that"
-        growth = size if size <= self._max_growth else size - sum(map(self._bytes_freed, inputs))
+        growth = size - sum(map(self._bytes_freed, inputs))
         if growth <= self._max_growth:
+            self.growth[node] = growth
             return ""
         shared = size - sum(self._kinds[value].nbytes for value in inputs) <= self._max_growth
         cause = ", since the constant that it reads is needed elsewhere too" if shared else ""

@@ -6,23 +6,20 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
-from mowork.graph import PLAIN_TYPES, Snapshot, has_references, is_op
-from mowork.graph.symbolic.onnx_rules import rounds_unreliably
+from mowork.graph import Snapshot, has_references, is_op
 from mowork.rewrites.reasons import setting
 
 _NodeResult = tuple[ir.Node, np.ndarray | None]
 _FREE = -1
 _INDEX_TYPES = {ir.DataType.INT64: np.int64, ir.DataType.INT32: np.int32}
-_NARROW_TYPES = {dtype for dtype in PLAIN_TYPES if dtype.itemsize <= 2}
 
 
 def fixed_sizes(model: Snapshot) -> Iterator[_NodeResult]:
     """Each Shape and Size, and each selection from a Shape, with its result; None if a free size is in it."""
     shape_nodes = [node for node in model.nodes("Shape", "Size") if model.function_of(node) is None]
-    unreliable = _unreliable_shapes(model) if shape_nodes else set()
     for node in shape_nodes:
         x = node.inputs[0] if node.inputs else None
-        shape = None if x is None or x in unreliable else model.shape(x)
+        shape = model.symbolic.shape(x)
         sizes = np.array([size if isinstance(size, int) else _FREE for size in shape or ()], np.int64)
         if shape is None or (node.op_type == "Size" and _FREE in sizes):
             yield node, None
@@ -55,23 +52,3 @@ def _selected(model: Snapshot, node: ir.Node, sizes: np.ndarray) -> np.ndarray |
     if starts is None or ends is None or starts.size != 1 or np.any(model.operand(node, "steps", 4, 1) != 1):
         return None
     return sizes[starts.flat[0] : ends.flat[0]]
-
-
-def _unreliable_shapes(model: Snapshot) -> set[ir.Value]:
-    """Tensors whose inferred shape rests on a body's annotations, or on a rule that runtimes do not all follow."""
-    unreliable = {value for body in model.owners if body for value in body.inputs}
-    for node in model.nodes():
-        inside = model.nested(node) if node.op_type == "If" or node.domain else [node]
-        if any(is_unsure(model, member) or not unreliable.isdisjoint(member.inputs) for member in inside):
-            unreliable.update(node.outputs)
-    return unreliable
-
-
-def is_unsure(model: Snapshot, node: ir.Node) -> bool:
-    """Whether inference may get a size wrong here, or further down."""
-    if not node.domain and rounds_unreliably(node, model.constant):
-        return True
-    if is_op(node, "Cast") and setting(node, "to") in _NARROW_TYPES and (x := node.inputs[0]):
-        # Inference carries a list of sizes through a Cast unchanged, even one that cannot hold them.
-        return model.dtype(x) in _INDEX_TYPES and len(model.shape(x) or ()) <= 1
-    return is_op(node, "Loop", "Scan", "SequenceMap")

@@ -134,6 +134,22 @@ def rejoined(model: Snapshot, concat: Any) -> Edit | None:
     return Edit(concat, split.inputs[0], note=f"it joins what {split.name} took apart")
 
 
+def parted_again(model: Snapshot, split: Any) -> Edit | None:
+    concat = made_by(split.inputs[0], "Concat")
+    if (
+        concat is None
+        or len(concat.inputs) != len(split.outputs)
+        or _axis(model, split) != _axis(model, concat)
+    ):
+        return None
+    axis, pieces = _axis(model, split), dict(zip(split.outputs, concat.inputs, strict=True))
+    for pair in pieces.items():
+        after, before = (model.symbolic.shape(value) or () for value in pair)
+        if not 0 <= axis < min(len(after), len(before)) or after[axis] != before[axis] or before[axis] == 0:
+            return None
+    return Edit(split, pieces, note=f"it takes apart what {concat.name} joined")
+
+
 def sequence_element(model: Snapshot, node: Any) -> Edit | None:
     """PyTorch writes `chunk` and `split` as a sequence, from which it then takes each piece."""
     maker, places = made_by(node.inputs[0], "SequenceConstruct", "SplitToSequence"), _place(model, node)
