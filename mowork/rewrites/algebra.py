@@ -5,7 +5,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Edit, Refusal, op, rewrite
-from mowork.graph import PLAIN_TYPES, Snapshot
+from mowork.graph import PLAIN_TYPES, Snapshot, is_op
 from mowork.graph.symbolic.shape_rules import BROADCASTING, broadcast_shapes
 from mowork.rewrites.peepholes import Rule, apply_rules, made_by, made_only_for, only_value, remade
 from mowork.rewrites.reasons import read_elsewhere, setting
@@ -25,6 +25,7 @@ _OPPOSITES = {
     "LessOrEqual": "Greater",
     "GreaterOrEqual": "Less",
 }
+_INDEX_TYPES = {ir.DataType.INT32, ir.DataType.INT64}
 _IDEMPOTENT = ("Relu", "Abs", "Ceil", "Floor", "Round", "Sign")
 
 
@@ -81,7 +82,7 @@ def _opposite(model: Snapshot, node: Any) -> Edit | None:
     test = made_only_for(node, node.inputs[0], *_OPPOSITES)
     if test is None or model.opset(node) < 12:
         return None
-    if model.dtype(test.inputs[0]) not in (ir.DataType.INT32, ir.DataType.INT64):
+    if model.dtype(test.inputs[0]) not in _INDEX_TYPES:
         return None
     return Edit(
         [test, node], op(_OPPOSITES[test.op_type], *test.inputs), note="the opposite test needs no Not"
@@ -107,6 +108,22 @@ def _casts(model: Snapshot, node: Any) -> Edit | None:
     if is_alike and not read_elsewhere(node.inputs[0], node):
         return Edit([first, node], remade(node, x), note=note)
     return None
+
+
+def _index_cast(model: Snapshot, node: Any) -> Edit | None:
+    """Gather takes either type of index. A place that NonZero has found fits in both."""
+    x, result = node.inputs[0], node.outputs[0]
+    if result.is_graph_output() or not all(
+        is_op(use.node, "Gather") and use.idx == 1 for use in result.uses()
+    ):
+        return None
+    if model.function_of(node) or not {model.dtype(x), setting(node, "to")} <= _INDEX_TYPES:
+        return None
+    source = x
+    while view := made_by(source, "Reshape", "Squeeze", "Transpose"):
+        source = view.inputs[0]
+    fits = model.dtype(x) == ir.DataType.INT32 or made_by(source, "NonZero")
+    return Edit(node, x, note="Gather takes these indices as they are") if fits else None
 
 
 def _holds(wide: np.dtype, narrow: np.dtype) -> bool:
@@ -183,7 +200,7 @@ _RULES: dict[str, tuple[Rule, ...]] = {
     "Clip": (_clamps,),
     "Not": (_twice, _opposite),
     "Where": (_where, _needless_expand),
-    "Cast": (_casts, _cast_filling),
+    "Cast": (_index_cast, _casts, _cast_filling),
     "CastLike": (_cast_like,),
 }
 
