@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from mowork.analysis.numeric.rounding import discontinuity
 from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.references.bisection import Bisection, run_on
-from mowork.analysis.references.reference import Reference, ReferenceDivergence, Run, without_rounding
+from mowork.analysis.references.reference import Reference, ReferenceDivergence, Run, allow_for_rounding
 from mowork.errors import MoworkError, listed
 from mowork.graph import name
 from mowork.runtime import DEFAULT, OutOfMemory, RunError, Runtime
@@ -52,7 +53,9 @@ class OtherRuntime(Reference):
                     f"left to the CPU: {listed(placement.nodes, 8)}" if placement.nodes else "took every node"
                 )
                 run.notes.append(f"{provider} {left}.")
-        run.outputs = [without_rounding(trace, output, output.before) for output in run.outputs]
+        # Near-ties make much noise, which a fault could hide in. The bisection takes them one by one.
+        if not discontinuity(list(trace.model.graph)):
+            allow_for_rounding(run, is_own_after=False)
         return self._without_near_ties(run) if run.excess() > 1 else run
 
     def _without_near_ties(self, run: Run) -> Run:

@@ -159,7 +159,18 @@ def measured(model: Snapshot, befores: Mapping[str, Any], afters: Mapping[str, A
         yield Output(key, before, afters[key], error)
 
 
-def without_rounding(trace: Trace, output: Output, own: Any) -> Output:
+def allow_for_rounding(run: Run, is_own_after: bool) -> Run:
+    """`is_own_after` says which side of each output the run's trace computed."""
+    for place, output in enumerate(run.outputs):
+        run.outputs[place] = _without_rounding(
+            run.trace, output, output.after if is_own_after else output.before
+        )
+        if run.outputs[place].error.excess() <= 1 < output.error.excess():
+            run.notes.append(f"{output.name} {output.error}, as it would from any rounding of the inputs.")
+    return run
+
+
+def _without_rounding(trace: Trace, output: Output, own: Any) -> Output:
     """Less what the model's result, `own`, moves by when its inputs move in the last place."""
     if output.error.excess() <= 1 or output.error.mismatch or not isinstance(own, np.ndarray):
         return output

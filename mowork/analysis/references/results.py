@@ -8,7 +8,7 @@ import numpy as np
 
 from mowork.analysis.error import is_float
 from mowork.analysis.numeric.trace import Trace
-from mowork.analysis.references.reference import Run, measured, without_rounding
+from mowork.analysis.references.reference import Run, allow_for_rounding, measured
 from mowork.errors import MoworkError, listed
 from mowork.graph import name
 from mowork.runtime import Aborted, RunError
@@ -39,8 +39,7 @@ def judge(trace: Trace, result: Any, title: str) -> Run:
     if unchecked := [key for key in names if key not in given]:
         notes.append(f"There is nothing in {title} for {listed(unchecked)}, which is left unchecked.")
     wanted = {key: _like(value, own[key], title) for key, value in given.items()}
-    outputs = [without_rounding(trace, output, output.after) for output in measured(trace.model, wanted, own)]
-    return Run(trace, outputs, notes)
+    return allow_for_rounding(Run(trace, list(measured(trace.model, wanted, own)), notes), is_own_after=True)
 
 
 def leaves(result: Any) -> Iterator[Any]:

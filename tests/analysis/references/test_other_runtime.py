@@ -58,7 +58,8 @@ def test_a_near_tie_is_no_fault():
     )
     feeds = {"x": np.concatenate([[41], np.abs(noise(399)) + 1]).astype(np.float32)}
     assert run(model, feeds)["y"][0] != run(model, feeds, optimise=True)["y"][0]
-    assert Workbench(model, feeds, against=OPTIMISED).compare().verdict == "close"
+    result = Workbench(model, feeds, against=OPTIMISED).compare()
+    assert result.verdict == "close" and "near-tie" in result.notes[0]
 
 
 @pytest.mark.parametrize(
