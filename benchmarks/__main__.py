@@ -1,4 +1,4 @@
-"""Run the benchmarks, and put their tables into docs/performance.md."""
+"""Run the benchmarks, and put their tables into the manual."""
 
 import argparse
 import json
@@ -20,11 +20,12 @@ import platformdirs
 import psutil
 from playwright.sync_api import Browser, sync_playwright
 
-from benchmarks import pictures
+from benchmarks import layers, narrowing, pictures
 from benchmarks.jobs import Result, memory, timed
 from benchmarks.models import model
 
-PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+DOCS = Path(__file__).parent.parent / "docs"
+TABLES = ("peers", "promises", "features", "layers", "narrowing")
 PACKAGES = (
     "onnxruntime",
     "netron",
@@ -63,7 +64,7 @@ def process(program: str, *arguments: str | Path, exit_code: int = 0) -> Result:
 
 class Run:
     def __init__(self, folder: Path, repeats: int, only: str, browser: Browser) -> None:
-        self.model = partial(model, folder)
+        self.folder, self.model = folder, partial(model, folder)
         self.repeats, self.only, self.browser = repeats, only, browser
 
     def medians(self, tools: Mapping[str, Measure], name: str) -> dict[str, Result]:
@@ -83,6 +84,7 @@ class Run:
             "mowork": partial(job, "toggle_mowork"),
             "GraphSurgeon": partial(job, "toggle_graphsurgeon"),
         }
+        searching = toggling | {"mowork": partial(job, "toggle_and_search_mowork")}
         diverging = {
             "mowork": lambda path: process(
                 "mowork", "diff", path, self.model("ResNet-50 faulty"), exit_code=1
@@ -93,9 +95,10 @@ class Run:
             tool: partial(job, f"fold_{tool}") for tool in ("mowork", "onnxscript", "onnxsim", "onnxslim")
         }
         contests: list[tuple[str, Any, tuple[str, ...], int]] = [
-            ("First picture", drawing, ("ResNet-50", "Kokoro", "Piper"), 3),
-            ("Toggle to verdict", toggling, ("ResNet-50", "ViT"), 10),
-            ("First divergence", diverging, ("ResNet-50",), 4),
+            ("First picture", drawing, ("ResNet-50", "Kokoro", "Piper"), 5),
+            ("Toggle to the samples' verdict", toggling, ("ResNet-50", "ViT"), 30),
+            ("Toggle with the search", searching, ("ResNet-50", "ViT"), 10),
+            ("First divergence", diverging, ("ResNet-50",), 6),
             ("Load and simplify", folding, ("ResNet-50", "ViT"), 4),
         ]
         for work, tools, names, goal in contests:
@@ -170,6 +173,16 @@ class Run:
                 yield ["Seconds", *result]
             yield [name, *(f"{value:.2f}" for value in result.values())]
 
+    def layers(self) -> Iterator[list[str]]:
+        yield ["Tool", "Time"]
+        for tool, measure in layers.TOOLS.items():
+            yield [tool, _show(measure(self.model("ResNet-18")))]
+
+    def narrowing(self) -> Iterator[list[str]]:
+        yield ["Model", "Tool", "Time to narrow it, and the result"]
+        for title, results in narrowing.rows(self.folder, self.only):
+            yield from ([title, tool, _show(result)] for tool, result in results.items())
+
 
 def _total(result: Result) -> float:
     return float(result["seconds"])
@@ -199,8 +212,9 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
-        "--only", default="", help="a pattern for the work to measure; the page is then left alone"
+        "--only", default="", help="a pattern for the work to measure; the manual is then left alone"
     )
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="those to measure")
     args = parser.parse_args()
     os.environ.update(
         ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", POLYGRAPHY_AUTOINSTALL_DEPS="0"
@@ -213,23 +227,19 @@ def main() -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
         run = Run(args.models.absolute(), args.repeats, args.only, browser)
-        parts = {
-            "peers": _table(run.peers()),
-            "promises": _table(run.promises()),
-            "features": _table(run.features()),
-        }
+        parts = {key: _table(getattr(run, key)()) for key in args.tables}
         parts["machine"] = (
             f"{os.cpu_count()} {platform.machine()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, "
             f"{platform.system()}, Python {platform.python_version()}, "
             f"headless Chromium {browser.version.split('.')[0]}; "
             f"{', '.join(f'{package} {version(package)}' for package in PACKAGES)}. Medians of {args.repeats}."
         )
-    if not args.only:
-        text = PAGE.read_text(encoding="utf-8")
+    for page in () if args.only else DOCS.glob("*.md"):
+        text = page.read_text(encoding="utf-8")
         for key, part in parts.items():
             head, marker, rest = text.partition(f"<!-- {key} -->\n")
-            text = f"{head}{marker}{part}\n{rest[rest.index('<!-- end -->') :]}"
-        PAGE.write_text(text, encoding="utf-8")
+            text = f"{head}{marker}{part}\n{rest[rest.index('<!-- end -->') :]}" if marker else text
+        page.write_text(text, encoding="utf-8")
 
 
 main()

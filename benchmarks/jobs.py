@@ -32,14 +32,20 @@ def memory(process: psutil.Process) -> int:
     return total
 
 
-def toggle_mowork(path: str) -> Result:
+def toggle_mowork(path: str, search: bool = False) -> Result:
     from mowork import Workbench
 
     bench = Workbench(path, preprocessing="imagenet")
     bench.compare()
-    seconds, (_, verdict) = timed(lambda: (repr(bench.enable("mean-std").diff()), bench.compare().verdict))
+    seconds, (_, verdict) = timed(
+        lambda: (repr(bench.enable("mean-std").diff()), bench.compare(search=search).verdict)
+    )
     assert verdict == "identical" and len(bench.diff().added) == 3
     return {"seconds": seconds}
+
+
+def toggle_and_search_mowork(path: str) -> Result:
+    return toggle_mowork(path, search=True)
 
 
 def toggle_graphsurgeon(path: str) -> Result:
