@@ -122,8 +122,12 @@ def _index_cast(model: Snapshot, node: Any) -> Edit | None:
     source = x
     while view := made_by(source, "Reshape", "Squeeze", "Transpose"):
         source = view.inputs[0]
+    readers = result.consumers()
+    new = {gather.outputs[0]: remade(gather, gather.inputs[0], x) for gather in readers}
     fits = model.dtype(x) == ir.DataType.INT32 or made_by(source, "NonZero")
-    return Edit(node, x, note="Gather takes these indices as they are") if fits else None
+    if not fits or any(gather.inputs[0] in new for gather in readers):
+        return None
+    return Edit([*readers, node], new, note="Gather takes these indices as they are")
 
 
 def _holds(wide: np.dtype, narrow: np.dtype) -> bool:

@@ -1,5 +1,7 @@
 """The workbench in real JupyterLab."""
 
+import re
+
 import nbformat
 import pytest
 from playwright.sync_api import Error, expect
@@ -275,3 +277,12 @@ def test_an_edge_shows_the_samples_sizes_and_cuts_the_model(lab, page):
     expect(page.locator(".mw-viewer g.box.node.removed")).to_have_count(2)
     expect(verdict(page)).to_have_text("identical")
     assert lab.execute(page, "print(bench.recipe)") == 'bench.enable("cut", outputs=["f"], inputs=["r"])'
+
+
+def test_the_simplify_button_ticks_the_switches(lab, page):
+    lab.open(page, ROOT / "notebooks" / "workbench.ipynb")
+    press(page, "Simplify")
+    expect(switch(page, "merge-reshapes")).to_be_checked()
+    expect(switch(page, "remove-preprocessor")).not_to_be_checked()
+    expect(verdict(page)).to_have_text(re.compile("identical|close"))
+    expect(page.locator(".mw-bench").get_by_role("button", name="Simplify")).to_be_disabled()
