@@ -16,6 +16,7 @@ from mowork.rewrites.reasons import setting
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
 _WIDE = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+_LONGEST_RUN = 8
 _SAFE_FACTORS = 1e-12, 1e12
 """Beyond them, a product could overflow or vanish in one order and not in the other."""
 
@@ -58,7 +59,7 @@ def _affines(model: Snapshot, last: Any) -> list[_Affine]:
         if not np.all((_SAFE_FACTORS[0] < np.abs(factors)) & (np.abs(factors) < _SAFE_FACTORS[1])):
             break
         runs.append(_Affine([node, *run.nodes], x, factors, run.shift + run.scale * shift))
-        node = made_only_for(node, x, *ARITHMETIC)
+        node = made_only_for(node, x, *ARITHMETIC) if len(runs) <= _LONGEST_RUN else None
     return runs[1:]
 
 
