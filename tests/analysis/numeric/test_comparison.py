@@ -90,9 +90,8 @@ def test_a_bit_equal_edit_runs_nothing_downstream_and_a_toggle_back_runs_nothing
     assert runs == [1, 1, 5]  # The edit's input, the edit, and whether the result loads.
     bench.compare()
     runs.clear()
-    rewrite = bench.rewrites["scale"]
     bench.disable("scale").compare()
-    bench.enable(rewrite).compare()
+    bench.undo().compare()  # Enabling it again would call an own rewrite anew, in case it has changed.
     assert not runs
 
 
