@@ -51,6 +51,7 @@ def fold_constants(
         yield Edit(take_upstream(last, unclaimed), constants)
     yield from _constant_nodes(model, plan)
     yield from _casts_like(model, plan)
+    yield from _listed_ranges(model, plan)
     yield from condensed(plan.refusals)
 
 
@@ -75,6 +76,16 @@ def _casts_like(model: Snapshot, plan: Plan) -> Iterator[Edit]:
             continue
         if (dtype := model.dtype(like)) is not None:
             yield Edit(node, op("Cast", x, to=dtype, **node.attributes))  # type: ignore[arg-type]
+
+
+def _listed_ranges(model: Snapshot, plan: Plan) -> Iterator[Edit]:
+    """Runtimes take a list of one number for a Range's scalar. Checkers do not, once folding shows them the shape."""
+    for node in model.nodes("Range"):
+        arrays = [None if node in plan.folded else model.constant(value) for value in node.inputs]
+        scalars = [a.reshape(()) if a is not None and a.shape == (1,) else None for a in arrays]
+        if any(scalar is not None for scalar in scalars):
+            operands = [old if new is None else new for old, new in zip(node.inputs, scalars, strict=True)]
+            yield Edit(node, op("Range", *operands), note="its operands become scalars")
 
 
 def _constant_nodes(model: Snapshot, plan: Plan) -> Iterator[Edit]:
