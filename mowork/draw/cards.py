@@ -1,5 +1,6 @@
 """What each kind of box says."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ HEADER, ROW, PADDING = 24, 15, 9
 MOST_WEIGHTS = 6
 WEIGHTED = ("layer", "normalization")
 """Families whose weights are shown by their shapes, however small."""
+LINKS_IN_A_ROW, LINK_WIDTH = 12, 20
 SHADOW = 4
 """How far the second card shows behind a group."""
 
@@ -47,11 +49,15 @@ class Card:
     family: str = "other"
     family_counts: list[tuple[str, int]] = field(default_factory=list)
     """For a group: how many of its nodes are of each family."""
+    copies: list[CardRow] = field(default_factory=list)
+    """For a repeated block: a link to each copy. They stand side by side, below the rows."""
 
     def size(self) -> tuple[int, int]:
         widths = [row.indent + text_width(row.text, ROW_SIZE) for row in self.rows]
+        widths.append(LINK_WIDTH * min(len(self.copies), LINKS_IN_A_ROW))
+        lines = len(self.rows) + -(-len(self.copies) // LINKS_IN_A_ROW)
         width = max(44, text_width(self.title, TITLE_SIZE, True) + 14 * bool(self.family_counts), *widths)
-        height = HEADER + ROW * len(self.rows) + 6 * bool(self.rows) + 9 * bool(self.family_counts)
+        height = HEADER + ROW * lines + 6 * bool(self.rows) + 9 * bool(self.family_counts)
         behind = SHADOW * bool(self.family_counts)
         return round(width) + 2 * PADDING + behind, height + behind
 
@@ -120,6 +126,22 @@ def group_card(tree: PageTree, group: Page, side: str) -> Card:
         rows.append(CardRow("", text + ", …" * (len(ranked) > 3), "faint"))
     family_counts = sorted(Counter(family(node.op_type) for node in nodes).items()) or [("other", 1)]
     return Card(shorten(group.title, 48), group.title, rows, family_counts=family_counts)
+
+
+def repeat_card(tree: PageTree, copies: list[Page], side: str) -> Card:
+    """The first copy's card, with their number and a link to each."""
+    card, titles = group_card(tree, copies[0], side), [copy.title for copy in copies]
+    stem = titles[0].rstrip("0123456789")
+    numbers = [title.removeprefix(stem) for title in titles]
+    if all(re.fullmatch(r"\d{1,3}", number) for number in numbers):
+        card.title = shorten(f"{titles[0]}–{numbers[-1]}", 48)
+    else:
+        numbers = [str(number + 1) for number in range(len(copies))]
+    card.title += f" × {len(copies)}"
+    card.tooltip = card.title
+    card.rows[0] = CardRow("", f"{card.rows[0].text} each")
+    card.copies = [CardRow("", text, "accent", page=copy) for text, copy in zip(numbers, copies, strict=True)]
+    return card
 
 
 def with_bodies(items: list[Item]) -> Iterator[Item]:

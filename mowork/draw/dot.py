@@ -17,12 +17,13 @@ from mowork.draw.paint import (
     Errors,
     arrow_mark,
     change_badges,
+    coloured_scene,
     error_badge,
     read_colouring,
     shown_side,
     worst_error,
 )
-from mowork.draw.scene import SceneBox, scene_of
+from mowork.draw.scene import Scene, SceneBox
 from mowork.draw.wording import dot_text, shorten
 
 Colours = Mapping[str, str]
@@ -36,6 +37,7 @@ def to_dot(
     colours: Colours,
     sampled: SampleShapes | None = None,
 ) -> str:
+    scene = coloured_scene(tree, page, colouring)
     errors, scale = read_colouring(tree, page, colouring)
     text = {"fontname": "Helvetica", "fontcolor": colours["text"]}
     graph = graphviz.Digraph(
@@ -48,11 +50,18 @@ def to_dot(
         for side in SIDES:
             with graph.subgraph(name=f"cluster_{side}", graph_attr={"label": side.capitalize()}) as cluster:
                 marks |= _add(
-                    cluster, tree, page, (side,), errors if side == "after" else None, scale, colours, sampled
+                    cluster,
+                    tree,
+                    scene,
+                    (side,),
+                    errors if side == "after" else None,
+                    scale,
+                    colours,
+                    sampled,
                 )
     else:
         marks = _add(
-            graph, tree, page, tree.sides, None if view == "before" else errors, scale, colours, sampled
+            graph, tree, scene, tree.sides, None if view == "before" else errors, scale, colours, sampled
         )
     if cells := [
         f'<td bgcolor="{colours[background or "canvas"]}"><font color="{colours[colour]}">{escape(words)}</font></td>'
@@ -65,7 +74,7 @@ def to_dot(
 def _add(
     graph: graphviz.Digraph,
     tree: PageTree,
-    page: Page,
+    scene: Scene,
     sides: tuple[str, ...],
     errors: Errors | None,
     scale: Scale | None,
@@ -73,7 +82,7 @@ def _add(
     sampled: SampleShapes | None,
 ) -> set[str]:
     """Returns the marks that it used."""
-    scene, prefix, marks = scene_of(tree, page), sides[-1][0], set()
+    prefix, marks = sides[-1][0], set()
     for index, box in enumerate(scene.boxes):
         if side := shown_side(box.cards, sides):
             error = worst_error(box, errors)
@@ -96,7 +105,10 @@ def _attributes(
 ) -> dict[str, str | None]:
     is_faulty = error.mark == "faulty"
     lines = [" ".join([*(text for text, _ in change_badges(box)), card.title])]
-    lines += [f"{row.label} {row.text}" for row in card.rows] + [error_badge(box)] * is_faulty
+    lines += [f"{row.label} {row.text}" for row in card.rows]
+    lines += [" ".join(copy.text for copy in card.copies)] * bool(card.copies) + [
+        error_badge(box)
+    ] * is_faulty
     tint = box.mark or (card.family if box.kind == "node" else None)
     fill = error.fill or (f"{tint}-tint" if tint else "pill")
     if shade and box.kind in ("node", "group"):

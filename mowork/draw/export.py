@@ -9,9 +9,8 @@ from mowork.draw.cairo import to_cairo
 from mowork.draw.dot import to_dot
 from mowork.draw.legend import with_legend
 from mowork.draw.pages import page_tree
-from mowork.draw.paint import Colouring, panes
+from mowork.draw.paint import Colouring, coloured_scene, panes
 from mowork.draw.palette import THEMES, colours
-from mowork.draw.scene import scene_of
 from mowork.draw.shapes import beside
 from mowork.draw.svg import to_svg
 from mowork.errors import MoworkError, unknown
@@ -39,7 +38,7 @@ def format_of(path: PathLike) -> str:
 def overview(diff: Diff, colouring: Colouring | None = None) -> Overview:
     """The main page of the diff as SVG, with what a host needs to scroll to its first change."""
     tree = page_tree(diff, "diff")
-    scene = scene_of(tree, tree.main)
+    scene = coloured_scene(tree, tree.main, colouring)
     placed = zip(scene.boxes, scene.layout.centres, strict=True)
     first_change = min((y for box, (_, y) in placed if box.mark or box.changes_inside), default=0)
     pane = with_legend(beside(panes(tree, tree.main, "diff", colouring)))

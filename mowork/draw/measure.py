@@ -66,7 +66,7 @@ class Scale:
         found = {item: values[key] for item in nodes if (key := item.sides[side].name) in values}
         has_unknown = None in found.values()
         if combine == "sum":
-            outermost = box.page.items if box.page else box.members[:1]
+            outermost = [item for group in box.groups for item in group.items] or box.members[:1]
             return sum(found.get(item) or 0 for item in outermost), has_unknown
         known = [number for number in found.values() if number is not None]
         return (min if combine == "min" else max)(known, default=None), has_unknown

@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from mowork.analysis.diff.diff import Diff
+from mowork.draw.glue import Glue
 from mowork.draw.grouping import Part, divide
 from mowork.draw.ids import SIDES, DiffIds
 from mowork.draw.overlay import Item, Overlay, OverlayBuilder
@@ -30,9 +31,12 @@ class Page:
     parent: Page | None
     items: Part
     scope: Scope = ()
+    is_block: bool = False
+    """Whether it is a module or a stretch that may repeat, and not gathered glue."""
     parts: list[Item | Page] = field(default_factory=list)
-    scene: Any = None
-    """Where `scene_of` keeps the page once it is laid out."""
+    repeats: list[list[Page]] | None = None
+    scenes: dict[Any, Any] = field(default_factory=dict)
+    """Where `scene_of` keeps the page once it is laid out, by the copies that it shows as one."""
 
     def trail(self) -> list[Page]:
         pages = [self]
@@ -76,12 +80,16 @@ class PageTree:
     def _fill(self, page: Page, scopes: Scopes) -> Iterator[tuple[Page, Scopes]]:
         """Divide a page, and yield the pages that open from it."""
         self.pages[page.key] = page
-        for part in divide(page.items, scopes, fold=len(self.sides) == 2):
+        for part in divide(page.items, scopes, fold=len(self.sides) == 2, is_top=page is self.main):
             item = part[0]
             if len(part) > 1:
                 scope = common(scopes[member] for member in part)
                 title = _title(part, scope[len(page.scope) :], len(scope), scopes)
-                group = Page(f"{len(part)} from {item.id}", title, page, part, scope)
+                if isinstance(part, Glue):
+                    title, scope = part.title, ()
+                group = Page(
+                    f"{len(part)} from {item.id}", title, page, part, scope, not isinstance(part, Glue)
+                )
                 page.parts.append(group)
                 yield group, scopes
                 continue

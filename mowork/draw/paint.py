@@ -5,13 +5,23 @@ from typing import NamedTuple
 
 from mowork.analysis.numeric.comparison import NodeError
 from mowork.analysis.numeric.sample_shapes import SampleShapes
-from mowork.draw.cards import HEADER, PADDING, ROW, ROW_SIZE, SHADOW, TITLE_SIZE, Card
+from mowork.draw.cards import (
+    HEADER,
+    LINK_WIDTH,
+    LINKS_IN_A_ROW,
+    PADDING,
+    ROW,
+    ROW_SIZE,
+    SHADOW,
+    TITLE_SIZE,
+    Card,
+)
 from mowork.draw.ids import SIDES
 from mowork.draw.layout import Route
 from mowork.draw.legend import SIGNS
 from mowork.draw.measure import Measure, Scale, Shade
 from mowork.draw.pages import Page, PageTree
-from mowork.draw.scene import LABEL_SIZE, Arrow, SceneBox, scene_of
+from mowork.draw.scene import LABEL_SIZE, Arrow, Scene, SceneBox, scene_of
 from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle
 from mowork.draw.wording import text_width
 
@@ -40,7 +50,7 @@ class BoxError(NamedTuple):
 def panes(
     tree: PageTree, page: Page, view: str, colouring: Colouring | None, sampled: SampleShapes | None = None
 ) -> list[Pane]:
-    scene = scene_of(tree, page)
+    scene = coloured_scene(tree, page, colouring)
     errors, scale = read_colouring(tree, page, colouring)
     muted = len(tree.sides) == 2 and any(item.mark or item.holds_changes for item in page.items)
     painted, steps = [], scale.legend() if scale else ()
@@ -52,7 +62,7 @@ def panes(
                 mark = arrow_mark(tree, arrow)
                 label, tooltip = arrow.texts(tree, side, sampled)
                 marks |= {mark, "sampled" * (label != arrow.labels[side])}
-                shapes = tuple(_arrow(route, label, mark))
+                shapes = tuple(_arrow(route, label, mark, arrow.is_faint))
                 figures.append(Figure(f"edge {mark}".strip(), index, tooltip, route.tip, shapes))
         for index, (box, centre) in enumerate(zip(scene.boxes, scene.layout.centres, strict=True)):
             if side := shown_side(box.cards, sides):
@@ -67,11 +77,24 @@ def panes(
     return painted
 
 
+def coloured_scene(tree: PageTree, page: Page, colouring: Colouring | None) -> Scene:
+    """A copy of a block stands apart if an error starts in it, or if its colour or number is not its neighbour's."""
+    if isinstance(colouring, Measure):
+        scale = Scale(colouring, None, tree.sides)
+        return scene_of(tree, page, lambda box: [scale.shade(box, side) for side in tree.sides])
+
+    def look(box: SceneBox) -> object:
+        error = worst_error(box, colouring)
+        return box if error.mark == "faulty" else error.fill
+
+    return scene_of(tree, page, look)
+
+
 def read_colouring(
     tree: PageTree, page: Page, colouring: Colouring | None
 ) -> tuple[Errors | None, Scale | None]:
     if isinstance(colouring, Measure):
-        return None, Scale(colouring, scene_of(tree, page), tree.sides)
+        return None, Scale(colouring, coloured_scene(tree, page, colouring), tree.sides)
     return colouring, None
 
 
@@ -103,8 +126,8 @@ def error_badge(box: SceneBox) -> str:
     return f"error starts {'inside' if len(box.members) > 1 else 'here'}"
 
 
-def _arrow(route: Route, label: str, mark: str) -> Iterator[Shape]:
-    colour = mark or ("line" if route.routed else "border")
+def _arrow(route: Route, label: str, mark: str, is_faint: bool) -> Iterator[Shape]:
+    colour = mark or ("line" if route.routed and not is_faint else "border")
     tip_x, tip_y = route.tip
     curve = tuple((x - tip_x, y - tip_y) for x, y in route.curve)
     yield Curve(curve, colour, (1.4 if mark else 1) if route.routed else 0.5, dashed=mark == "removed")
@@ -176,6 +199,12 @@ def _contents(card: Card, frame: Rect, ink: str, muted: bool) -> Iterator[Shape]
         if row.label:
             yield Text(left, y, row.label, row.colour, ROW_SIZE, bold=True, row=link)
         yield Text(left + row.indent, y, row.text, row.colour, ROW_SIZE, row=link)
+    for index, copy in enumerate(card.copies):
+        line, column = divmod(index, LINKS_IN_A_ROW)
+        x, y = left + LINK_WIDTH * (column + 0.5), frame.y + HEADER + 3 + ROW * (len(card.rows) + line + 0.5)
+        yield Text(
+            x, y, copy.text, copy.colour, ROW_SIZE, bold=True, centred=True, row=len(card.rows) + index
+        )
     if card.family_counts:
         yield Text(right - 2, frame.y + HEADER / 2 - 1, "›", "accent", 18, bold=True, centred=True, row=-1)
         per_node = (right - left) / sum(count for _, count in card.family_counts)

@@ -1,17 +1,20 @@
 """One page as boxes and arrows, laid out."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 
 import onnx_ir as ir
 
 from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import operators
-from mowork.draw.cards import Card, group_card, item_card, with_bodies
+from mowork.draw.cards import Card, group_card, item_card, repeat_card, with_bodies
 from mowork.draw.layout import Layout, LayoutEdge, lay_out
 from mowork.draw.overlay import Edge, Item
 from mowork.draw.pages import Page, PageTree
+from mowork.draw.repeats import find_repeats
 from mowork.draw.wording import counted, shorten, text_width
 from mowork.graph import name
 
@@ -33,6 +36,8 @@ class SceneBox:
     mark: str = ""
     page: Page | None = None
     members: list[Item] = field(default_factory=list)
+    groups: list[Page] = field(default_factory=list)
+    """The group that it stands for, or all the copies of a repeated block. A click opens `page`, the first."""
 
     @cached_property
     def size(self) -> tuple[int, int]:
@@ -55,6 +60,8 @@ class Arrow:
     tooltips: dict[str, str]
     is_data: bool
     """False for shapes, axes and the like, which the arrow keys follow last."""
+    is_faint: bool
+    """Whether it carries only sizes and constants."""
     unknown: dict[str, ir.Value] = field(default_factory=dict)
     """For each side, the tensor, if its label lacks a size."""
 
@@ -74,18 +81,31 @@ class Scene:
     layout: Layout
 
 
-def scene_of(tree: PageTree, page: Page) -> Scene:
-    if page.scene is None:
-        page.scene = _compose(tree, page)
-    return page.scene
+def scene_of(tree: PageTree, page: Page, look: Callable[[SceneBox], object] = lambda box: None) -> Scene:
+    """Copies of a block share a box where `look` gives the same for a box of each."""
+    if page.repeats is None:
+        page.repeats = find_repeats(tree, page)
+
+    def look_of(copy: Page) -> object:
+        return look(SceneBox(copy.key, "group", {}, "", copy, list(with_bodies(copy.items)), [copy]))
+
+    runs = tuple(tuple(alike) for run in page.repeats for _, alike in groupby(run, look_of))
+    if runs not in page.scenes:
+        page.scenes[runs] = _compose(tree, page, {copy: list(run) for run in runs for copy in run})
+    return page.scenes[runs]
 
 
-def _compose(tree: PageTree, page: Page) -> Scene:
+def _compose(tree: PageTree, page: Page, copies: dict[Page, list[Page]]) -> Scene:
     owner: dict[Item, SceneBox] = {}
     namesakes: Counter[str] = Counter()
-    boxes = [_box(tree, part, namesakes) for part in page.parts]
-    for part, box in zip(page.parts, boxes, strict=True):
-        owner |= dict.fromkeys(part.items if isinstance(part, Page) else [part], box)
+    boxes = []
+    for part in page.parts:
+        if isinstance(part, Item):
+            boxes.append(_item_box(tree, part))
+            owner[part] = boxes[-1]
+        elif (groups := copies.get(part, [part]))[0] is part:
+            boxes.append(_group_box(tree, groups, namesakes))
+            owner |= {item: boxes[-1] for group in groups for item in group.items}
     incoming = [edge for item in page.items for edge in item.incoming]
     leaving = [edge for item in page.items for edge in item.outgoing if edge.target not in owner]
     entries = _ports([edge for edge in incoming if edge.source not in owner], entering=True)
@@ -123,19 +143,26 @@ def _compose(tree: PageTree, page: Page) -> Scene:
     return Scene(boxes, arrows, lay_out(tuple(box.size for box in boxes), tuple(map(layout_edge, arrows))))
 
 
-def _box(tree: PageTree, part: Item | Page, namesakes: Counter[str]) -> SceneBox:
+def _item_box(tree: PageTree, item: Item) -> SceneBox:
+    cards = {side: item_card(tree, item, side) for side in item.sides}
+    return SceneBox(item.id, item.kind, cards, item.mark, members=list(with_bodies([item])))
+
+
+def _group_box(tree: PageTree, groups: list[Page], namesakes: Counter[str]) -> SceneBox:
     """`namesakes` counts the page's groups so far, by title."""
-    if isinstance(part, Item):
-        cards = {side: item_card(tree, part, side) for side in part.sides}
-        return SceneBox(part.id, part.kind, cards, part.mark, members=list(with_bodies([part])))
+    part, is_repeated = groups[0], len(groups) > 1
     sides = [side for side in tree.sides if any(side in item.sides for item in part.items)]
     marks = {item.mark for item in part.items}
-    cards = {side: group_card(tree, part, side) for side in sides}
+    cards = {
+        side: repeat_card(tree, groups, side) if is_repeated else group_card(tree, part, side)
+        for side in sides
+    }
     mark = marks.pop() if len(marks) == 1 else ""
     # By titles and not by members, so that a group keeps its id when a rewrite changes what it holds.
     namesakes[part.title] += 1
     key = f"group:{[page.title for page in part.trail()[1:]]}:{namesakes[part.title]}"
-    return SceneBox(key, "group", cards, mark, part, list(with_bodies(part.items)))
+    members = list(with_bodies([item for group in groups for item in group.items]))
+    return SceneBox(key, "group", cards, mark, part, members, groups)
 
 
 def _ports(edges: list[Edge], entering: bool) -> dict[Edge, SceneBox]:
@@ -166,7 +193,9 @@ def _is_data(edge: Edge) -> bool:
 
 
 def _arrow(tree: PageTree, tail: int, head: int, edges: list[Edge], stated: bool) -> Arrow:
-    arrow = Arrow(tail, head, {}, {}, {}, any(map(_is_data, edges)))
+    arrow = Arrow(
+        tail, head, {}, {}, {}, any(map(_is_data, edges)), not any(e.source.holds_data for e in edges)
+    )
     for side in tree.sides:
         values = list(dict.fromkeys(edge.sides[side] for edge in edges if side in edge.sides))
         if values:

@@ -195,7 +195,7 @@ def test_modules_become_groups_that_open_by_name():
     names = [f"/net/layer.{i // 50}/Sum_{i}" for i in range(400)]
     names[75] = "helper__9"
     diff = unchanged(network([[i] for i in range(400)], names))
-    assert titles(diff, "group") == [f"net/layer.{i}" for i in range(8)]
+    assert titles(diff, "group") == ["net/layer.0–7 × 8"]
     for place in ("net/layer.1", "helper__9"):
         assert sorted(box.name for box in figures(diff, "node", at=place)) == sorted(names[50:100])
     assert titles(diff, "port", at="helper__9") == ["from /net/layer.0/Sum_49", "to /net/layer.2/Sum_100"]

@@ -8,8 +8,8 @@ from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import render
 from mowork.draw.legend import legend
 from mowork.draw.pages import page_tree
-from mowork.draw.paint import Colouring, panes
-from mowork.draw.scene import Arrow, SceneBox, scene_of
+from mowork.draw.paint import Colouring, coloured_scene, panes
+from mowork.draw.scene import Arrow, SceneBox
 from mowork.draw.svg import to_svg
 from mowork.ui.viewer.assets import VARIABLES
 from mowork.ui.viewer.records import Records
@@ -26,7 +26,10 @@ class Answers:
         tree = page_tree(self.diff, view)
         if (page := tree.pages.get(key)) is None:
             return None
-        scene, painted = scene_of(tree, page), panes(tree, page, view, self.colouring, self.sampled)
+        scene, painted = (
+            coloured_scene(tree, page, self.colouring),
+            panes(tree, page, view, self.colouring, self.sampled),
+        )
         explained = legend({mark for pane in painted for mark in pane.marks}, painted[0].scale)
         return {
             "trail": [{"key": step.key, "title": step.title} for step in page.trail()],
@@ -79,7 +82,10 @@ def _edge(arrow: Arrow) -> dict[str, Any]:
 def _box(box: SceneBox, x: float, y: float) -> dict[str, Any]:
     width, height = box.size
     rows = {
-        side: [{"page": row.page.key} if row.page else row.tensor and {"id": row.tensor} for row in card.rows]
+        side: [
+            {"page": row.page.key} if row.page else row.tensor and {"id": row.tensor}
+            for row in card.rows + card.copies
+        ]
         for side, card in box.cards.items()
     }
     optional = {

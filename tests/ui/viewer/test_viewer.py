@@ -110,8 +110,8 @@ def offline(page, tmp_path, faults):
 def test_reading_a_model_in_jupyterlab(lab, page):
     lab.run(page, SET_UP)
     crumb, inspector = page.locator(".mw-trail [aria-current]"), page.locator(".mw-inspector")
-    expect(page.locator("g.group")).to_have_count(12)
-    box(page, "layer1").click()
+    expect(page.locator("g.group")).to_have_count(4)
+    box(page, "layer1–7 × 7").click()
     expect(crumb).to_have_text("layer1")
 
     find(page, "n215")
@@ -139,9 +139,9 @@ def test_reading_a_model_in_jupyterlab(lab, page):
     lab.execute(page, "viewer.busy = ''")
 
     page.keyboard.press("Backspace")
-    expect(page.locator("g.box.selected title")).to_have_text("layer7")
+    expect(page.locator("g.box.selected title")).to_have_text("layer1–7 × 7")
     page.keyboard.press("Enter")
-    expect(crumb).to_have_text("layer7")
+    expect(crumb).to_have_text("layer1")
 
     assert exported(page, "PNG").startswith(b"\x89PNG")
 
@@ -160,7 +160,7 @@ def test_reading_a_model_in_jupyterlab(lab, page):
 
 def test_comparing_in_jupyterlab(lab, page):
     lab.run(page, SET_UP)
-    expect(page.locator("g.group")).to_have_count(12)
+    expect(page.locator("g.group")).to_have_count(4)
     lab.execute(page, "viewer.reveal(['/layer4/n130'])")
     expect(page.locator(".mw-name")).to_have_text("/layer4/n130")
     settled(page)
@@ -203,7 +203,7 @@ def test_two_viewers_and_awkward_names_in_jupyterlab(lab, page):
         awkward.get_by_role("searchbox").fill(name)
         page.keyboard.press("Enter")
         expect(awkward.locator(".mw-inspector")).to_contain_text(name)
-    expect(first.locator("g.group")).to_have_count(12)
+    expect(first.locator("g.group")).to_have_count(4)
     expect(first.locator(".mw-inspector")).to_be_hidden()
 
 
@@ -223,6 +223,12 @@ def test_offline_states_groups_search_and_export(offline):
     expect(page.locator("g.box.selected")).to_have_count(2)
     text = exported(page, "SVG").decode()
     assert text.count("<title>/layer5/n155</title>") == 2 and "var(" not in text
+
+
+def test_a_number_on_a_repeated_block_opens_that_copy(offline):
+    page = offline(mowork.Workbench(layers()).diff())
+    box(page, "layer1–7 × 7").get_by_text("5", exact=True).click()
+    expect(page.locator(".mw-trail [aria-current]")).to_have_text("layer5")
 
 
 def test_an_offline_export_has_the_legend_the_titles_and_the_theme(offline):

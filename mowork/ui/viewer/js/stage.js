@@ -76,14 +76,10 @@ export class Stage {
   /** @param {Box[]} boxes Where to start; if empty, on the first change or else at the top. */
   open(boxes) {
     const all = this.plan.boxes;
-    const first = all.find((box) => box.mark) ?? all.find((box) => box.kind === "input");
-    const top = first ??
-      all.filter((box) => box.kind !== "port").sort((a, b) => a.y - b.y)[0] ?? {
-        x: 0,
-        y: 0,
-        width: 0,
-        height: 0,
-      };
+    // An input may stand far from what reads it, with nothing around it.
+    const inner = all.filter((box) => box.kind === "node" || box.kind === "group");
+    const highest = inner.sort((a, b) => a.y - b.y)[0] ?? all[0];
+    const top = all.find((box) => box.mark) ?? { x: highest?.x ?? 0, y: 0, width: 0, height: 0 };
     this.#start = boundsOf(boxes.length ? boxes : [top]);
     this.camera.open(this.#start);
   }
