@@ -25,12 +25,13 @@ class Glue(list[Item]):
         return any(item.holds_data for item in self) and all(item.kind == "input" for item in sources)
 
 
-def gather_glue(parts: list[list[Item]], ordered: list[Item]) -> list[list[Item]]:
+def gather_glue(parts: list[list[Item]], ordered: list[Item], most_parts: int) -> list[list[Item]]:
+    """Nothing is gathered where more than `most_parts` would remain: that takes quadratic memory, in vain."""
     loose = {part[0] for part in parts if len(part) == 1 and _is_glue(part[0])}
     if len(loose) <= MOST_LOOSE:
         loose = {item for item in loose if not item.holds_data}
     kept = [part for part in parts if part[0] not in loose]
-    return [*kept, *map(Glue, gather_between(kept, ordered))] if loose else parts
+    return [*kept, *map(Glue, gather_between(kept, ordered))] if loose and len(kept) <= most_parts else parts
 
 
 def gather_between(kept: list[list[Item]], ordered: list[Item]) -> list[list[Item]]:
@@ -45,7 +46,7 @@ def gather_between(kept: list[list[Item]], ordered: list[Item]) -> list[list[Ite
         leads_to[item] = boxes
         if item not in bit:
             gathered.setdefault(boxes, []).append(item)
-    return list(gathered.values())
+    return [part[::-1] for part in gathered.values()]
 
 
 def _is_glue(item: Item) -> bool:

@@ -86,7 +86,7 @@ def _with_glue(parts: list[Part], items: Part) -> list[Part]:
     if all(len(part) == 1 for part in parts):
         return parts
     placed = {item for part in parts for item in part}
-    gathered = gather_glue(parts + [[item] for item in items if item not in placed], items)
+    gathered = gather_glue(parts + [[item] for item in items if item not in placed], items, MOST_PARTS)
     kept = []
     for part in gathered:
         if isinstance(part, Glue) and len(part) < (
@@ -95,7 +95,8 @@ def _with_glue(parts: list[Part], items: Part) -> list[Part]:
             kept += [[item] for item in part]
         elif part[0] in placed:
             kept.append(part)
-    return kept
+    position = {item: index for index, item in enumerate(items)}
+    return sorted(kept, key=lambda part: position[part[-1]])
 
 
 def _outline(items: Part, inner: Part, scopes: Scopes) -> list[Part]:
@@ -114,8 +115,7 @@ def _outline(items: Part, inner: Part, scopes: Scopes) -> list[Part]:
     large = [module for module in modules if 4 * len(module) >= len(inner)]
     if len(large) > 1 and sum(map(len, large)) >= 0.8 * len(inner) and not _is_changed(items):
         ends = [[item] for item in set(items).difference(inner)]
-        between = [part[::-1] for part in gather_between(large + ends, items)]
-        return large + _without_small_groups(between)
+        return large + _without_small_groups(gather_between(large + ends, items))
     blocks = _with_glue(_by_blocks(inner), items)
     is_even = max(map(len, blocks)) <= 0.4 * len(inner)
     return blocks if is_even and len(_runs(blocks)) < len(_runs(parts)) else parts

@@ -9,8 +9,12 @@ Scopes = Mapping[Item, Scope]
 
 
 def find_scopes(items: list[Item]) -> Scopes:
-    """Converters add helpers with bare names, such as Shape__129: those join the module that they serve."""
-    nodes = (item for item in items if item.kind == "node")
+    """Converters add helpers with bare names, such as Shape__129: those join the module that they serve.
+
+    So does a weight's DequantizeLinear, which is named after the weight.
+    """
+    nodes = [item for item in items if item.kind == "node"]
+    nodes = [item for item in nodes if item.incoming or item.latest.op_type != "DequantizeLinear"]
     scopes = {item: scope for item in nodes if (scope := scope_in_name(item.latest)) is not None}
     if scopes:
         for item in reversed(items):

@@ -139,3 +139,15 @@ def test_what_lies_between_large_modules_is_one_group():
     ]
     diff = unchanged(model_of(nodes, {"W": np.eye(4, dtype="f")}))
     assert titles(diff) == ["a", "between0 … between24", "b"]
+
+
+def test_a_weights_dequantize_joins_the_block_that_reads_it():
+    model = blocks()
+    for i in range(12):
+        model.graph.node.insert(
+            0, helper.make_node("DequantizeLinear", ["q", "lo0"], [f"d{i}"], f"/weights{i}/d")
+        )
+    for i, node in enumerate(node for node in model.graph.node if node.op_type == "MatMul"):
+        node.input[1] = f"d{i}"
+    model.graph.initializer.append(numpy_helper.from_array(np.ones((4, 4), np.int8), "q"))
+    assert titles(unchanged(model)) == ["DequantizeLinear", *FIRST, "layer.1–11 × 11"]
