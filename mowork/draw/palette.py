@@ -20,9 +20,10 @@ _FAMILIES = {
 }
 _FAMILY_OF = {operator: family for family, operators in _FAMILIES.items() for operator in operators.split()}
 
+# None is red, which would read as removed.
 _HEADERS = {
     "layer": ("#33609c", "#3d6aa8"),
-    "activation": ("#9c4a32", "#a0533b"),
+    "activation": ("#0f7396", "#19769a"),
     "normalization": ("#24756f", "#2a7973"),
     "pool": ("#4f7434", "#52763a"),
     "shape": ("#7d6747", "#7b684c"),
