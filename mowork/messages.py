@@ -9,6 +9,8 @@ from contextvars import ContextVar
 
 listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 """Takes the warnings on the command line, and on the widget's threads, where no cell would show them."""
+progress_listener: ContextVar[Callable[[str], None] | None] = ContextVar("progress_listener", default=None)
+"""Takes progress on the widget's threads, likewise."""
 
 
 def warn(message: str, stacklevel: int) -> None:
@@ -29,8 +31,11 @@ def progress_bar(things: str = "samples") -> Iterator[Callable[[int, int], None]
 
     def update(done: int, total: int) -> None:
         nonlocal shown
-        if visible and total > 1:
-            shown = f"{'█' * (30 * done // total):░<30} {done} of {total} {things}"
+        count = f"{done} of {total} {things}"
+        if total > 1 and (tell := progress_listener.get()):
+            tell(count)
+        elif total > 1 and visible:
+            shown = f"{'█' * (30 * done // total):░<30} {count}"
             print(f"\r{shown}", end="", file=stream, flush=True)
 
     try:

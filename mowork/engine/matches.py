@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 import onnx_ir as ir
 
@@ -31,8 +32,10 @@ class Match(Result):
     def applied(self) -> bool:
         return self.status is Status.APPLIED
 
-    def data(self) -> dict[str, str]:
-        return {key: getattr(self, key) for key in ("rewrite", "site", "status", "reason", "note")}
+    def data(self) -> dict[str, Any]:
+        offer = self.offer and {"rewrite": self.offer.rewrite, "parameters": dict(self.offer.parameters)}
+        keys = ("rewrite", "site", "status", "reason", "note")
+        return {key: getattr(self, key) for key in keys} | {"offer": offer}
 
     def __repr__(self) -> str:
         what = operators(self.nodes)
@@ -51,7 +54,7 @@ class Matches(list[Match], Result):
     def refused(self) -> list[Match]:
         return [match for match in self if match.status is Status.REFUSED]
 
-    def data(self) -> list[dict[str, str]]:
+    def data(self) -> list[dict[str, Any]]:
         return [match.data() for match in self]
 
     def __repr__(self) -> str:

@@ -38,6 +38,7 @@ def extract(
         else:
             graph.register_initializer(value)
     graph.inputs[:] = fed
+    graph.meta.update(model.graph.meta)  # It says whether there are stand-ins to restore.
     for node in walk(graph) if attributes is not None else ():
         _resolve_references(node, attributes or {})
     graph.opset_imports.update(model.model.opset_imports)

@@ -15,6 +15,8 @@ _GAP = 10
 _FEWEST_IN_PART = 8
 _DEAD = 1e-6
 """Of the largest value. Training leaves channels that are zero in all but name."""
+_MOST_DECIBELS = 150
+"""About float32's own rounding. A higher figure comes from values near zero, as in a saturated softmax."""
 _MASK = 6e4
 """Float16 cannot hold a mask of -1e9, and converters clamp it to -1e4 or to the least that it can."""
 
@@ -39,6 +41,8 @@ def decibels(signal: float, noise: float) -> float:
 
 
 def in_decibels(level: float) -> str:
+    if _MOST_DECIBELS < level < math.inf:
+        return f"over {_MOST_DECIBELS} dB"
     return f"{level + 0:.1f} dB".replace("-0.0", "0.0").replace("inf", "∞").replace("-", "−")
 
 

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from threading import Condition, Thread, Timer
 from weakref import WeakSet
 
+from mowork.messages import progress_listener
 from mowork.runtime import Cancelled, Stop
 
 SLOW = 0.4
@@ -125,6 +126,8 @@ class Scheduler:
         timer = Timer(SLOW, self._mark_slow, [job])
         timer.start()
         _current_job.set(job)
+        label = job.label
+        progress_listener.set(lambda count: self.checkpoint(f"{label} {count}".strip()))
         try:
             with suppress(Cancelled), job.stop:
                 job.work()

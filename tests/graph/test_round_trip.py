@@ -16,6 +16,8 @@ from support import noise, parse, run
 import mowork
 from mowork import MoworkError, graph
 from mowork.graph import shared
+from mowork.graph.extraction import extract_body
+from mowork.graph.saving import to_proto
 from mowork.graph.stand_ins import messages
 
 NOTES = {"doc_string", "metadata_props", "denotation"}
@@ -247,3 +249,38 @@ def test_nested_calls_count_against_the_node_limit():
 def test_an_opened_model_opens_again_with_its_maps():
     again = mowork.Workbench(graph.load(everything()).model).proto()
     assert again.graph.input == everything().graph.input
+
+
+def test_a_map_inside_a_body_is_extracted_and_checked(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 3]>
+    g (map(int64, float) m, bool c) => (float[1, 2] y) {
+        y = If(c) <then_branch = a () => (float[1, 2] t) {
+                       v = ai.onnx.ml.DictVectorizer<int64_vocabulary = [1, 2]>(m)
+                       k = Constant<value = float {2}>()  n = Neg(k)  t = Mul(v, n) },
+                   else_branch = b () => (float[1, 2] e) { e = Constant<value = float[1, 2] {0, 0}>() }> }"""
+    model, feeds = parse(text), {"m": {1: 3.0, 2: 4.0}, "c": np.array(True)}
+    bench = mowork.Workbench(model, feeds).enable("fold-constants")
+    assert bench.matches("fold-constants").applied and bench.compare().verdict == "identical"
+    assert run(bench.save(tmp_path / "out.onnx"), feeds)["y"].tolist() == [[-6, -8]]
+    assert bench.tensor("v").after.tolist() == [[3, 4]]
+    wrong = mowork.Workbench(model, feeds, against=parse(text.replace("Mul", "Add"))).compare()
+    assert wrong.verdict == "diverged" and wrong.first_divergence.op_type == "Add"
+
+
+def test_sparse_attributes_inside_a_body_are_folded_or_kept(tmp_path):
+    model = parse("""g (float[2, 2] x, bool c) => (float[2, 2] y) {
+        y = If(c) <then_branch = a () => (float[2, 2] t) { n = Neg(s)  t = Add(x, n) },
+                   else_branch = b () => (float[2, 2] e) { e = Abs(x) }> }""")
+    then, otherwise = (attribute.g for attribute in model.graph.node[0].attribute)
+    then.node.insert(0, helper.make_node("Constant", [], ["s"], sparse_value=sparse()))
+    feeds = {"x": np.zeros((2, 2), np.float32), "c": np.array(True)}
+    bench = mowork.Workbench(model, feeds).enable("fold-constants")
+    assert bench.matches("fold-constants").applied
+    assert run(bench.save(tmp_path / "out.onnx"), feeds)["y"].tolist() == [[0, 0], [0, -5]]
+
+    custom = helper.make_node("Own", ["x"], ["e"], "own", domain="own", table=sparse())
+    otherwise.node[0].CopyFrom(custom)
+    model.opset_import.add(domain="own", version=1)
+    after = mowork.Workbench(model).enable("fold-constants").state.history.current
+    body = to_proto(extract_body(after, after.graph[0], "else_branch"))
+    assert body.graph.node[0].attribute == custom.attribute

@@ -2,6 +2,8 @@
 
 from importlib import import_module
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -118,6 +120,7 @@ def test_an_old_opset_is_refused_with_the_cure():
     )
     (refusal,) = bench.matches("resize").refused
     assert "antialiasing needs opset 18" in refusal.reason and str(refusal.offer) == "opset(version=18)"
+    assert json.loads(refusal.json())["offer"] == {"rewrite": "opset", "parameters": {"version": 18}}
     assert bench.enable("resize", antialias=False).compare().verdict == "changed"
     bench.disable("resize").enable("resize", antialias=None).enable("opset", version=18)
     assert bench.matches("resize").applied and bench.compare().verdict == "close"

@@ -4,6 +4,8 @@ from threading import Event
 
 import pytest
 
+import mowork
+from mowork.examples import picture
 from mowork.ui.scheduler import Scheduler, Stage
 
 
@@ -58,3 +60,12 @@ def test_a_failure_is_reported_and_the_next_job_runs():
     scheduler.submit(Stage.EDIT, done.set)
     assert done.wait(60)
     assert [type(error) for error in errors] == [ZeroDivisionError]
+
+
+def test_a_job_that_ranks_layers_says_how_far_it_is(never_slow, monkeypatch):
+    scheduler, labels = Scheduler(), []
+    monkeypatch.setattr(scheduler, "checkpoint", labels.append)
+    bench = mowork.Workbench("example:classifier", picture("red circle"))
+    scheduler.submit(Stage.EDIT, lambda: bench.enable("int8", quality=90), label="Rewriting…")
+    assert scheduler.wait_until_idle(120)
+    assert labels == [f"Rewriting… {done} of 4 layers" for done in range(4)]

@@ -215,6 +215,9 @@ class Comparison(Result):
             if self.sample.kind == "random"
             else "1 sample"
         )
+        if all(sample.otherwise is Verdict.NOT_RUN for sample in self.samples):
+            alone = f" Tried only {self.search}." if self.search and str(self.search) else ""
+            return f"The whole model did not run on {'any of ' * (count > 1)}{samples}.{alone}"
         if self.search is None:
             return f"Tried {samples}, with no search."
         return f"Tried {samples}{f', then {self.search}' * bool(str(self.search))}."
@@ -370,7 +373,8 @@ class Comparison(Result):
             )
             lines.append(f"{output.name} {shape}: {output.error}{relative}")
             if self.is_lossy and (figures := self.quality.outputs.get(output.name)):
-                lines[-1] = f"{output.name} {shape}: {figures}; {output.error}"
+                scope = " over all samples; on the worst," if len(self.samples) > 1 else ";"
+                lines[-1] = f"{output.name} {shape}: {figures}{scope} {output.error}"
         lines += self.quality.agreements if self.is_lossy or len(self.samples) > 1 else []
         lines += self.layers.lines()
         if self.verdict is Verdict.DIVERGED and math.isfinite(self.smallest_tolerance):
