@@ -1,6 +1,7 @@
 """onnx's version converter, run on a model without its large weights."""
 
 import re
+from copy import deepcopy
 
 import onnx
 import onnx_ir as ir
@@ -8,6 +9,7 @@ from onnx import version_converter
 
 from mowork.graph import protos
 from mowork.graph.snapshot import Snapshot, is_op
+from mowork.graph.stand_ins import messages
 from mowork.graph.topology import name
 
 _FAILURES = (
@@ -18,14 +20,19 @@ _FAILURES = (
     onnx.shape_inference.InferenceError,
 )
 
+_SAME_BELOW = {"Identity": "", "Pow": "", "Shape": "start", "BatchNormalization": "training_mode"}
+"""The converter cannot take these down, though later versions only add types, and attributes such as this one."""
+_HIDDEN = "mowork.hidden"
+
 
 class NotConvertible(Exception):
     """With the converter's reason."""
 
     def __init__(self, error: Exception) -> None:
         # Its messages begin with a place in its own source, and the condition that failed there.
+        text = " ".join(re.sub(r"(?s)^.*Assertion `.*?` failed:", "", str(error)).split()).rstrip(".")
         super().__init__(
-            " ".join(re.sub(r"(?s)^.*Assertion `.*?` failed:", "", str(error)).split()).rstrip(".")
+            re.sub(r"No Adapter From Version \$(\d+) for (\w+)", r"it has no rule for version \1 of \2", text)
         )
 
 
@@ -33,7 +40,7 @@ def converted(model: Snapshot, version: int) -> ir.Graph:
     """The main graph in that opset, with large weights as inputs. Nodes that the converter keeps keep their names."""
     source = _weightless(model)
     try:
-        result = version_converter.convert_version(source, version)
+        result = (_lowered if version < model.opset() else version_converter.convert_version)(source, version)
     except _FAILURES as error:
         raise NotConvertible(error) from error
     # The converter lets some nodes through that the other opset does not allow.
@@ -41,6 +48,23 @@ def converted(model: Snapshot, version: int) -> ir.Graph:
         raise NotConvertible(fault)
     with protos.quiet_serde():
         return ir.serde.deserialize_graph(result.graph)
+
+
+def _lowered(source: onnx.ModelProto, version: int) -> onnx.ModelProto:
+    """The converter passes over other domains. The checker then finds what the older version does not allow."""
+    proto = deepcopy(source)
+    proto.opset_import.add(domain=_HIDDEN, version=1)
+    for node in messages(proto, onnx.NodeProto):
+        if not node.domain and node.op_type in _SAME_BELOW:
+            node.domain = _HIDDEN
+            for attribute in list(node.attribute):
+                if attribute.name == _SAME_BELOW[node.op_type] and not attribute.i:
+                    node.attribute.remove(attribute)
+    result = version_converter.convert_version(proto, version)
+    for node in messages(result, onnx.NodeProto):
+        if node.domain == _HIDDEN:
+            node.domain = ""
+    return result
 
 
 def _weightless(model: Snapshot) -> onnx.ModelProto:

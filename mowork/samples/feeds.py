@@ -33,7 +33,10 @@ def resized_for(name: str, raw: np.ndarray, prep: Preprocessing) -> np.ndarray:
 
 def feed_for(name: str, x: np.ndarray, prep: Preprocessing, batch: int | None) -> dict[str, np.ndarray]:
     """The feed for `name` and its `true_shape` input, if any, from raw values of the right size."""
-    feed = {name: with_batch(name, np.asarray(perform(prep.converting(), x)), prep, batch)}
+    with np.errstate(
+        over="ignore"
+    ):  # The search goes beyond float16 on purpose, and the check sees the result.
+        feed = {name: with_batch(name, np.asarray(perform(prep.converting(), x)), prep, batch)}
     if prep.true_shape:
         feed[prep.true_shape] = pixels.true_shape(x, batch or len(x))
     return feed

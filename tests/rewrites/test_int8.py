@@ -198,3 +198,10 @@ def test_a_scale_covers_a_tensor_without_outliers(seed, exponent, shift):
     (seen := Distribution()).add(values)
     scale, zero = seen.scale_and_zero()
     assert decibels(values, (np.clip(np.rint(values / scale) + zero, 0, 255) - zero) * scale) > 35
+
+
+def test_an_old_opset_is_refused_with_an_offer_that_lifts_the_refusal():
+    text = "g (float[1, 3, 8, 8] x) => (float[1, 4, 6, 6] y) { y = Conv(x, w) }"
+    bench = mowork.Workbench(parse(text, opset=9, w=noise(4, 3, 3, 3)), {"x": noise(1, 3, 8, 8)})
+    (refusal,) = bench.enable("int8").matches("int8")
+    assert bench.enable(refusal.offer.rewrite, **refusal.offer.parameters).matches("int8").applied

@@ -95,3 +95,20 @@ def test_refusals(body, opset, version, words):
 def test_a_version_that_does_not_exist_is_an_error():
     with pytest.raises(MoworkError, match="not 99"):
         Workbench().enable("opset", version=99)
+
+
+@pytest.mark.parametrize("version", [11, 13, 14])
+def test_operators_that_the_converter_cannot_take_down(version):
+    text = """g (float[2, 3] x) => (float[2, 3] y, int64[N] size) {
+        i = Identity(x)  n = BatchNormalization<training_mode = 0>(i, v, v, v, v)
+        y = Pow(n, two)  size = Shape<start = 0>(y) }"""
+    weights, feeds = {"v": np.float32([1, 2, 3]), "two": np.float32(2)}, {"x": noise(2, 3)}
+    model = parse(text, **weights)
+    bench = Workbench(model).enable("opset", version=version)
+    result = bench.proto()
+    assert [(entry.domain, entry.version) for entry in result.opset_import] == [("", version)]
+    onnx.checker.check_model(result, full_check=True)
+    np.testing.assert_equal(run(result, feeds), run(model, feeds))
+    assert bench.compare().verdict == "identical"
+    sliced = Workbench(parse(text.replace("start = 0", "start = 1"), **weights))
+    assert not sliced.enable("opset", version=version).matches("opset").applied

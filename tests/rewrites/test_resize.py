@@ -1,8 +1,7 @@
 """The saved model, in plain ONNX Runtime, must do to any frame what the caller did."""
 
-from importlib import import_module
-
 import json
+from importlib import import_module
 
 import numpy as np
 import onnx

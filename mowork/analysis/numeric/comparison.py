@@ -217,7 +217,8 @@ class Comparison(Result):
         )
         if all(sample.otherwise is Verdict.NOT_RUN for sample in self.samples):
             alone = f" Tried only {self.search}." if self.search and str(self.search) else ""
-            return f"The whole model did not run on {'any of ' * (count > 1)}{samples}.{alone}"
+            which = f"any of {samples}" if count > 1 else samples.replace("1", "the")
+            return f"The whole model did not run on {which}.{alone}"
         if self.search is None:
             return f"Tried {samples}, with no search."
         return f"Tried {samples}{f', then {self.search}' * bool(str(self.search))}."

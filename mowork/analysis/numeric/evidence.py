@@ -27,6 +27,7 @@ from mowork.errors import MoworkError
 from mowork.graph import Snapshot, name
 from mowork.runtime import DEFAULT, Aborted, RunError, Runtime, load_error
 from mowork.samples.sample import Sample
+from mowork.shapes import fits, show_shape
 
 
 @dataclass(eq=False)
@@ -159,7 +160,7 @@ class Checker:
                 step = self._checks.get((commit, before, digest), partial(judge, commit, before, fed))
             except RunError as error:
                 self.aborted |= isinstance(error, Aborted)
-                evidence.findings.append(cannot_run(commit, error))
+                evidence.findings.append(_unfit_input(commit, fed) or cannot_run(commit, error))
                 return
             evidence.checks.append(step)
             evidence.findings += step.findings
@@ -240,6 +241,21 @@ def cannot_run(commit: Commit, error: RunError, words: str = "cannot be computed
     return Finding(
         commit.rewrite or None, site, blamed, name(value), name(value), failure(f"{words}: {error}")
     )
+
+
+def _unfit_input(commit: Commit, feeds: dict[str, Any]) -> Finding | None:
+    """If a second model cannot take the first one's input, none of its nodes is to blame."""
+    for value in () if commit.is_recorded else commit.after.inputs:
+        key, shape = name(value), commit.after.shape(value)
+        if isinstance(fed := feeds.get(key), np.ndarray) and not fits(fed.shape, shape):
+            fault = (
+                f"is an input of shape {show_shape(shape)}, and the first model's sample is {list(fed.shape)}"
+            )
+            if key in commit.before.values and commit.before.value(key).producer():
+                fault += ". The first model computes a tensor of that name: cut it there too, and compare the two parts"
+            reader = next(iter(value.consumers()), value)
+            return Finding(None, None, name(reader), key, key, failure(fault))
+    return None
 
 
 def _listed(feed: Any) -> Any:

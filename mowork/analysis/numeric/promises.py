@@ -213,13 +213,26 @@ def joint_precision(
     before: Snapshot, after: Snapshot, since: Mapping[str, str] | None = None
 ) -> Callable[[str, str], float]:
     """For a tensor before and one after, the looser `precision`; `since` these partners, if given."""
-    olds, news = precision(before, set((since or {}).values())), precision(after, since or ())
+    olds = precision(before, set((since or {}).values()))
+    news = precision(after, since or (), rounded_inputs(after, before))
     return lambda old, new: max(olds(old), news(new))
 
 
-def precision(model: Snapshot, stop: Container[str] = ()) -> Callable[[str], float]:
+def rounded_inputs(model: Snapshot, other: Snapshot) -> dict[str | None, float]:
+    """The tolerances of the inputs in a narrow float type that the other model does not take."""
+    narrow = unusual_types(model) - {value.dtype for value in other.inputs}
+    return {
+        value.name: default_tolerance(value.dtype.numpy())
+        for value in model.inputs
+        if value.dtype and value.dtype in narrow
+    }
+
+
+def precision(
+    model: Snapshot, stop: Container[str] = (), inputs: Mapping[str | None, float] | None = None
+) -> Callable[[str], float]:
     """For a tensor, the tolerance of the narrowest float type on the way to it, since the tensors in `stop`."""
-    floors: dict[str | None, float] = {}
+    floors = dict(inputs or {})
     for node in model.graph if unusual_types(model) else ():
         if is_op(node, "Constant") or all(model.tensor(value) is not None for value in reads(node)):
             continue  # Widening a stored float16 weight loses nothing.

@@ -92,8 +92,9 @@ def _notes(history: History, evidence: Evidence, made_up: Mapping[str, Any]) -> 
         key: feed for key, feed in evidence.start.feeds.items() if history.original.value(key).producer()
     }:
         yield f"The model does not run as far as the cut, so the tensors there were made up: {_describe(inner)}."
-    if sample.ignored:
-        yield f"The model does not take {listed(sample.ignored)}, so that part of the sample was left out."
+    outputs = {value.name for value in history.original.graph.outputs}  # A file may hold them too.
+    if ignored := [key for key in sample.ignored if key not in outputs]:
+        yield f"The model does not take {listed(ignored)}, so that part of the sample was left out."
     if made_up and sample.arrays:
         yield f"The sample does not give every input. The rest were made up: {_describe(made_up)}."
     if sample.picture is not None and (sides := sample.guess(history.callers).sides):

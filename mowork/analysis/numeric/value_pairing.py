@@ -13,7 +13,7 @@ import onnx_ir as ir
 from mowork.analysis.diff.correspondence import Correspondence
 from mowork.analysis.diff.node_changes import is_unchanged
 from mowork.analysis.error import Error, measure, spread_positions
-from mowork.analysis.numeric.promises import Equalities, Promise, carried, joint_precision
+from mowork.analysis.numeric.promises import Equalities, Promise, carried, joint_precision, rounded_inputs
 from mowork.analysis.numeric.trace import Trace
 from mowork.graph import is_op, name, reads
 from mowork.graph.topology import downstream
@@ -103,7 +103,9 @@ def equalities_by_values(
 def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Proposal]:
     """One pass through both models, in step. The likeliest pair is measured while its tensors are at hand."""
     proposals, strays, inexact = [], {}, {}
-    fetchable = _varying(before)
+    # A rounded input is paired where it is widened again, so that the nodes behind it are judged strictly.
+    rounded = rounded_inputs(after.model, before.model)
+    fetchable = [*(old for new, old in pairs.inputs.earlier.items() if new in rounded), *_varying(before)]
     floor = joint_precision(before.model, after.model)
     for batch, news in after.batches(_varying(after)):
         wired = {key: _by_wiring(pairs, after.model.value(key)) for key in batch}

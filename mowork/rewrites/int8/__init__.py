@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from mowork.engine import Edit, Refusal, rewrite
 from mowork.engine.calibration import Calibration
 from mowork.graph import Snapshot, is_op
-from mowork.rewrites.int8.layers import find_layers
+from mowork.rewrites.int8.layers import NEWER_OPSET, find_layers
 from mowork.rewrites.int8.quantisation import Quantisation
 from mowork.rewrites.narrowing.choice import Format, IsOff, Quality, narrow
 from mowork.rewrites.narrowing.layers import refuse_nested
@@ -39,9 +39,8 @@ def int8(
     """
     layers, refusals = find_layers(model)
     if layers and model.opset() < 11:
-        yield Refusal(
-            [], f"it needs opset 11 or later, and the model has {model.opset()}. Switch on opset as well"
-        )
+        reason = f"it needs opset 11 or later, and the model has {model.opset()}. Switch on {NEWER_OPSET}"
+        yield Refusal([], reason, offer=NEWER_OPSET)
         return
     yield from narrow(_FORMAT, model, caller, samples, is_off, layers, quality)
     yield from condensed(refusals)

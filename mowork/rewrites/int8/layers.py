@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from mowork.engine import Edit, Refusal
+from mowork.engine.edit import Offer
 from mowork.graph import Snapshot, is_op
 from mowork.rewrites.batchnorm import folded_norm
 from mowork.rewrites.narrowing.layers import Layer, stored, working_nodes
@@ -12,6 +13,8 @@ PRODUCTS = ("MatMul", "Gemm")
 _JOINING = ("Add", "Concat", "AveragePool", "MaxPool")
 """These have no weights, and are worth quantising only to keep a stretch of Convs in int8."""
 _FEWEST_IN_TABLE = 1024
+_PER_CHANNEL = 13
+NEWER_OPSET = Offer("opset", {"version": _PER_CHANNEL})
 
 
 def find_layers(model: Snapshot) -> tuple[list[Layer], list[Refusal]]:
@@ -23,7 +26,8 @@ def find_layers(model: Snapshot) -> tuple[list[Layer], list[Refusal]]:
         joins = is_op(node, *_JOINING) and len(node.outputs) == 1 and fixed.issuperset(node.inputs)
         if is_op(node, "Conv", "ConvTranspose", *PRODUCTS) and (reason := _obstacle(model, node)):
             if not is_op(node, *PRODUCTS) or not _is_computed_from_inputs(model, node.inputs[1]):
-                refusals.append(Refusal(node, reason))
+                is_too_old = node.op_type == "Conv" and model.opset() < _PER_CHANNEL
+                refusals.append(Refusal(node, reason, offer=NEWER_OPSET if is_too_old else None))
         elif joins or is_op(node, "Conv"):
             layers.append(Layer(_with_followers(model, node)))
             fixed.update(layers[-1].results)
@@ -35,8 +39,9 @@ def find_layers(model: Snapshot) -> tuple[list[Layer], list[Refusal]]:
 def _obstacle(model: Snapshot, node: ir.Node) -> str:
     if node.op_type == "ConvTranspose":
         return "ONNX Runtime has no int8 ConvTranspose for the CPU"
-    if node.op_type == "Conv" and model.opset() < 13:
-        return f"a scale for each channel needs opset 13, and the model has {model.opset()}. Switch on opset as well"
+    if node.op_type == "Conv" and model.opset() < _PER_CHANNEL:
+        needs = f"a scale for each channel needs opset {_PER_CHANNEL}"
+        return f"{needs}, and the model has {model.opset()}. Switch on {NEWER_OPSET}"
     needed = zip(("weight", "bias") if node.op_type == "Conv" else ("weight",), node.inputs[1:], strict=False)
     for role, value in needed:
         if value is not None and stored(model, value) is None:

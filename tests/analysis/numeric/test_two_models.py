@@ -226,3 +226,25 @@ def test_many_twins_whose_results_are_hidden_raise_no_alarm():
     sample = {"x": np.random.default_rng(0).uniform(0.5, 0.6, (60, 40)).astype("f")}
     bench = mowork.Workbench(twins(range(60)), sample, against=twins(range(59, -1, -1)))
     assert bench.compare().verdict == "identical"
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_model_agrees_with_its_own_float16_input_but_not_with_a_fault_behind_it():
+    text = "g (float[1, 3, 8, 8] x) => (float[1, 4, 6, 6] y) { c = Conv(x, w)  y = Relu(c) }"
+    w, sample = noise(4, 3, 3, 3), {"x": noise(1, 3, 8, 8, seed=1)}
+    for factor, verdict in [(1, "close"), (1.005, "diverged")]:
+        second = mowork.Workbench(parse(text, w=w * np.float32(factor))).enable(
+            "input-format", dtype="float16"
+        )
+        result = mowork.Workbench(parse(text, w=w), sample, against=second.proto()).compare()
+        assert result.verdict == verdict, result
+
+
+def test_a_second_model_that_was_cut_is_blamed_at_its_input():
+    model = parse(
+        "g (float[1, 4] x) => (float[1, 2] y) { h = MatMul(x, w)  r = Relu(h)  y = Neg(r) }", w=noise(4, 2)
+    )
+    tail = mowork.Workbench(model).enable("cut", inputs=["h"]).proto()
+    result = mowork.Workbench(model, {"x": noise(1, 4)}, against=tail).compare()
+    assert result.verdict == "diverged" and result.first_divergence.tensor == "h"
+    assert "cut it there too" in result.reason

@@ -25,3 +25,11 @@ def test_a_model_that_did_not_run_is_not_said_to_be_tried():
     assert result.tried.startswith("The whole model did not run on a made-up input.")
     several = mowork.Workbench(model, [{"x": noise(2)}] * 2).enable("cleanup").compare(search=False)
     assert several.tried == "The whole model did not run on any of 2 samples."
+
+
+def test_outputs_saved_beside_their_inputs_get_no_note(tmp_path):
+    x = noise(2)
+    np.savez(tmp_path / "both.npz", x=x, y=-x)
+    model = parse("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    result = mowork.Workbench(model, against=tmp_path / "both.npz").compare()
+    assert result.verdict == "identical" and not result.notes
