@@ -2,6 +2,17 @@
 
 from mowork.course import check
 from mowork.course.figures import beside_relu1, predictions
-from mowork.course.material import classifier, disguised, naive_fold, transposes
+from mowork.course.material import activations, classifier, disguised, dusk, naive_fold, rms_norm, transposes
 
-__all__ = ["beside_relu1", "check", "classifier", "disguised", "naive_fold", "predictions", "transposes"]
+__all__ = [
+    "activations",
+    "beside_relu1",
+    "check",
+    "classifier",
+    "disguised",
+    "dusk",
+    "naive_fold",
+    "predictions",
+    "rms_norm",
+    "transposes",
+]

@@ -10,7 +10,7 @@ import numpy as np
 
 from mowork.api import Workbench
 from mowork.course.figures import lookalike_outputs, render
-from mowork.course.material import classifier, naive_fold, transposes
+from mowork.course.material import activations, classifier, naive_fold, rms_norm, transposes
 from mowork.errors import MoworkError, listed, unknown
 from mowork.samples.values import read_numbers
 
@@ -147,6 +147,53 @@ def merged_transposes(rewrite: Any) -> str:
     if (left := len(bench.networkx()) - len(pairs)) > 0:
         raise MoworkError(f"Nothing is broken, but {left} of the {len(pairs)} pairs are not merged.")
     return f"All {len(pairs)} pairs of permutations of three axes are merged, and every output is bit-equal."
+
+
+@_exercise
+def epsilon(x: Any) -> str:
+    given = _numbers(x, 8, "x").tolist()
+    kept, dropped = (rms_norm(given, epsilon).tensor("y").after for epsilon in (1e-5, 0))
+    if not np.isfinite(dropped).all():
+        raise MoworkError("That divides by zero, which anyone would notice. Find a fault that stays finite.")
+    if (gap := np.abs(kept - dropped).max()) <= 0.1:
+        raise MoworkError(
+            f"The outputs differ by only {gap:.2g}. Beside how large a mean does 0.00001 count?"
+        )
+    return f"The outputs differ by {gap:.2g}. Quiet inputs show the fault, and loud ones never do."
+
+
+@_exercise
+def kept_in_float(layers: Any) -> str:
+    def verdict(exclude: Any) -> str:
+        return bench.enable("float16", exclude=exclude).compare(search=False).verdict
+
+    bench = rms_norm([300, *[100] * 7])
+    if not isinstance(layers, list | tuple) or not all(isinstance(layer, str) for layer in layers):
+        raise MoworkError('Give a list of names, such as ["root", "divide"].')
+    names = sorted({layer.strip().lower() for layer in layers})
+    if strangers := [name for name in names if name not in bench.networkx()]:
+        raise unknown("node", strangers[0], bench.networkx())
+    if verdict(names) != "close":
+        raise MoworkError("Something still overflows. Which tensor passes 65,504, and which layers touch it?")
+    if spare := [name for name in names if verdict([other for other in names if other != name]) == "close"]:
+        raise MoworkError(f"That works, but {spare[0]} can be float16 too. How large are its tensors?")
+    return (
+        "Only the squares pass 65,504, so the layer that writes them and the one that reads them stay wide."
+    )
+
+
+@_exercise
+def softplus(rewrite: Any) -> str:
+    bench = Workbench(activations()).enable(rewrite)
+    (step,) = bench.state.history.steps
+    if step.error:
+        raise MoworkError(step.error)
+    if (result := bench.compare()).verdict not in ("identical", "close"):
+        raise MoworkError(f"The verdict is {result.verdict}. {result.reason}")
+    fused = {node.output[0] for node in bench.proto().graph.node if node.op_type == "Softplus"}
+    if missed := sorted({"e", "f"} - fused):
+        raise MoworkError(f"Nothing is broken, but no Softplus makes {listed(missed)}.")
+    return "Both spellings became a Softplus, g stayed, and the search found no input that breaks them."
 
 
 def _numbers(answer: Any, count: int, what: str) -> np.ndarray:

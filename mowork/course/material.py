@@ -39,8 +39,44 @@ def transposes(**pairs: tuple[Perm, Perm]) -> onnx.ModelProto:
         f'["{key}/second"] {key} = Transpose <perm = {list(second)}> ({key}_half)\n'
         for key, (first, second) in pairs.items()
     )
-    header = '<ir_version: 8, opset_import: ["": 17]>'
-    return onnx.parser.parse_model(f"{header} transposes (float[4, 4, 4] x) => ({outputs}) {{ {nodes} }}")
+    return _parse(f"transposes (float[4, 4, 4] x) => ({outputs}) {{ {nodes} }}")
+
+
+def dusk(label: str) -> np.ndarray:
+    """A picture with a quarter of the usual contrast."""
+    return picture(label) // 4 + 86
+
+
+def rms_norm(x: Sequence[float], epsilon: float = 1e-5) -> Workbench:
+    """x / √(mean(x²) + epsilon), with these eight numbers as the sample."""
+    model = _parse(f"""rms_norm (float[1, 8] x) => (float[1, 8] y) <float epsilon = {{{epsilon:f}}}> {{
+        ["square"] squares = Mul (x, x)
+        ["mean"] power = ReduceMean <axes = [1]> (squares)
+        ["add"] padded = Add (power, epsilon)
+        ["root"] rms = Sqrt (padded)
+        ["divide"] y = Div (x, rms)
+    }}""")
+    return Workbench(model, np.array([x], np.float32))
+
+
+def activations() -> onnx.ModelProto:
+    """Softsign in `a` and `b` and Softplus in `e` and `f`, beside near misses."""
+    outputs = ", ".join(f"float[1, 8] {key}" for key in "abcdefg")
+    return _parse(f"""activations (float[1, 8] x, float[1, 8] z) => ({outputs})
+        <float one = {{1}}, float two = {{2}}> {{
+        ["a/Abs"] a1 = Abs (x)  ["a/Add"] a2 = Add (one, a1)  ["a/Div"] a = Div (x, a2)
+        ["b/Abs"] b1 = Abs (x)  ["b/Add"] b2 = Add (b1, one)  ["b/Reciprocal"] b3 = Reciprocal (b2)
+        ["b/Mul"] b = Mul (b3, x)
+        ["c/Abs"] c1 = Abs (x)  ["c/Add"] c2 = Add (two, c1)  ["c/Div"] c = Div (x, c2)
+        ["d/Abs"] d1 = Abs (z)  ["d/Add"] d2 = Add (one, d1)  ["d/Div"] d = Div (x, d2)
+        ["e/Exp"] e1 = Exp (x)  ["e/Add"] e2 = Add (one, e1)  ["e/Log"] e = Log (e2)
+        ["f/Exp"] f1 = Exp (z)  ["f/Add"] f2 = Add (f1, one)  ["f/Log"] f = Log (f2)
+        ["g/Exp"] g1 = Exp (x)  ["g/Add"] g2 = Add (two, g1)  ["g/Log"] g = Log (g2)
+    }}""")
+
+
+def _parse(graph: str) -> onnx.ModelProto:
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
 
 
 @rewrite(own=True, nothing="no Conv without a bias follows a Sub and a Div: switch mean-std on first")

@@ -43,11 +43,27 @@ LESSONS = {
         'merged_transposes("relu1")',
         ["merge-transposes broke mixed/second", "'identical'", "18 of the 36 pairs"],
     ),
+    "7-the-test-that-could-not-fail": (
+        "epsilon([1] * 8)",
+        ["Every output is bit-equal", "drop-bound broke stem/min"],
+    ),
+    "8-float16-and-int8": (
+        'kept_in_float(["square"])',
+        ["float16 broke square", "its square reaches 160,000", "17 kB with every layer narrow"],
+    ),
+    "9-a-pattern-of-your-own": (
+        'softplus("relu1")',
+        ["the number added is 2, not 1", "reads another tensor where x belongs", "'diverged'"],
+    ),
 }
 
 
 def read(name):
     return nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+
+
+def every_log(model, op_type):
+    return [mowork.Edit(node, mowork.op(op_type, node.inputs[0])) for node in model.nodes("Log")]
 
 
 def test_the_notebooks_are_these_lessons():
@@ -104,6 +120,12 @@ def test_a_lesson_runs_and_its_exercise_passes_only_with_the_solution(name, tmp_
         (check.border, ["31"], "Right"),
         (check.border, [32], "corner twice"),
         (check.merged_transposes, ["relu1"], "36 of the 36 pairs are not merged"),
+        (check.epsilon, ["0.001, 0, 0, 0, 0, 0, 0, 0"], "Right"),
+        (check.epsilon, [[0] * 8], "divides by zero"),
+        (check.kept_in_float, [["Mean", "square "]], "Right"),
+        (check.kept_in_float, [["mean", "square", "root"]], "root can be float16 too"),
+        (check.kept_in_float, [["sqare"]], "Did you mean 'square'"),
+        (check.softplus, ["relu1"], "no Softplus makes e, f"),
     ],
 )
 def test_an_answer_gets_the_hint_that_fits(judge, answers, words):
@@ -112,7 +134,18 @@ def test_an_answer_gets_the_hint_that_fits(judge, answers, words):
 
 @pytest.mark.parametrize("answer", [None, "<b>many</b>", [], [..., ...], {"mean": None}, float("nan")])
 @pytest.mark.parametrize(
-    "exercise", ["reading", "lookalikes", "normalisation", "resize", "border", "merged_transposes"]
+    "exercise",
+    [
+        "reading",
+        "lookalikes",
+        "normalisation",
+        "resize",
+        "border",
+        "merged_transposes",
+        "epsilon",
+        "kept_in_float",
+        "softplus",
+    ],
 )
 def test_a_nonsense_answer_gets_a_hint_and_no_exception(answer, exercise):
     feedback = check.reading(answer, answer) if exercise == "reading" else getattr(check, exercise)(answer)
@@ -226,9 +259,15 @@ def test_only_the_right_perm_is_right(perm, mark):
         (check.merged_transposes, [lambda model: []]),
         (check.merged_transposes, [lambda: None]),
         (check.merged_transposes, [print]),
+        (check.epsilon, [[1e39] * 8]),
+        (check.epsilon, [[float("nan")] * 8]),
+        (check.kept_in_float, [["root", "divide"]]),
+        (check.softplus, [lambda model: 1 / 0]),
+        (check.softplus, [lambda model: every_log(model, "Softplus")]),
+        (check.softplus, [lambda model: every_log(model, "NoSuchOperator")]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:overflow", "ignore:print returned")
+@pytest.mark.filterwarnings("ignore:overflow", "ignore:print returned", "ignore:lambda")
 def test_a_wrong_answer_is_never_right(judge, answers):
     assert judge(*answers).mark == "Not yet"
 
