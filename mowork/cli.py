@@ -120,7 +120,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, default=3, help="how long to time for (default: 3); 0 only counts")
     add("--threads", type=int, help="the runtime's threads (default: one for each core)")
     add("--top", type=int, default=10, metavar="N", help="rows in each table (default: 10)")
-    add("--provider", action="append", help="an execution provider (default: the CPU's)")
     _add_recipe(profile)
     _add_sample(profile)
     _add_results(profile)
@@ -142,6 +141,9 @@ def _parser() -> argparse.ArgumentParser:
     about = "what the caller does for the original model: a preset, a config file or folder, KEY=VALUE ..."
     for subcommand in (rewrite, diff, scan, profile, draw):
         subcommand.add_argument("--preprocessing", metavar="PRESET", help=about)
+    for subcommand in (rewrite, diff, profile):
+        about = "an execution provider (default: the CPU's); repeat it for more"
+        subcommand.add_argument("--provider", action="append", help=about)
     for subcommand in (diff, draw, profile):
         about = "the same for B, if B does not record it and differs from A"
         subcommand.add_argument("--against-preprocessing", metavar="PRESET", help=about)
