@@ -248,9 +248,7 @@ def _unfit_input(commit: Commit, feeds: dict[str, Any]) -> Finding | None:
     for value in () if commit.is_recorded else commit.after.inputs:
         key, shape = name(value), commit.after.shape(value)
         if isinstance(fed := feeds.get(key), np.ndarray) and not fits(fed.shape, shape):
-            fault = (
-                f"is an input of shape {show_shape(shape)}, and the first model's sample is {list(fed.shape)}"
-            )
+            fault = f"is an input of shape {show_shape(shape)}, which the first model's sample does not fit"
             if key in commit.before.values and commit.before.value(key).producer():
                 fault += ". The first model computes a tensor of that name: cut it there too, and compare the two parts"
             reader = next(iter(value.consumers()), value)
