@@ -24,6 +24,8 @@ from mowork.runtime import Aborted, RunError, time_limit
 Feeds = Mapping[str, Any]
 Axes = dict[str, list[int]]
 _ITEMS = 3
+_RESCALED = 0.2
+"""How far an output may move because dynamic quantisation takes its scales from the whole batch."""
 _BATCH_NAME = re.compile(r"n|b|bs|.*batch.*", re.IGNORECASE)
 
 
@@ -146,6 +148,8 @@ def _first_mixed(
     """If an output is not that of the items one by one, the first tensor on the way that is not."""
     model, floor = whole.model, joint_precision(alone[0].model, whole.model)
     earlier = {**pairs.tensors.earlier, **pairs.outputs.earlier}
+    is_rescaled = any(True for _ in model.nodes("DynamicQuantizeLinear"))
+    tolerance = max(tolerance, is_rescaled * _RESCALED / CARRIED_ALLOWANCE)
 
     def differing(keys: list[str]) -> Iterator[Finding]:
         for batch, news in whole.batches(keys):
@@ -167,8 +171,8 @@ def _first_mixed(
         data_tensors(model, whole.feeds) & earlier.keys()
     )  # What follows from sizes alone may count the items.
     wrong = next(differing([name(value) for value in model.graph.outputs if value.name in data]), None)
-    if wrong is None:
-        return None
+    if wrong is None or is_rescaled:  # Its whole numbers all differ, and so point to no node.
+        return wrong
     nodes = upstream([model.value(wrong.tensor)])
     inner = [name(v) for node in model.graph if node in nodes for v in node.outputs if v.name in data]
     return next(differing(inner), wrong)

@@ -248,3 +248,13 @@ def test_a_second_model_that_was_cut_is_blamed_at_its_input():
     result = mowork.Workbench(model, {"x": noise(1, 4)}, against=tail).compare()
     assert result.verdict == "diverged" and result.first_divergence.tensor == "h"
     assert "cut it there too" in result.reason
+
+
+@pytest.mark.parametrize(("axes", "verdict"), [("1", "changed"), ("0, 1", "diverged")])
+def test_a_freed_batch_may_share_dynamic_scales_but_not_its_values(axes, verdict):
+    text = "g (float[{}, 32] x) => (float[{}, 16] y) {{ h = MatMul(x, w) m = ReduceMax<axes=[{}]>(h) y = Sub(h, m) }}"
+    w, sample = noise(32, 16), {"x": noise(1, 32, seed=1)}
+    freed = mowork.Workbench(parse(text.format("N", "N", axes), w=w), sample).enable("int8").proto()
+    assert "DynamicQuantizeLinear" in {node.op_type for node in freed.graph.node}
+    result = mowork.Workbench(parse(text.format(1, 1, 1), w=w), sample, against=freed).compare()
+    assert result.verdict == verdict, result
