@@ -166,6 +166,7 @@ class BaseWorkbench:
         return self._switch(rewrite, match, on=False)
 
     def enable_match(self, rewrite: str | Rewrite, match: str | int | Match) -> Self:
+        """Tick a match again, also one that a lossy rewrite advises against."""
         return self._switch(rewrite, match, on=True)
 
     @protects_what_it_reads
@@ -197,6 +198,7 @@ class BaseWorkbench:
         return self
 
     def redo(self) -> Self:
+        """Make again the change that `undo` took back."""
         with self._lock:
             self._announce(self._undo.redo(self.state))
         return self
@@ -211,12 +213,14 @@ class BaseWorkbench:
 
     @protects_what_it_reads
     def set_sample(self, sample: Any = None, shapes: Any = None) -> Self:
+        """Change the sample and the shapes at once."""
         with self._lock:
             self._adopt(self.state.with_sample(sample, shapes))
         return self
 
     @property
     def sample(self) -> Any:
+        """The sample as it was given, or None for a made-up one. Assign to change it."""
         return self.state.inputs.source
 
     @sample.setter
@@ -225,6 +229,7 @@ class BaseWorkbench:
 
     @property
     def shapes(self) -> Any:
+        """The sizes given for free dimensions. Assign to change them."""
         return self.state.inputs.shapes
 
     @shapes.setter
@@ -291,6 +296,7 @@ class BaseWorkbench:
 
     @property
     def labels(self) -> Any:
+        """The classes' names. Assign to change them."""
         return self.state.labels
 
     @labels.setter
@@ -334,6 +340,7 @@ class BaseWorkbench:
 
     @property
     def rewrites(self) -> Mapping[str, Rewrite]:
+        """Every rewrite on offer, by name. Each shows its explanation."""
         return self.state.rewrites
 
     @property
@@ -366,7 +373,8 @@ class BaseWorkbench:
     ) -> Profile:
         """FLOPs, weights, activation memory and time, before and after, on the first sample.
 
-        seconds: how long to time for; 0 only counts. threads: the runtime's, by default one for each core.
+        seconds: how long to time for; 0 only counts.
+        threads: the runtime's, by default one for each core.
         """
         with progress_bar("parts of the timing") as show:
             return profiling.timed(
@@ -404,8 +412,11 @@ class BaseWorkbench:
     def draw(self, path: PathLike, view: str = "diff", **options: Any) -> Path:
         """Write the picture as .svg, .png, .pdf or .dot.
 
-        view: "diff", "before", "after" or "side-by-side". at: a group or node to open. step: one rewrite
-        alone. colour_by: in place of the workbench's `colour_by`. theme: "light" or "dark".
+        view: "diff", "before", "after" or "side-by-side".
+        at: a group or node to open.
+        step: one rewrite alone.
+        colour_by: in place of the workbench's `colour_by`.
+        theme: "light" or "dark".
         sizes: True to run the sample, for the sizes that inference cannot tell.
         """
         target = writable(self.state, path)
@@ -415,7 +426,7 @@ class BaseWorkbench:
         return Path(path)
 
     def save(self, path: PathLike, *, force: bool = False, external_data: bool | None = None) -> Path:
-        """Write the rewritten model, after checking it. A diverged one is written only with `force`."""
+        """Write the rewritten model, after checking it. A diverged, suspect or unchecked one needs `force`."""
         state, target = self.state, writable(self.state, path)
         saving.check_name(target)
         if not force and (obstacle := obstacle_to_saving(state)):

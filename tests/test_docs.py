@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 from urllib.parse import unquote
 
@@ -35,6 +36,11 @@ def test_links_and_images_resolve(path):
     prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", path.read_text("utf-8")))
     links = re.findall(r'(?:\]\(|\b(?:src|href)=")([^)"\s]+)', prose)
     assert [link for link in links if not re.match(r"\w+:", link) and not resolves(path, link)] == []
+
+
+def test_the_api_page_says_what_the_docstrings_say():
+    script = runpy.run_path(ROOT / "docs" / "api.py")
+    assert script["PAGE"].read_text("utf-8") == script["reference"](), "Run python docs/api.py"
 
 
 def resolves(page, link):

@@ -44,6 +44,8 @@ class Entry:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Recipe:
+    """The rewrites that are on, with their parameters and unticked matches. `bench.recipe` gives one."""
+
     entries: tuple[Entry, ...] = ()
     preprocessing: Mapping[str, Any] | None = None
     """What the caller does for the original model. A bare `mean-std` takes its values from here."""
@@ -87,17 +89,20 @@ class Recipe:
         return "\n".join(lines) or "# No rewrite is switched on."
 
     def json(self) -> str:
+        """The text of a recipe file."""
         content = {"preprocessing": self.preprocessing, "rewrites": [entry.data() for entry in self.entries]}
         data = {"format": FORMAT, "version": VERSION, **content}
         return json.dumps(data, indent=2, default=encode_value) + "\n"
 
     def save(self, path: PathLike) -> None:
+        """Write a recipe file."""
         check_target(path, is_text=True)
         check_not_read(path, self.keeps)
         write_text(path, self.json())
 
     @classmethod
     def load(cls, path: PathLike) -> Recipe:
+        """Read a recipe file."""
         return cls.parse(read_text(path, "recipe"), str(path))
 
     @classmethod

@@ -33,7 +33,7 @@ Progress = Callable[[int, int], None]
 
 
 class Verdict(StrEnum):
-    """From the best to the worst."""
+    """From the best to the worst: "identical", "close", "changed", "not run", "suspect" and "diverged"."""
 
     IDENTICAL = "identical"
     CLOSE = "close"
