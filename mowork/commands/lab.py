@@ -4,11 +4,13 @@ import os
 import sys
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from mowork.errors import MoworkError
 from mowork.files import atomic_write
 
+_NEWS = "@jupyterlab/apputils-extension:announcements"
 _OFFLINE = (
     "--LabApp.news_url=None",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
@@ -36,6 +38,11 @@ def copy_notebooks(folder: Path) -> None:
                 file.write(notebook.read_bytes())
 
 
+def _without_news(_handler: object, config: dict[str, Any]) -> dict[str, Any]:
+    """Even with no news to fetch, JupyterLab asks over the notebook whether it may."""
+    return config | {"disabledExtensions": [*config.get("disabledExtensions", []), _NEWS]}
+
+
 def run(args: Namespace) -> int:
     from jupyterlab.labapp import main
 
@@ -52,9 +59,10 @@ def run(args: Namespace) -> int:
     copy_notebooks(folder)
     root = Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
     start = quote((folder / "workbench.ipynb").relative_to(root).as_posix())
-    options = [f"--ServerApp.root_dir={root}", f"--LabApp.default_url=/lab/tree/{start}", *_OFFLINE]
+    # /doc is JupyterLab's simple interface, which starts without the file browser.
+    options = [f"--ServerApp.root_dir={root}", f"--LabApp.default_url=/doc/tree/{start}", *_OFFLINE]
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # As in most containers.
         options.append("--allow-root")
     sys.argv = ["jupyter-lab", *options, *others]
-    main()
+    main(tornado_settings={"page_config_hook": _without_news})
     return 0

@@ -1,5 +1,5 @@
 import { answerClick } from "./clicks.js";
-import { storeOutput, watchKernel } from "./notebook.js";
+import { scrollToNewOutput, storeOutput, watchKernel } from "./notebook.js";
 
 /** @param {{model: object}} context From anywidget, once for each page that is loaded. */
 function initialize({ model }) {
@@ -29,6 +29,7 @@ function render({ model, el }) {
   const checkKernel = watchKernel(model, notice, listening.signal);
   for (const type of ["click", "change", "keyup"]) listen(type, checkKernel);
   model.send({ action: "attached", about: [] });
+  scrollToNewOutput(el, listening.signal);
 
   // Only while the focus is in the widget, and never in a text field, which has an undo of its own.
   listen("keydown", (event) => {
@@ -38,6 +39,16 @@ function render({ model, el }) {
     event.preventDefault();
     event.stopPropagation();
     model.send({ action: key === "z" && !event.shiftKey ? "undo" : "redo", about: [] });
+  });
+
+  // The viewer has this key too, but only while the focus is in the viewer.
+  listen("keydown", (event, root) => {
+    const isPlain = !(event.ctrlKey || event.metaKey || event.altKey);
+    if (event.key.toLowerCase() !== "f" || !isPlain || event.target.matches(":read-write, select")) return;
+    event.preventDefault();
+    event.stopPropagation();
+    if (document.fullscreenElement) document.exitFullscreen();
+    else root.requestFullscreen();
   });
 
   // A panel is replaced whole, which would drop a keyboard user's place.
@@ -59,6 +70,7 @@ function render({ model, el }) {
     answerClick(event, (action, about) => {
       model.send({ action, about });
       if (action === "reveal") root.querySelector(".mw-viewer").scrollIntoView({ block: "nearest" });
+      if (action === "fold") scrollToFolded(root.querySelector(".mw-switches"));
       if (action === "explain") root.querySelector(".mw-tabs").scrollIntoView({ block: "center" });
     }),
   );
@@ -95,6 +107,17 @@ function render({ model, el }) {
     listening.abort();
     keeper.disconnect();
   };
+}
+
+/** @param {HTMLElement} list Of switches. The kernel is about to show or hide those at its end. */
+function scrollToFolded(list) {
+  const observer = new MutationObserver(() => {
+    observer.disconnect();
+    const [first, line] = [".mw-folded", ".mw-fold"].map((each) => list.querySelector(each));
+    const top = (part) => part.getBoundingClientRect().top;
+    list.scrollTop += first?.offsetHeight ? top(first) - top(list) - line.offsetHeight : -list.scrollTop;
+  });
+  observer.observe(list, { attributeFilter: ["class"] });
 }
 
 export default { initialize, render };

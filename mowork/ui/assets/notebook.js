@@ -63,3 +63,26 @@ export function watchKernel(model, notice, signal) {
     model.send({ action: "ping", about: [] });
   };
 }
+
+/**
+ * Scroll a workbench that the user has just run to the top, where its switches, graph and verdict all fit.
+ * @param {HTMLElement} part Of the workbench, which need not be in the page yet.
+ * @param {AbortSignal} signal Ends the wait.
+ */
+export function scrollToNewOutput(part, signal) {
+  const scroll = () => {
+    const root = part.closest(".mw-bench");
+    const result = root?.querySelector(".mw-result");
+    if (!result?.offsetHeight || !root.querySelector(".mw-viewer")) return;
+    observer.disconnect();
+    // Shift+Enter leaves the next cell active. With any other, the user has moved on.
+    const cell = root.closest(".jp-Cell");
+    const isCurrent = [cell, cell?.nextElementSibling].some((each) => each?.matches(".jp-mod-active"));
+    const { top } = root.getBoundingClientRect();
+    const isCutOff = top < innerHeight && result.getBoundingClientRect().bottom > innerHeight - 24;
+    if (isCurrent && isCutOff) root.scrollIntoView({ block: "start" });
+  };
+  const observer = new MutationObserver(scroll);
+  observer.observe(document.body, { childList: true, subtree: true });
+  signal.addEventListener("abort", () => observer.disconnect());
+}

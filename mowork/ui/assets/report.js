@@ -15,7 +15,6 @@ let colour = colourBy;
 
 document.body.classList.add("mw-scripted");
 const viewer = await mountOffline(host, document.getElementById("graphs").textContent, {
-  height: 520,
   state: wholeGraph(),
   onSelect: ({ after, before }) => showTensor(after, before),
 });

@@ -25,7 +25,8 @@ class Viewer(anywidget.AnyWidget):
     _css = stylesheet()
 
     view = traitlets.Enum(VIEWS, "diff").tag(sync=True)
-    height = traitlets.Int(560).tag(sync=True)
+    height = traitlets.Int(560, allow_none=True).tag(sync=True)
+    """In pixels; None to follow the window's."""
     busy = traitlets.Unicode().tag(sync=True)
     """What the owner is working on, shown with a progress strip."""
     steps = traitlets.List(traitlets.Unicode()).tag(sync=True)

@@ -104,7 +104,8 @@ class Form:
         self._reason = ""
         self._note: Panel | None = None
 
-    def build(self) -> w.Box:
+    def build(self, explains: bool = False) -> w.Box:
+        """`explains`: each control has its help under it, and not only as a tooltip."""
         self.controls = {
             name: on_edit(_control(parameter), lambda value, name=name: self._edit(name, value))  # type: ignore[misc]
             for name, parameter in self._parameters.items()
@@ -112,7 +113,13 @@ class Form:
         self._note = Panel()
         self._show()
         self.mark(self._reason)
-        return box("form", *self.controls.values(), self._note)
+        rows = []
+        for name, control in self.controls.items():
+            rows.append(control)
+            if explains and (about := self._parameters[name].help):
+                rows.append(Panel(_dom_classes=["mw-help"]))
+                rows[-1].show(render("remark", text=about))
+        return box("form", *rows, self._note)
 
     def adopt(self, values: Mapping[str, Any]) -> bool:
         """Unless they are the same as last time: what the user typed since then stays, to be corrected."""

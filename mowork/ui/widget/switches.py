@@ -1,8 +1,10 @@
 """One switch per rewrite, built from nothing but its declaration."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
 from typing import Any
+
+from ipywidgets import Widget
 
 from mowork.engine import Rewrite
 from mowork.engine.matches import Matches
@@ -14,7 +16,16 @@ from mowork.ui import panels
 from mowork.ui.markup import render
 from mowork.ui.scheduler import Stage
 from mowork.ui.widget.context import WidgetContext
-from mowork.ui.widget.controls import Checkbox, Form, Panel, box, button, close, on_edit, set_value
+from mowork.ui.widget.controls import Checkbox, Form, Panel, box, button, close, on_edit, set_class, set_value
+
+_GROUPS = {
+    "": "Your own",
+    "preprocessing": "Preprocessing",
+    "fusion": "Fuse operators",
+    "cleanup": "Clean up",
+    "precision": "Lower precision",
+    "surgery": "Sizes, cuts and opset",
+}
 
 
 class Switch:
@@ -29,9 +40,27 @@ class Switch:
         self._found: Matches | None = None
         self._step: Step | None = None
         self._start = 0
+        self._is_used = False
+        self.is_folded = False
+
+    @property
+    def takes_values(self) -> bool:
+        """Whether it has nothing to find until it is told what to do."""
+        return bool(self.rewrite.parameters) and not (self.rewrite.nothing or self.rewrite.own)
+
+    def place(self) -> None:
+        """Fold it away if it does not apply. One that was used stays, so that it does not go from under the pointer."""
+        found = self._found
+        applies = found is None or any(match.status != "refused" or match.offer for match in found)
+        is_wanted = self.rewrite.own or self.takes_values or (self._is_used and not self.is_folded)
+        # Simplify switches on many that find nothing.
+        is_chosen = self._step and (self._step.warning or not self.rewrite.simplifies)
+        self.is_folded = not (applies or is_wanted or is_chosen)
+        set_class(self.box, "folded", self.is_folded)
 
     def forget_matches(self) -> None:
         self._found = self._step = None
+        self._is_used = False
         self.tally.show()
 
     def adopt(self, values: Mapping[str, Any]) -> None:
@@ -64,9 +93,9 @@ class Switch:
             self._show()
 
     def expand(self) -> None:
-        extras = self.box.children[2:]
+        extras, self._is_used = self.box.children[2:], True
         self.details = None if extras else Panel()
-        opened = [self.form.build(), self.details] if self.details else []
+        opened = [self.form.build(explains=True), self.details] if self.details else []
         self._show()
         self.box.children = [self.checkbox, self.tally, *opened]
         for extra in extras:
@@ -86,7 +115,7 @@ class Switch:
             context.scheduler.submit(Stage.PREVIEW, lambda: self.preview(context.bench.state), self)
 
     def _apply(self) -> None:
-        context, bench = self._context, self._context.bench
+        context, bench, self._is_used = self._context, self._context.bench, True
         name, on, values = self.rewrite.name, self.checkbox.value, self.rewrite.unpinned(self.form.values)
 
         def apply() -> None:
@@ -114,6 +143,7 @@ class Switch:
                 on=step is not None,
                 warning=step and step.warning,
                 open=bool(details),
+                takes_values=self.takes_values,
             )
         )
         if details:
@@ -134,10 +164,15 @@ class Switches:
             lambda: context.perform(self, "Simplifying…", context.bench.simplify),
             tooltip="Switch on every rewrite that keeps the outputs, the interface and the opset",
         )
+        self.fold = Panel(_dom_classes=["mw-fold"])
+        """The line that stands for the switches that do not apply."""
+        self._titles: dict[str, Panel] = {}
+        self._is_unfolded = False
         self._model: Snapshot | None = None
         context.clicks |= {
             "expand": lambda name: self.by_name[name].expand(),
             "page": lambda name, start: self.by_name[name].turn_page(start),
+            "fold": self._toggle_fold,
             "match": self._switch_match,
             "offer": self._take_offer,
         }
@@ -158,7 +193,8 @@ class Switches:
         replaced = [switch for name, switch in self.by_name.items() if switches.get(name) is not switch]
         self.by_name, self._model = switches, state.original
         self.target.show(render("second_model", state=state, subject="The switches rewrite"))
-        self.box.children = [self.target, self.simplify, *(switch.box for switch in switches.values())]
+        self.box.children = [self.target, self.simplify, *self._grouped(), self.fold]
+        self._place()
         self.simplify.disabled = state.history.is_simplified
         for switch in replaced:
             self._context.refusals.clear(switch.form)
@@ -168,6 +204,36 @@ class Switches:
         for switch in self.by_name.values():
             self._context.scheduler.checkpoint()
             switch.preview(state)
+        self._place()
+
+    def _grouped(self) -> Iterator[Widget]:
+        """Their order never changes, since ipywidgets would build them anew. The stylesheet moves the folded ones."""
+        purposes = [switch.rewrite.purpose for switch in self.by_name.values()]
+        for purpose in dict.fromkeys([*(own for own in purposes if own not in _GROUPS), *_GROUPS]):
+            if purpose not in self._titles:
+                self._titles[purpose] = Panel(_dom_classes=["mw-purpose"])
+                self._titles[purpose].show(_GROUPS.get(purpose, purpose))
+            yield self._titles[purpose]
+            yield from (switch.box for switch in self.by_name.values() if switch.rewrite.purpose == purpose)
+
+    def _place(self) -> None:
+        switches = self.by_name.values()
+        for switch in switches:
+            switch.place()
+        listed = {switch.rewrite.purpose for switch in switches if not switch.is_folded}
+        for purpose, title in self._titles.items():
+            set_class(title, "gone", purpose not in listed)
+        self._show_fold()
+
+    def _toggle_fold(self) -> None:
+        self._is_unfolded = not self._is_unfolded
+        set_class(self.box, "unfolded", self._is_unfolded)
+        self._show_fold()
+
+    def _show_fold(self) -> None:
+        folded = [switch.checkbox.value for switch in self.by_name.values() if switch.is_folded]
+        line = render("fold", count=len(folded), on=sum(folded), open=self._is_unfolded)
+        self.fold.show(line if folded else "")
 
     def _switch_match(self, name: str, site: str, on: bool) -> None:
         switch = self._context.bench.enable_match if on else self._context.bench.disable_match

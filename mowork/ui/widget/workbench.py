@@ -25,7 +25,6 @@ from mowork.ui.widget.tabs import Tabs
 from mowork.ui.widget.verdict import VerdictBar
 from mowork.workbench import BaseWorkbench
 
-HEIGHT = 500
 _DRAWERS = {"open": "Model and sample", "save": "Save and export"}
 _RUNS = {Stage.VERDICT, Stage.ERROR_COLOURS, Stage.EARLIER_OUTPUT}
 _NO_RESULTS: dict[str, Any] = {
@@ -58,7 +57,7 @@ class WorkbenchWidget:
         self.is_displayed = True
         self.context = context = WidgetContext(bench, self._on_update)
         self.scheduler = context.scheduler
-        self.viewer = Viewer(self.scheduler, height=HEIGHT, can_cut=True)
+        self.viewer = Viewer(self.scheduler, height=None, can_cut=True)
         self.viewer.on_cut = partial(cut_at, context)
         self.viewer.show(bench.state.diff())
         self.colours = Colours(context, self.viewer)
@@ -75,7 +74,7 @@ class WorkbenchWidget:
         below = [self.verdict.box, self.tabs.bar, self.tabs.content]
         self.root = VBox(
             [*above, box("switches-and-graph", self.switches.box, self.viewer), *below],
-            _dom_classes=["mw-bench", "mw-themed", "mathjax_ignore"],
+            _dom_classes=["mw-bench", "mw-frame", "mw-themed", "mathjax_ignore"],
             _view_count=0,
         )
         self.scheduler.on_slow = self._on_slow

@@ -75,6 +75,23 @@ def define_broken_rewrite():
             yield mowork.Edit(node, {node.outputs[0]: mowork.op("Neg", node.inputs[0])})
 
 
+def test_switches_that_find_nothing_fold_until_they_apply():
+    user = User(mowork.Workbench("example:classifier"))
+    switches = user.wait().widget.switches
+
+    def folded():
+        return {name for name, switch in switches.by_name.items() if switch.is_folded}
+
+    assert {"gelu", "relu1", "remove-preprocessor"} <= folded()
+    assert not {"fold-batchnorm", "opset", "cut"} & folded()
+    assert f"{len(folded())} do not apply" in switches.fold.value
+    assert "set up" in user.switch("opset").tally.value
+    assert all(switch.rewrite.purpose or switch.rewrite.own for switch in switches.by_name.values())
+    user.bench.open("example:shapes")
+    user.wait()
+    assert "fold-batchnorm" in folded() and "relu1" not in folded()
+
+
 def test_switches_and_code_update_each_other():
     user = User().flip("relu1")
     assert "relu1" in user.bench.recipe

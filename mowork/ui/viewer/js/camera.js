@@ -14,7 +14,7 @@ export class Camera {
   touched = false;
 
   /**
-   * @param {() => {width: number, height: number, covered: number}} pane Its size, and how much the inspector covers.
+   * @param {() => {width: number, height: number}} pane Its size.
    * @param {(glide: boolean) => void} moved Called after each move.
    */
   constructor(pane, moved) {
@@ -68,7 +68,7 @@ export class Camera {
 
   fit() {
     Object.assign(this, { zoom: Math.min(1.5, this.#zoomToFit()), touched: true });
-    this.moveTo(this.picture.width / 2 + this.pane().covered / 2 / this.zoom, this.picture.height / 2, true);
+    this.moveTo(this.picture.width / 2, this.picture.height / 2, true);
   }
 
   /**
@@ -92,14 +92,13 @@ export class Camera {
    */
   frame(area, glide) {
     if (this.zoom < READABLE) this.zoom = 1;
-    const { width, height, covered } = this.pane();
-    const [reachX, reachY] = [width - covered, height].map((size) => size / 2 / this.zoom);
+    const { width, height } = this.pane();
+    const [reachX, reachY] = [width, height].map((size) => size / 2 / this.zoom);
     const { picture } = this;
     const x = clamp(picture.width / 2, area.x - reachX / 5, area.x + reachX / 5);
     const y = Math.min(area.y, area.y - area.height / 2 + reachY - 100);
     this.moveTo(
-      (picture.width < 1.2 * reachX || this.#zoomToFit() >= this.zoom ? picture.width / 2 : x) +
-        covered / 2 / this.zoom,
+      picture.width < 2 * reachX ? picture.width / 2 : x,
       picture.height < 2 * reachY ? picture.height / 2 : clamp(y, reachY, picture.height - reachY),
       glide,
     );
@@ -120,31 +119,30 @@ export class Camera {
   /**
    * Bring an area into sight by the shortest move.
    * @param {Area} area Part of the picture.
-   * @param {number} [margin] The share of the width to keep between it and the inspector.
    */
-  bringIn(area, margin = 0) {
-    const { width, height, covered } = this.pane();
+  bringIn(area) {
+    const { width, height } = this.pane();
     const right = (width / this.zoom - area.width) / 2 - 16;
     const down = (height / this.zoom - area.height) / 2 - 16;
-    const taken = covered && covered + margin * (width - covered);
-    const x = clamp(this.x, area.x - right + taken / this.zoom, area.x + right);
+    const x = clamp(this.x, area.x - right, area.x + right);
     const y = clamp(this.y, area.y - down, area.y + down);
     if (x !== this.x || y !== this.y) this.moveTo(x, y, true);
   }
 
   /**
    * @param {Area} area Part of the picture.
+   * @param {{width: number, height: number}} [size] Of the pane, if not as it is now.
    * @returns {boolean} Whether its middle is in sight.
    */
-  sees(area) {
-    const { width, height, covered } = this.pane();
+  sees(area, size = this.pane()) {
+    const { width, height } = size;
     const [right, down] = [(area.x - this.x) * this.zoom, (area.y - this.y) * this.zoom];
-    return right > -width / 2 && right < width / 2 - covered && Math.abs(down) < height / 2;
+    return Math.abs(right) < width / 2 && Math.abs(down) < height / 2;
   }
 
   #zoomToFit() {
-    const { width, height, covered } = this.pane();
-    return Math.max(0.005, Math.min((width - covered) / this.picture.width, height / this.picture.height));
+    const { width, height } = this.pane();
+    return Math.max(0.005, Math.min(width / this.picture.width, height / this.picture.height));
   }
 }
 

@@ -72,7 +72,11 @@ export class Inspector {
   #show(subject, title, content) {
     const close = iconButton("close", "Close (Esc)", () => this.viewer.dismiss());
     this.viewer.takeFocusFrom(this.element);
-    fill(this.element, element("header", {}, element("strong", {}, title), close), content);
+    fill(
+      this.element,
+      element("header", {}, element("strong", {}, title), close),
+      element("div.mw-record", {}, content),
+    );
     this.element.hidden = false;
     if (subject !== this.#subject) this.element.scrollTop = 0;
     this.#subject = subject;

@@ -60,7 +60,7 @@ function render({ model, el }) {
   const opened = () => model.get("_opening").picture;
 
   watch(["can_cut"], (can) => (viewer.onCut = can ? (cut, names) => model.send({ cut, ...names }) : null));
-  watch(["height"], (height) => (viewer.element.style.height = `${height}px`));
+  watch(["height"], (height) => (viewer.element.style.height = height ? `${height}px` : ""));
   watch(["busy", "_pending"], (text, pending) => viewer.status.showBusy(text || (pending ? "Drawing…" : "")));
   watch(["steps", "step"], (labels, step) => viewer.toolbar.showSteps(labels, step, set("step")));
   watch(["colour_choices", "colour_by"], (choices, by) =>

@@ -33,11 +33,7 @@ export class Minimap {
         figure(index) && this.#place(element(`i.${faulty(index) ? "faulty" : (box.mark ?? "plain")}`), box),
     );
     const { width, height } = this.camera.picture;
-    const shape = Math.min(2.5, width / height);
-    Object.assign(this.element.style, {
-      aspectRatio: shape,
-      width: `${Math.max(40, 84 * Math.sqrt(shape))}px`,
-    });
+    this.element.style.aspectRatio = Math.min(0.4, width / height);
     fill(this.element, dots, this.#window);
   }
 

@@ -79,7 +79,7 @@ function wholeSvg({ panes, legend, plan }) {
  * @param {{height?: number, state?: number, onSelect?: (selected: object) => void}} [options] All optional.
  * @returns {Promise<object>} With `show(state)`, `reveal(names)`, `setSteps(labels, onStep)` and `setColours`.
  */
-export async function mountOffline(host, payload, { height = 560, state = 0, onSelect } = {}) {
+export async function mountOffline(host, payload, { height, state = 0, onSelect } = {}) {
   const stream = new Blob([fromBase64(payload.trim())]).stream().pipeThrough(new DecompressionStream("gzip"));
   const { store, states } = await new Response(stream).json();
   let answers;
@@ -89,7 +89,7 @@ export async function mountOffline(host, payload, { height = 560, state = 0, onS
     ask: async (question, ...about) => answers[question](...about),
   };
   const viewer = new GraphViewer(host, source, { onSelect });
-  viewer.element.style.height = `${height}px`;
+  if (height) viewer.element.style.height = `${height}px`;
   const show = (index) => {
     answers = packedAnswers(store, store[states[index]], viewer.element);
     return viewer.refresh();

@@ -1,6 +1,6 @@
 import { clamp, element, fill } from "./dom.js";
 
-const MOST_RESULTS = 60;
+const ROWS_AT_ONCE = 100;
 
 /**
  * The rows in which every word of a query occurs: whole matches first, and operators before names.
@@ -34,7 +34,10 @@ export class Search {
     role: "listbox",
     hidden: "",
     onmousedown: (event) => event.preventDefault(),
+    onscroll: () => this.#extend(),
   });
+  /** Gives the next rows. Thousands at once would hold up the typing. */
+  #nextRows = () => [];
   #results = Promise.resolve();
   input = element("input", {
     type: "search",
@@ -67,15 +70,22 @@ export class Search {
           element(id.startsWith("old-") ? "del" : "b", {}, title),
           element("span", {}, element("bdi", {}, text)),
         );
-      const more = found.length > MOST_RESULTS ? `; the first ${MOST_RESULTS} are listed` : "";
       const count = element(
         "p.mw-faint",
         {},
-        found.length ? `${found.length} found${more}` : "Nothing has that name",
+        found.length ? `${found.length} found` : "Nothing has that name",
       );
-      fill(this.#list, count, found.slice(0, MOST_RESULTS).map(option));
+      const waiting = [...found.entries()];
+      this.#nextRows = () => waiting.splice(0, ROWS_AT_ONCE).map(([rank, hit]) => option(hit, rank));
+      fill(this.#list, count, this.#nextRows());
+      this.#list.scrollTop = 0;
       this.#list.hidden = !query || !this.input.matches(":focus");
     });
+  }
+
+  #extend() {
+    const { scrollTop, scrollHeight, clientHeight } = this.#list;
+    if (scrollHeight - scrollTop < 3 * clientHeight) this.#list.append(...this.#nextRows());
   }
 
   #choose(id, side) {

@@ -14,23 +14,23 @@ export class Stage {
   /** @type {Plan} */
   plan = { width: 1, height: 1, boxes: [], edges: [] };
   #panes = element("div.mw-panes");
-  #legend = element("div.mw-legend");
+  /** The legend and the zoom buttons stand outside the stage, where they cover nothing. */
+  legend = element("div.mw-legend");
+  #selected = [];
   #start = null;
   #drawn = "";
 
   /**
-   * @param {HTMLElement} inspector The panel that may cover the right of the picture.
    * @param {(figure: SVGElement | null, part: SVGElement) => void} clicked Called with the box or edge that was clicked.
    */
-  constructor(inspector, clicked) {
+  constructor(clicked) {
     const pane = () => ({
       width: this.#panes.clientWidth / (this.#panes.childElementCount || 1),
       height: this.#panes.clientHeight,
-      covered: this.#panes.childElementCount > 1 ? 0 : inspector.offsetWidth,
     });
     this.camera = new Camera(pane, (glide) => this.#follow(glide));
     this.minimap = new Minimap(this.camera);
-    const zoom = element(
+    this.zoom = element(
       "div.mw-zoom",
       {},
       iconButton("plus", "Zoom in (+, or Ctrl+wheel)", () => this.camera.zoomBy(1.25)),
@@ -39,16 +39,21 @@ export class Stage {
     );
     const label = "Model graph. Arrow keys follow the edges, and Enter opens a group.";
     const attributes = { tabindex: 0, role: "application", "aria-label": label };
-    this.element = element("div.mw-stage", attributes, this.#panes, this.minimap.element, zoom, this.#legend);
+    this.element = element("div.mw-stage", attributes, this.minimap.element, this.#panes);
     listenForGestures(this.#panes, this.camera, ({ target }) =>
       clicked(target.closest("g[data-index]"), target),
     );
     // A notebook builds its outputs before it gives them a size.
+    let size = pane();
     const resized = new ResizeObserver(() => {
       if (this.#start && !this.camera.touched) this.camera.open(this.#start);
       else this.#follow(false);
+      // The inspector takes its room from the picture, and must not push out what it describes.
+      const [box] = this.boxes(this.#selected);
+      if (box && this.camera.sees(box, size)) this.camera.bringIn(box);
+      size = pane();
     });
-    for (const part of [this.#panes, inspector]) resized.observe(part);
+    resized.observe(this.#panes);
   }
 
   /** @param {Picture} picture What to show, in place of the last one. */
@@ -69,7 +74,7 @@ export class Stage {
       [...this.#panes.querySelectorAll("g.box")].map((box) => [box.dataset.index, box]),
     );
     this.minimap.draw(plan.boxes, (index) => figures.get(String(index)));
-    this.#legend.innerHTML = legend ?? "";
+    this.legend.innerHTML = legend ?? "";
     this.#follow(false);
   }
 
@@ -103,6 +108,7 @@ export class Stage {
 
   /** @param {string[]} ids The boxes or tensors to mark, with their producers and consumers. */
   highlight(ids) {
+    this.#selected = ids;
     for (const pane of this.#panes.children) this.#highlightIn(pane, ids);
   }
 

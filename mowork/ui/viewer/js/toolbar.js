@@ -6,11 +6,20 @@ export const VIEW_LABELS = { diff: "Diff", before: "Before", after: "After", "si
 /** The controls above the picture: views, colours, changes, search, export, breadcrumbs and the timeline. */
 export class Toolbar {
   #views = element("div.mw-choice", { role: "group", "aria-label": "View" });
-  #count = element("span", { "aria-live": "polite" });
+  #count = element("span", {
+    "aria-live": "polite",
+    title: "Matches that touch are one area, and one match may change several",
+  });
   #trail = element("nav.mw-trail", { "aria-label": "Breadcrumbs" });
   #timeline = element("div.mw-timeline", { role: "group", "aria-label": "Timeline", hidden: "" });
   #colours = element("select", { "aria-label": "Colour by" });
-  #colourBy = element("label.mw-colour-by", { hidden: "" }, "Colour by", this.#colours);
+  #colourBy = element(
+    "label.mw-colour-by",
+    { hidden: "", title: "Colour by" },
+    "Colour",
+    element("span", {}, "by"),
+    this.#colours,
+  );
   #steps = [];
   #chooseStep = null;
 
@@ -43,8 +52,8 @@ export class Toolbar {
       this.#exportMenu(),
       iconButton("expand", "Full screen (F)", () => viewer.toggleFullScreen()),
     );
-    const place = element("div.mw-bar.mw-place", {}, this.#trail, viewer.status.note, this.stepper);
-    this.element = element("div.mw-toolbar", {}, controls, this.#timeline, place);
+    const place = element("div.mw-bar.mw-place", {}, this.#trail, viewer.status.note, this.#timeline);
+    this.element = element("div.mw-toolbar", {}, controls, place);
   }
 
   /** @param {string} view The one to show as chosen. */
@@ -60,7 +69,7 @@ export class Toolbar {
     if (!count) this.viewer.takeFocusFrom(this.stepper);
     this.stepper.hidden = !count;
     this.#count.textContent =
-      current < 0 ? `${count} change${count > 1 ? "s" : ""}` : `${current + 1} of ${count}`;
+      current < 0 ? `${count} area${count > 1 ? "s" : ""} changed` : `${current + 1} of ${count}`;
   }
 
   /** @param {{key: string, title: string}[]} trail The pages from the whole model down to this one. */
@@ -98,7 +107,9 @@ export class Toolbar {
       );
     fill(this.#timeline, this.#steps.map(button));
     this.#timeline.hidden = !this.#steps.length;
-    if (focused) this.#timeline.querySelector("[aria-pressed=true]")?.focus();
+    const chosen = this.#timeline.querySelector("[aria-pressed=true]");
+    if (chosen) this.#timeline.scrollLeft = chosen.offsetLeft - this.#timeline.clientWidth / 2;
+    if (focused) chosen?.focus();
   }
 
   /**

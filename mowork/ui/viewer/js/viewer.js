@@ -50,12 +50,13 @@ export class GraphViewer {
     Object.assign(this, { source, onView, onPick });
     this.status = new Status(this.element, source);
     this.inspector = new Inspector(this, onSelect);
-    this.stage = new Stage(this.inspector.element, (figure, part) => this.#click(figure, part));
+    this.stage = new Stage((figure, part) => this.#click(figure, part));
     this.copier = new PatternCopier(this);
     this.toolbar = new Toolbar(this);
     const body = element("div.mw-body", {}, this.stage.element, this.inspector.element, this.status.error);
     body.addEventListener("click", (event) => this.#secondClick(event), { capture: true });
-    this.element.append(this.toolbar.element, body);
+    const footer = element("div.mw-footer", {}, this.stage.zoom, this.stage.legend, this.toolbar.stepper);
+    this.element.append(this.toolbar.element, body, footer);
     host.append(this.element);
   }
 
@@ -214,8 +215,9 @@ export class GraphViewer {
 
   toggleFullScreen() {
     this.focus();
-    const toggle = () =>
-      document.fullscreenElement ? document.exitFullscreen() : this.element.requestFullscreen();
+    // An owner marks what belongs on the screen with the graph: its switches and its verdict.
+    const frame = this.element.closest(".mw-frame") ?? this.element;
+    const toggle = () => (document.fullscreenElement ? document.exitFullscreen() : frame.requestFullscreen());
     this.status.run("screen", toggle);
   }
 
@@ -332,6 +334,6 @@ export class GraphViewer {
     if (box.kind === "port") return this.jump([box.id]);
     await this.select([box.id]);
     if (!box.id.startsWith("group:")) this.onPick();
-    if (this.selection[0] === box.id) this.stage.camera.bringIn(box, 0.28);
+    if (this.selection[0] === box.id) this.stage.camera.bringIn(box);
   }
 }
