@@ -30,11 +30,14 @@ class Lab:
 
     def run(self, page, *cells):
         """Open a new notebook of these cells, and run them."""
+        self.open(page, self.write(*cells))
+
+    def write(self, *cells):
         path = self.folder / f"test-{secrets.token_hex(4)}.ipynb"
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
         nbformat.write(notebook, path)
-        self.open(page, path)
+        return path
 
     def open(self, page, path):
         """Open a notebook (a copy, if it lies elsewhere), and run all its cells."""

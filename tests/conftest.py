@@ -39,6 +39,13 @@ def chromium() -> str:
 
 
 @pytest.fixture(scope="session")
+def firefox() -> str:
+    found = os.environ.get("FIREFOX") or shutil.which("firefox-esr") or shutil.which("firefox")
+    require(found, "Firefox is not on PATH, and FIREFOX does not name it")
+    return found
+
+
+@pytest.fixture(scope="session")
 def tensorflow() -> None:
     installed = all(importlib.util.find_spec(name) for name in ("tensorflow", "tf2onnx"))
     require(installed, 'TensorFlow is not installed: pip install ".[tensorflow]"')

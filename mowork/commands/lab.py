@@ -1,7 +1,6 @@
 """Put the notebooks where the user can edit them, and start JupyterLab on the workbench."""
 
 import os
-import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -44,7 +43,7 @@ def _without_news(_handler: object, config: dict[str, Any]) -> dict[str, Any]:
 
 
 def run(args: Namespace) -> int:
-    from jupyterlab.labapp import main
+    from jupyterlab.labapp import LabApp
 
     others = args.others
     if args.model and args.model.isdigit() and others:  # `--port 8890` reads as an option and a model.
@@ -63,6 +62,7 @@ def run(args: Namespace) -> int:
     options = [f"--ServerApp.root_dir={root}", f"--LabApp.default_url=/doc/tree/{start}", *_OFFLINE]
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # As in most containers.
         options.append("--allow-root")
-    sys.argv = ["jupyter-lab", *options, *others]
-    main(tornado_settings={"page_config_hook": _without_news})
+    server = LabApp.initialize_server([*options, *others])
+    server.web_app.settings["page_config_hook"] = _without_news
+    server.start()
     return 0

@@ -1,6 +1,7 @@
 """The notebooks, run and written as pages with no script, each with a report whose switches work."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +20,11 @@ from mowork.errors import MoworkError
 from mowork.files import read_text, write_text
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
+# A cell's tag, or a span's class: what only a running notebook can do.
+_NOTEBOOK_ONLY = "notebook-only"
+_INSTRUCTION = re.compile(f'<span class="{_NOTEBOOK_ONLY}">.*?</span>', re.DOTALL)
+_QUESTION = "> **Predict.**"
+_SECTION = re.compile(f"^(?=## |{re.escape(_QUESTION)})", re.MULTILINE)
 # A report has switches for what is on, and this notebook leaves that to its reader.
 _SWITCH_ON = {
     "workbench": '.enable("remove-preprocessor").enable("relu1").enable("mean-std", preset="imagenet")'
@@ -35,7 +41,8 @@ def export(source: Path, folder: Path, progress: Callable[[str], None]) -> Path:
     lessons, files = [], {}
     for path in paths:
         progress(f"Running {path.name}")
-        lesson, files[f"{path.stem}-switches.html"] = _run(path)
+        lesson, report = _run(path)
+        files[f"{path.stem}-switches.html"] = report.replace("<main>", f"<main>{render('back', **lesson)}", 1)
         lessons.append(lesson)
     common = {"lessons": lessons, "highlighting": Markup(HtmlFormatter().get_style_defs(".highlight"))}
     for index, lesson in enumerate(lessons):
@@ -71,14 +78,32 @@ def _run(path: Path) -> tuple[dict[str, Any], str]:
                 f"{path.name} stopped with {error.ename}: {error.evalue}. Run it in JupyterLab to see where."
             ) from error
         switches = read_text(Path(scratch, "report.html"), "report")
-    blocks = [block for cell in notebook.cells[:-1] for block in _blocks(cell)]
+    blocks = _with_answers_hidden([block for cell in notebook.cells[:-1] for block in _blocks(cell)])
     return {"name": path.stem, "title": title, "lead": _markdown(lead), "blocks": blocks}, switches
+
+
+def _with_answers_hidden(blocks: list[tuple[str, str]]) -> list[tuple[str, Any]]:
+    """What follows a question and its code, up to the next question or heading, becomes one "answer" block."""
+    shown: list[tuple[str, Any]] = []
+    answer: list[tuple[str, str]] | None = None
+    for kind, content in blocks:
+        if kind in ("question", "section"):
+            answer = [] if kind == "question" else None
+        if answer is None or kind == "question" or (kind == "code" and not answer):
+            shown.append((kind, content))
+            continue
+        if not answer:
+            shown.append(("answer", answer))
+        answer.append((kind, content))
+    return shown
 
 
 def _blocks(cell: nbformat.NotebookNode) -> list[tuple[str, str]]:
     """A cell's parts, each with its kind. Those that are not Markup get escaped."""
+    if _NOTEBOOK_ONLY in cell.metadata.get("tags", ()):
+        return []
     if cell.cell_type == "markdown":
-        return [("prose", _markdown(cell.source))]
+        return [(_kind_of(part), _markdown(part)) for part in _SECTION.split(cell.source) if part]
     blocks: list[tuple[str, str]] = [("code", _markdown(f"```python\n{cell.source}\n```"))]
     for output in cell.outputs:
         data = output.get("data", {})
@@ -91,5 +116,9 @@ def _blocks(cell: nbformat.NotebookNode) -> list[tuple[str, str]]:
     return blocks
 
 
+def _kind_of(prose: str) -> str:
+    return "question" if prose.startswith(_QUESTION) else "section" if prose.startswith("## ") else "prose"
+
+
 def _markdown(text: str) -> Markup:
-    return Markup(markdown2html_mistune(text))
+    return Markup(markdown2html_mistune(_INSTRUCTION.sub("", text)))

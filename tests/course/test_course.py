@@ -192,24 +192,37 @@ def test_the_exported_course_shows_what_its_prose_says_and_works_offline(exporte
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: problems.append(error))
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.set_viewport_size({"width": 390, "height": 800})
     page.goto((exported / "index.html").as_uri())
     page.get_by_role("link", name="The workbench").click()
     for name, (_, claims) in LESSONS.items():
         page.locator("nav a").last.click()
         page.wait_for_url(f"**/{name}.html")
-        shown = " ".join(" ".join(page.locator("main > .output").all_inner_texts()).split())
+        questions, answers = page.get_by_text("Predict.", exact=True), page.get_by_text("Show the answer")
+        assert questions.count() == answers.count() > 0
+        expect(page.locator(".answer .prose:visible, .answer .output:visible")).to_have_count(0)
+        for answer in answers.all():
+            answer.click()
+        assert not re.search(
+            r"Shift\+Enter|[Rr]un (this|the next|that) cell|Unanswered", page.inner_text("main")
+        )
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        shown = " ".join(" ".join(page.locator(":is(main, .answer) > .output").all_inner_texts()).split())
         assert [claim for claim in claims if claim not in shown] == []
         expect(page.locator("[data-verdict]").first).to_be_visible()
         assert page.evaluate("document.images.length && [...document.images].every(i => i.naturalWidth)")
-        expect(page.locator("details .highlight")).to_be_hidden()
+        expect(page.locator("details:not(.answer) .highlight")).to_be_hidden()
         page.get_by_text("Solution", exact=True).click()
-        expect(page.locator("details .highlight")).to_be_visible()
+        expect(page.locator("details:not(.answer) .highlight")).to_be_visible()
         assert str(ROOT) not in page.content()
 
     page.get_by_role("link", name="working switches").click()
     expect(page.locator("[data-verdict=diverged]:visible").first).to_be_visible()
     page.get_by_role("checkbox", name="merge-transposes").uncheck()
     expect(page.locator("[data-verdict=identical]:visible").first).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.get_by_role("link", name="Back to the lesson").click()
+    page.wait_for_url(f"**/{name}.html")
     assert [url for url in requests if not url.startswith((exported.as_uri(), "data:", "blob:"))] == []
     assert problems == []
 

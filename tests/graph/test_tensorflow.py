@@ -9,9 +9,11 @@ import onnx
 import pytest
 from support import noise, parse, run
 
+import mowork
 from mowork import MoworkError, Workbench
 from mowork.graph import tensorflow as importer
 from mowork.graph.tensorflow import convert, is_tensorflow
+from mowork.ui.widget import widget_of
 
 MAKE = """
 import tensorflow as tf
@@ -84,6 +86,18 @@ def test_a_frozen_graph_s_inputs_and_outputs_are_found(made):
     found = run(convert(made / "FROZEN.PB", quiet), {"x:0": x, "y:0": y})
     assert list(found) == ["best:0", "best:1", "positive:0"]
     np.testing.assert_allclose(found["positive:0"], np.maximum(2 * (x + y), 0))
+
+
+def test_a_frozen_graph_opens_through_the_widget(made):
+    bench = mowork.Workbench()
+    widget = widget_of(bench)
+    widget.click("drawer", "open")
+    widget.drawers["open"].model.value = str(made / "FROZEN.PB")
+    assert widget.scheduler.wait_until_idle(300)
+    assert "FROZEN.PB" in widget.heading.value
+    assert "Relu" in widget.viewer._opening["picture"]["panes"][0]
+    assert 'data-verdict="identical"' in widget.verdict.panel.value
+    assert "positive:0" in widget.tabs.content.value
 
 
 def test_a_saved_model_is_converted_once_wherever_it_lies(made, tmp_path, cache):

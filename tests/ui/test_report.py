@@ -208,3 +208,15 @@ def test_the_pedestrian_report_is_small(tmp_path, corpus):
     path = bench.report(tmp_path / "report.html")
     assert path.stat().st_size < 3_000_000
     assert "0.9024" in path.read_text("utf-8")
+
+
+def test_it_fits_a_phone(report, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(report.as_uri())
+    page.get_by_role("searchbox").fill("Conv")
+    page.keyboard.press("Enter")
+    expect(page.locator(".mw-inspector")).to_contain_text("strides")
+    expect(page.locator('[data-panel="tensor"] table').first).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.locator(".mw-inspector").bounding_box()["width"] > 340
+    expect(page.locator(".mw-code pre").last).to_have_css("white-space", "pre")

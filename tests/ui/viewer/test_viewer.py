@@ -432,3 +432,15 @@ def test_weight_statistics_are_true_for_odd_values(values, facts):
     assert facts.items() <= record["figures"]["both"].items()
     assert bool(facts) == bool(record["figures"]["both"])
     assert "NaN" not in json.dumps(record.get("bars"))
+
+
+def test_the_search_lists_every_hit(offline, page):
+    offline(mowork.Workbench(layers()).diff())
+    page.get_by_role("searchbox").fill("Tanh")
+    hits = page.locator(".mw-results [role=option]")
+    expect(page.locator(".mw-results p")).to_have_text("344 found")
+    while (count := hits.count()) < 344:
+        hits.last.scroll_into_view_if_needed()
+        expect(hits).not_to_have_count(count)
+    hits.last.click()
+    expect(page.locator(".mw-inspector .mw-name")).to_have_text("/layer11/n359")

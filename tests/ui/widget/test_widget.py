@@ -76,7 +76,7 @@ def define_broken_rewrite():
 
 
 def test_switches_that_find_nothing_fold_until_they_apply():
-    user = User(mowork.Workbench("example:classifier"))
+    user = User("example:classifier")
     switches = user.wait().widget.switches
 
     def folded():
