@@ -61,6 +61,10 @@ class Firefox:
 @pytest.fixture(scope="module")
 def tab(firefox, tmp_path_factory):
     profile = tmp_path_factory.mktemp("firefox")
+    # With no DNS and no proxy, Firefox's own services reach nothing.
+    (profile / "user.js").write_text(
+        'user_pref("network.dns.disabled", true);user_pref("network.proxy.type", 0);'
+    )
     command = [firefox, "--headless", "--profile", profile, "--remote-debugging-port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -36,7 +36,7 @@ export class Search {
     onmousedown: (event) => event.preventDefault(),
     onscroll: () => this.#extend(),
   });
-  /** Gives the next rows. Thousands at once would hold up the typing. */
+  // Gives the next rows. Thousands at once would hold up the typing.
   #nextRows = () => [];
   #results = Promise.resolve();
   input = element("input", {
