@@ -49,7 +49,7 @@ LESSONS = {
     ),
     "8-float16-and-int8": (
         'kept_in_float(["square"])',
-        ["float16 broke square", "its square reaches 160,000", "17 kB with every layer narrow"],
+        ["float16 broke square", "Its square reaches 160,000", "17 kB with every layer narrow"],
     ),
     "9-a-pattern-of-your-own": (
         'softplus("relu1")',
