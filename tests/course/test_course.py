@@ -53,7 +53,7 @@ LESSONS = {
     ),
     "9-a-pattern-of-your-own": (
         'softplus("relu1")',
-        ["the number added is 2, not 1", "reads another tensor where x belongs", "'diverged'"],
+        ["The number added is 2, not 1", "reads another tensor where x belongs", "'diverged'"],
     ),
 }
 
@@ -216,13 +216,15 @@ def test_the_exported_course_shows_what_its_prose_says_and_works_offline(exporte
         expect(page.locator("details:not(.answer) .highlight")).to_be_visible()
         assert str(ROOT) not in page.content()
 
+    page.goto((exported / "6-write-your-own-rewrite.html").as_uri())
+    page.get_by_text("Show the answer").click()
     page.get_by_role("link", name="working switches").click()
     expect(page.locator("[data-verdict=diverged]:visible").first).to_be_visible()
     page.get_by_role("checkbox", name="merge-transposes").uncheck()
     expect(page.locator("[data-verdict=identical]:visible").first).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.get_by_role("link", name="Back to the lesson").click()
-    page.wait_for_url(f"**/{name}.html")
+    page.wait_for_url("**/6-write-your-own-rewrite.html")
     assert [url for url in requests if not url.startswith((exported.as_uri(), "data:", "blob:"))] == []
     assert problems == []
 
