@@ -79,6 +79,7 @@ def inspect_relu1(tab):
     tab.type(f"Relu1{ENTER}")
     tab.expect(".mw-inspector header", "Relu1")
     tab.wait_for("document.querySelector('g.box.added.selected').getBoundingClientRect().width > 40")
+    tab.click("g.box.added.selected")
     tab.wait_for("document.querySelector('.mw-maps img').naturalWidth")
 
 
