@@ -109,12 +109,15 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
     floor = joint_precision(before.model, after.model)
     for batch, news in after.batches(_varying(after)):
         wired = {key: _by_wiring(pairs, after.model.value(key)) for key in batch}
-        candidates = {old for made, read in wired.values() for old in (*made, *read)}
+        candidates = {old for made, read in wired.values() for old in (*made, *read)}.union(batch)
         olds = before.fetch([key for key in fetchable if key in candidates], resumable=True)
         for key, (made, read) in wired.items():
             if (sketch := sketch_of(news[key])) is None:
                 continue
             distances = {old: sketch.distance(sketch_of(olds[old])) for old in (*made, *read) if old in olds}
+            # Tensors can be equal on the sample alone, as around an idle filter. A kept name tells them apart.
+            if key in olds and (distance := sketch.distance(sketch_of(olds[key]))) < _SAME:
+                distances = {key: distance} | distances
             nearest = min(distances, key=distances.__getitem__, default="")
             maker = after.model.value(key).producer()
             for old, distance in distances.items():
@@ -129,9 +132,11 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
                         else None
                     )
                     proposals.append(_Proposal(distance, Promise(old, key, unsure=guess), error))
-            if distances.get(nearest, 1) >= _RELATED and len(np.unique(sketch.values)) > 4:
+            is_varied = len(np.unique(sketch.values)) > 4
+            if distances.get(nearest, 1) >= _RELATED and is_varied:
                 strays[key] = sketch
-            if distances.get(nearest, 1) >= _SAME:
+            # A count or an index often equals another by chance, so only the wiring pairs it.
+            if distances.get(nearest, 1) >= _SAME and (is_varied or news[key].dtype.kind != "i"):
                 inexact[key] = sketch
     proposals += _search(before, strays)
     return proposals + _look_ahead(pairs, before, inexact, proposals)

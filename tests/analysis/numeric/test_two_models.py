@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -258,3 +259,16 @@ def test_a_freed_batch_may_share_dynamic_scales_but_not_its_values(axes, verdict
     assert "DynamicQuantizeLinear" in {node.op_type for node in freed.graph.node}
     result = mowork.Workbench(parse(text.format(1, 1, 1), w=w), sample, against=freed).compare()
     assert result.verdict == verdict, result
+
+
+def test_tensors_that_are_equal_on_the_sample_alone_are_not_taken_for_each_other(corpus, tmp_path):
+    """Each class's scores pass an idle filter, so the tensors on both sides of it hold the same values."""
+    model = corpus / "detectors/ssd_coco_2018/model.onnx"
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(model, options)
+    assert mowork.Workbench(model, against=tmp_path / "optimised.onnx").compare().verdict in (
+        "identical",
+        "close",
+    )
