@@ -33,6 +33,15 @@ class DiffIds:
         for domain, versions in diff.opset_changes.items():
             old, new = (Opset(domain or "ai.onnx", version) for version in versions)
             self.opsets[f"opset:{new.name}"] = {"before": old, "after": new}
+        self.matches: dict[str, tuple[str, str]] = {}
+        """For each node or input that an edit removed or made, that edit's rewrite and site."""
+        for commit in diff.commits:
+            for edit in commit.edits:
+                for key in edit.removed:
+                    self.matches.setdefault(f"old-node:{key}", (commit.rewrite, edit.site))
+                self.matches |= {f"node:{key}": (commit.rewrite, edit.site) for key in edit.added}
+                inputs = map(name, commit.after.inputs) if edit.edit.changes_interface else edit.edit.caller
+                self.matches |= {f"input:{key}": (commit.rewrite, edit.site) for key in inputs}
 
     def of(self, kind: str, side: str, part: Any) -> str:
         """The id of a node or a value. Where several became one, only one of them shares its id."""

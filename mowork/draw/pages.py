@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -56,7 +56,7 @@ class PageTree:
         self.bodies: dict[Overlay, Page] = {}
         overlay = OverlayBuilder(ids, sides).main()
         self.main = Page(MAIN, ids.models[sides[-1]].source.title, None, overlay.items)
-        self.changes = list(_changes(overlay, set()))
+        self.changes = _changes(overlay, ids.matches)
         waiting = deque([(self.main, find_scopes(overlay.items))])
         while waiting:
             waiting += self._fill(*waiting.popleft())
@@ -111,7 +111,18 @@ def _title(part: Part, own: Scope, depth: int, scopes: Scopes) -> str:
     return f"{shorten(names[0], 22)} … {shorten(names[-1], 22)}"
 
 
-def _changes(overlay: Overlay, visited: set[Overlay]) -> Iterator[list[str]]:
+def _changes(overlay: Overlay, matches: Mapping[str, object]) -> list[list[str]]:
+    """The ids in each change, from the top down. One match is one change, so that their counts agree."""
+    found: dict[object, list[str]] = defaultdict(list)
+    for place in _places(overlay, set()):
+        # What no edit names, such as a changed output, goes with a match beside it.
+        first = next((matches[key] for key in place if key in matches), place[0])
+        for key in place:
+            found[matches.get(key, first)].append(key)
+    return list(found.values())
+
+
+def _places(overlay: Overlay, visited: set[Overlay]) -> Iterator[list[str]]:
     """The ids in each place that changed, from the top down. Neighbours and replacements count as one."""
     visited.add(overlay)
     waiting = {item for item in overlay.items if item.mark}
@@ -123,7 +134,7 @@ def _changes(overlay: Overlay, visited: set[Overlay]) -> Iterator[list[str]]:
         if item.holds_changes and item.mark in ("", "changed"):
             for _, body in item.bodies:
                 if body not in visited:
-                    yield from _changes(body, visited)
+                    yield from _places(body, visited)
 
 
 def _neighbours(item: Item) -> list[Item]:

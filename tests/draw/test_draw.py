@@ -374,3 +374,18 @@ def test_a_real_detector_opens_as_its_modules(corpus):
     assert {"FeatureExtractor/MobilenetV1", "BoxPredictor_0", "Postprocessor"} <= set(titles(diff, "group"))
     assert "Loop" in titles(diff, "node")
     assert_within_budget(diff)
+
+
+@pytest.mark.parametrize(
+    ("model", "rewrites"),
+    [
+        ("example:shapes", ["remove-preprocessor", "relu1"]),
+        ("example:classifier", ["fold-batchnorm", "mean-std"]),
+    ],
+)
+def test_there_are_as_many_changes_as_matches(model, rewrites):
+    bench = mowork.Workbench(model)
+    for rewrite in rewrites:
+        bench.enable(rewrite)
+    matches = sum(len(bench.matches(rewrite).applied) for rewrite in rewrites)
+    assert len(page_tree(bench.diff(), "diff").changes) == matches == 4

@@ -166,7 +166,7 @@ def test_comparing_in_jupyterlab(lab, page):
     settled(page)
     before = place(box(page, "/layer4/n130"))
     lab.execute(page, "viewer.show(bench.enable('relu1').diff()); viewer.steps = ['relu1', 'clip']")
-    expect(page.locator(".mw-stepper")).to_have_text("2 areas changed")
+    expect(page.locator(".mw-stepper")).to_have_text("2 changes")
     settled(page)
     assert place(box(page, "/layer4/n130")) == pytest.approx(before, abs=2)
 
@@ -252,9 +252,7 @@ def test_the_current_change_outlasts_a_switch_of_view_or_step(offline):
     for switch, count in (("2", 3), ("3", 2), (2, 2), ("4", 2), (1, None), (0, 3), ("1", 3)):
         page.keyboard.press(switch) if isinstance(switch, str) else page.evaluate(f"viewer.show({switch})")
         settled(page)
-        assert page.locator(".mw-stepper").inner_text() == (
-            f"{count} of {count}" if count else "1 area changed"
-        )
+        assert page.locator(".mw-stepper").inner_text() == (f"{count} of {count}" if count else "1 change")
         if count:
             expect(page.locator("g.box.selected:is(.added, .removed)").first).to_be_in_viewport()
             assert all("layer8" in name for name in page.locator("g.box.selected title").all_text_contents())

@@ -8,7 +8,7 @@ export class Toolbar {
   #views = element("div.mw-choice", { role: "group", "aria-label": "View" });
   #count = element("span", {
     "aria-live": "polite",
-    title: "Matches that touch are one area, and one match may change several",
+    title: "One for each match that shows in this view",
   });
   #trail = element("nav.mw-trail", { "aria-label": "Breadcrumbs" });
   #timeline = element("div.mw-timeline", { role: "group", "aria-label": "Timeline", hidden: "" });
@@ -69,7 +69,7 @@ export class Toolbar {
     if (!count) this.viewer.takeFocusFrom(this.stepper);
     this.stepper.hidden = !count;
     this.#count.textContent =
-      current < 0 ? `${count} area${count > 1 ? "s" : ""} changed` : `${current + 1} of ${count}`;
+      current < 0 ? `${count} change${count > 1 ? "s" : ""}` : `${current + 1} of ${count}`;
   }
 
   /** @param {{key: string, title: string}[]} trail The pages from the whole model down to this one. */
