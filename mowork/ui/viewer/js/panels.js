@@ -25,7 +25,7 @@ export function nodePanel(context, node, related) {
     [was && element("del", {}, was), now],
   ]);
   return [
-    element("p.mw-name", {}, node.name),
+    fullName(node.name),
     changeList(node.details),
     factList(node.facts),
     section("Attributes", [attributes && factList(attributes)]),
@@ -43,7 +43,7 @@ export function nodePanel(context, node, related) {
 export function tensorPanel(context, tensor) {
   const row = (end) => element("p", {}, jumpLink(context, end), element("span.mw-faint", {}, end[2]));
   return [
-    element("p.mw-name", {}, tensor.name),
+    fullName(tensor.name),
     changeList(tensor.details),
     tensorContents(context, tensor),
     section("Comes from", [tensor.source && row(tensor.source)]),
@@ -186,4 +186,14 @@ function operatorManual({ title, text = "", terms = [] }) {
     blocks,
     terms.map(meaning),
   );
+}
+
+/**
+ * A name that wraps between its words.
+ * @param {string} name A node's or a tensor's.
+ * @returns {HTMLElement} A paragraph.
+ */
+function fullName(name) {
+  const words = name.split(/(?<=[/_.])|(?<=[a-z])(?=[A-Z])/);
+  return element("p.mw-name", {}, ...words.flatMap((word) => [word, element("wbr")]));
 }
