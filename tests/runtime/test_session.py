@@ -61,6 +61,7 @@ def gone(process):
 
 
 def only_worker():
+    gc.collect()  # An earlier test's workbench would end the worker whenever it is collected.
     ONNX_RUNTIME.retire(lambda _: True)
     assert works()
     with ONNX_RUNTIME.borrow() as worker:
