@@ -1,6 +1,7 @@
 """Run the benchmarks, and put their tables into the manual."""
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -219,6 +220,7 @@ def main() -> None:
     os.environ.update(
         ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", POLYGRAPHY_AUTOINSTALL_DEPS="0"
     )
+    compileall.compile_dir(DOCS.parent / "mowork", quiet=1)  # As pip has done for the peers.
     chromium = (
         os.environ.get("CHROMIUM")
         or shutil.which("chromium")

@@ -1,6 +1,7 @@
 """The `mowork` command's arguments. The work is in `commands`, imported late so that `--help` is instant."""
 
 import argparse
+import atexit
 import gc
 import io
 import re
@@ -56,6 +57,7 @@ def _tune_own_process() -> None:
     ):  # A pipe on Windows takes few characters. Others are escaped.
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000)  # By default, collections take a quarter of the time on a large graph.
+    atexit.register(gc.freeze)  # Or Python walks every graph once more as it ends.
     warnings.filterwarnings("ignore", module=r"PIL\.")  # About metadata, and sizes within mowork's limit.
     warnings.showwarning = lambda message, *_, **__: _complain(message)
 
