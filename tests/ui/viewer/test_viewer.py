@@ -344,8 +344,8 @@ def test_a_constant_is_revealed_in_the_box_that_shows_it(offline):
 
 
 def test_the_wheel_scrolls_the_page_until_the_graph_is_clicked(offline):
-    page = offline(mowork.Workbench(layers()).diff())
-    first = box(page, "layer0")
+    page = offline(mowork.Workbench("example:classifier").diff())  # Taller than the pane.
+    first = box(page, "stem/conv")
     start = place(first)
     page.mouse.move(300, 400)
     page.mouse.wheel(0, 30)
