@@ -190,10 +190,10 @@ function operatorManual({ title, text = "", terms = [] }) {
 
 /**
  * A name that wraps between its words.
- * @param {string} name A node's or a tensor's.
+ * @param {string} [name] A node's or a tensor's. An opset has none.
  * @returns {HTMLElement} A paragraph.
  */
 function fullName(name) {
-  const words = name.split(/(?<=[/_.])|(?<=[a-z])(?=[A-Z])/);
+  const words = (name ?? "").split(/(?<=[/_.])|(?<=[a-z])(?=[A-Z])/);
   return element("p.mw-name", {}, ...words.flatMap((word) => [word, element("wbr")]));
 }
