@@ -66,10 +66,10 @@ def picture_mowork(browser: Browser, model: Path) -> Result:
 
 def toggle_back(browser: Browser, model: Path) -> Result:
     with _notebook(browser, f"mowork.Workbench({str(model)!r}, preprocessing='imagenet')") as (page, _):
-        box = page.get_by_label("mean-std", exact=True).last.element_handle()
+        box = page.locator(".mw-bench").nth(1).get_by_label("mean-std", exact=True)
         for added in (True, False, True):
             page.wait_for_timeout(4000)
-            seconds = page.evaluate(_FLIP, [box, added])
+            seconds = page.evaluate(_FLIP, [box.element_handle(), added])
         return {"seconds": seconds}
 
 
