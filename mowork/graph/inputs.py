@@ -7,13 +7,11 @@ import onnx_ir as ir
 
 from mowork.graph.snapshot import Snapshot, has_references, is_op
 from mowork.graph.topology import reachable
+from mowork.graph.traits import COPYING
 from mowork.shapes import Shape
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
-REARRANGING = (
-    *("Cast", "Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile"),
-    *("Slice", "Split", "Gather", "Concat", "Pad"),
-)
+REARRANGING = (*COPYING, "Cast", "Concat", "Pad")
 _KEEPS_CHANNELS = (
     *ARITHMETIC,
     *("Cast", "Identity", "Clip", "Min", "Max", "Relu", "Dropout", "QuantizeLinear", "DequantizeLinear"),

@@ -14,6 +14,11 @@ from mowork.graph.weights import PLAIN_TYPES
 Fact = TypeVar("Fact")
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
+COPYING = (
+    *("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+    *("Expand", "Tile", "Slice", "Split", "Gather"),
+)
+"""Operators whose every output value is a copy of one in their first input."""
 RANKING = ("TopK", "NonMaxSuppression", "NonZero", "Unique")
 RANDOM_OPS = (
     "RandomNormal",

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from mowork.graph import Snapshot, has_references, is_op
 from mowork.graph.extraction import named_bodies
+from mowork.graph.traits import COPYING
 
 
 class Interval(NamedTuple):
@@ -71,19 +72,8 @@ _RISING: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 # Each value of the first output is one of the first input's, or a mean of some.
 _SELECTING = (
-    *(
-        "Identity",
-        "Transpose",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Expand",
-        "Tile",
-        "Slice",
-        "Split",
-    ),
-    *("Gather", "GatherElements", "GatherND", "Compress", "DepthToSpace", "SpaceToDepth", "TopK", "MaxPool"),
+    *COPYING,
+    *("GatherElements", "GatherND", "Compress", "DepthToSpace", "SpaceToDepth", "TopK", "MaxPool"),
     *("GlobalMaxPool", "GlobalAveragePool", "ReduceMax", "ReduceMin", "ReduceMean"),
 )
 

@@ -4,32 +4,13 @@ import onnx_ir as ir
 
 from mowork.graph import Snapshot, is_op
 from mowork.graph.topology import producers
+from mowork.graph.traits import COPYING
 from mowork.rewrites.narrowing.layers import Layer, stored, working_nodes
 
 MOVING = (
-    *(
-        "Identity",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Slice",
-        "Split",
-        "Expand",
-        "Tile",
-    ),
-    *(
-        "Gather",
-        "GatherElements",
-        "GatherND",
-        "DepthToSpace",
-        "SpaceToDepth",
-        "MaxPool",
-        "GlobalMaxPool",
-        "Relu",
-        "Neg",
-    ),
+    *COPYING,
+    *("GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth"),
+    *("MaxPool", "GlobalMaxPool", "Relu", "Neg"),
 )
 """Their values are their first input's, so they lose nothing and belong to the layer before."""
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")

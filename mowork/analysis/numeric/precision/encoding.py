@@ -13,23 +13,10 @@ from mowork.analysis.error import is_float
 from mowork.analysis.numeric.precision.narrow_types import is_conversion, is_quantised
 from mowork.analysis.numeric.trace import Trace
 from mowork.graph import Snapshot, is_op, name, reachable
+from mowork.graph.traits import COPYING
 from mowork.runtime.effect import is_real
 
-_KEEPS_SCALE = (
-    *(
-        "Identity",
-        "Transpose",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Expand",
-        "Tile",
-        "Slice",
-        "Split",
-    ),
-    *("Gather", "Pad", "MaxPool", "NhwcMaxPool", "Resize", "DepthToSpace", "SpaceToDepth"),
-)
+_KEEPS_SCALE = (*COPYING, "Pad", "MaxPool", "NhwcMaxPool", "Resize", "DepthToSpace", "SpaceToDepth")
 _MASK = -1e8
 _Scaling = tuple[ir.Node, ir.Value | None, ir.Value | None]
 """The node that states a scale and a zero point, and those two."""
