@@ -13,7 +13,7 @@ from importlib import import_module
 
 from mowork.commands import tensor
 from mowork.errors import MoworkError
-from mowork.messages import listener
+from mowork.messages import listening
 from mowork.version import __version__
 
 _MODEL = "an ONNX, TensorFlow or TFLite model, or example:NAME"
@@ -35,19 +35,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     if others and args.command != "lab":
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     args.others = others
-    token = listener.set(_complain)
     if "provider" in args:  # It will run models, so the worker starts while the graph libraries load.
         import_module("mowork.workers").ONNX_RUNTIME.warm_up()
     try:
-        return int(import_module(f"mowork.commands.{args.command}").run(args))
+        with listening(_complain):
+            return int(import_module(f"mowork.commands.{args.command}").run(args))
     except MoworkError as error:
         _complain(error)
         return 2
     except KeyboardInterrupt:
         _complain("interrupted.")
         return 130
-    finally:
-        listener.reset(token)
 
 
 def _tune_own_process() -> None:

@@ -21,6 +21,16 @@ def warn(message: str, stacklevel: int) -> None:
 
 
 @contextmanager
+def listening(tell: Callable[[str], None]) -> Iterator[None]:
+    """Give this thread's warnings to `tell`."""
+    token = listener.set(tell)
+    try:
+        yield
+    finally:
+        listener.reset(token)
+
+
+@contextmanager
 def progress_bar(things: str = "samples") -> Iterator[Callable[[int, int], None]]:
     """Shows how many are done of all, on one line of a notebook or terminal, and clears it at the end."""
     # The widget's threads belong to no cell.

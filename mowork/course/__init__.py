@@ -2,7 +2,16 @@
 
 from mowork.course import check
 from mowork.course.figures import beside_relu1, predictions
-from mowork.course.material import activations, classifier, disguised, dusk, naive_fold, rms_norm, transposes
+from mowork.course.material import (
+    activations,
+    classifier,
+    disguised,
+    dusk,
+    naive_fold,
+    naive_relu1,
+    rms_norm,
+    transposes,
+)
 
 __all__ = [
     "activations",
@@ -12,6 +21,7 @@ __all__ = [
     "disguised",
     "dusk",
     "naive_fold",
+    "naive_relu1",
     "predictions",
     "rms_norm",
     "transposes",

@@ -1,5 +1,7 @@
 """One check for each lesson's exercise. Each gets the right answer by running a model."""
 
+import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
@@ -7,12 +9,16 @@ from itertools import permutations, product
 from typing import Any, Literal
 
 import numpy as np
+import onnx
 
 from mowork.api import Workbench
 from mowork.course.figures import lookalike_outputs, render
 from mowork.course.material import activations, classifier, naive_fold, rms_norm, transposes
 from mowork.errors import MoworkError, listed, unknown
+from mowork.messages import listening
 from mowork.samples.values import read_numbers
+
+_PASSING = ("identical", "close")
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,11 +37,17 @@ def _exercise(judge: Callable[..., str]) -> Callable[..., Feedback]:
     """`judge` returns its praise, or raises a hint. So an answer that the workbench refuses is a hint too."""
 
     @wraps(judge)
-    def check(*answers: Any) -> Feedback:
-        if any(answer is ... for answer in answers):
+    def check(*answers: Any, **named: Any) -> Feedback:
+        signature = inspect.signature(judge)
+        try:
+            given = signature.bind(*answers, **named).arguments
+        except TypeError:
+            return Feedback("Unanswered", f"Call it as {judge.__name__}({', '.join(signature.parameters)}).")
+        if any(answer is ... for answer in given.values()):
             return Feedback("Unanswered", "Put your answer in place of the dots, and run the cell again.")
         try:
-            return Feedback("Right", judge(*answers))
+            with listening(lambda _: None):  # The hint says what a warning would.
+                return Feedback("Right", judge(**given))
         except MoworkError as hint:
             return Feedback("Not yet", str(hint))
 
@@ -52,7 +64,7 @@ def reading(fork: str, shape: Any) -> str:
         count = "only one node" if readers else "no node"
         raise MoworkError(f"{fork} feeds {count}. Start at block2/add and follow its inputs up.")
     right = bench.tensor("block2/relu").after.shape
-    given = _numbers(shape, 4, "the shape")
+    given = _numbers(re.sub("[x×]", ",", shape) if isinstance(shape, str) else shape, 4, "shape")
     if tuple(given) != right:
         hint = "Each Conv with strides of 2 halves the sides: how many are there?"
         if tuple(given[:2]) != right[:2]:
@@ -63,7 +75,7 @@ def reading(fork: str, shape: Any) -> str:
 
 @_exercise
 def lookalikes(x: Any) -> str:
-    outputs = lookalike_outputs(_numbers(x, 8, "x").tolist())
+    outputs = lookalike_outputs(_numbers(x, 8, "input").tolist())
     refused = Workbench("example:lookalikes").matches("relu1").refused
     hidden = sorted(key for match in refused if not outputs[key := match.site.split("/")[0]][1].any())
     if hidden:
@@ -99,7 +111,7 @@ def normalisation(parameters: Any) -> str:
 
 @_exercise
 def resize(values: Any) -> str:
-    given = _numbers(values, 4, "the values")
+    given = _numbers(values, 4, "row")
     row = np.resize(np.array([0, 100, 20, 200, 40, 80], np.uint8), 48)
     right = Workbench("example:shapes", np.tile(row, (48, 1))).tensor("resized").after[0, 0, 0, :4]
     if (wrong := np.flatnonzero(~np.isclose(given, right, atol=0.01))).size:
@@ -112,7 +124,7 @@ def resize(values: Any) -> str:
 
 @_exercise
 def border(count: Any) -> str:
-    (given,) = _numbers(count, 1, "the count")
+    (given,) = _numbers(count, 1, "count")
     pair = classifier(32).enable("mean-std").enable(naive_fold).tensor("stem/conv")
     wrong = np.abs(pair.after - pair.before).max(axis=(0, 1)) > 1e-3
     right = wrong.sum()
@@ -130,10 +142,7 @@ def border(count: Any) -> str:
 def merged_transposes(rewrite: Any) -> str:
     perms = list(permutations(range(3)))
     pairs = {f"y{index}": pair for index, pair in enumerate(product(perms, perms))}
-    bench = Workbench(transposes(**pairs)).enable(rewrite)
-    (step,) = bench.state.history.steps
-    if step.error:
-        raise MoworkError(step.error)
+    bench = _rewritten(transposes(**pairs), rewrite)
     result = bench.compare(search=False)
     if len(result.outputs) != len(pairs):
         raise MoworkError(f"The rewritten model does not run. {result.reason} A perm names each axis once.")
@@ -144,14 +153,15 @@ def merged_transposes(rewrite: Any) -> str:
             f"{len(wrong)} of the {len(pairs)} pairs come out wrong, such as {list(first)} then {list(second)}. "
             "Axis i of the result is axis q[i] of the tensor in the middle. Which axis of x is that?"
         )
-    if (left := len(bench.networkx()) - len(pairs)) > 0:
+    graph = bench.networkx()
+    if left := sum(graph.in_degree(node) > 0 and not graph.out_degree(node) for node in graph):
         raise MoworkError(f"Nothing is broken, but {left} of the {len(pairs)} pairs are not merged.")
     return f"All {len(pairs)} pairs of permutations of three axes are merged, and every output is bit-equal."
 
 
 @_exercise
 def epsilon(x: Any) -> str:
-    given = _numbers(x, 8, "x").tolist()
+    given = _numbers(x, 8, "input").tolist()
     kept, dropped = (rms_norm(given, epsilon).tensor("y").after for epsilon in (1e-5, 0))
     if not np.isfinite(dropped).all():
         raise MoworkError("That divides by zero, which anyone would notice. Find a fault that stays finite.")
@@ -164,18 +174,20 @@ def epsilon(x: Any) -> str:
 
 @_exercise
 def kept_in_float(layers: Any) -> str:
-    def verdict(exclude: Any) -> str:
-        return bench.enable("float16", exclude=exclude).compare(search=False).verdict
+    def works(exclude: list[str]) -> bool:
+        return bench.enable("float16", exclude=exclude).compare(search=False).verdict in _PASSING
 
     bench = rms_norm([300, *[100] * 7])
-    if not isinstance(layers, list | tuple) or not all(isinstance(layer, str) for layer in layers):
+    if isinstance(layers, str):
+        layers = layers.replace(",", " ").split()
+    if not isinstance(layers, list | tuple | set) or not all(isinstance(layer, str) for layer in layers):
         raise MoworkError('Give a list of names, such as ["root", "divide"].')
     names = sorted({layer.strip().lower() for layer in layers})
     if strangers := [name for name in names if name not in bench.networkx()]:
         raise unknown("node", strangers[0], bench.networkx())
-    if verdict(names) != "close":
+    if not works(names):
         raise MoworkError("Something still overflows. Which tensor passes 65,504, and which layers touch it?")
-    if spare := [name for name in names if verdict([other for other in names if other != name]) == "close"]:
+    if spare := [name for name in names if works([other for other in names if other != name])]:
         raise MoworkError(f"That works, but {spare[0]} can be float16 too. How large are its tensors?")
     return (
         "Only the squares pass 65,504, so the layer that writes them and the one that reads them stay wide."
@@ -184,20 +196,34 @@ def kept_in_float(layers: Any) -> str:
 
 @_exercise
 def softplus(rewrite: Any) -> str:
-    bench = Workbench(activations()).enable(rewrite)
-    (step,) = bench.state.history.steps
-    if step.error:
-        raise MoworkError(step.error)
-    if (result := bench.compare()).verdict not in ("identical", "close"):
+    bench = _rewritten(activations(), rewrite)
+    if (result := bench.compare()).verdict not in _PASSING:
         raise MoworkError(f"The verdict is {result.verdict}. {result.reason}")
     fused = {node.output[0] for node in bench.proto().graph.node if node.op_type == "Softplus"}
     if missed := sorted({"e", "f"} - fused):
-        raise MoworkError(f"Nothing is broken, but no Softplus makes {listed(missed)}.")
+        raise MoworkError(
+            f"Nothing is broken, but no Softplus makes {listed(missed)}. "
+            "Give substitute the pattern first and its replacement second, and return the result."
+        )
     return "Both spellings became a Softplus, g stayed, and the search found no input that breaks them."
 
 
+def _rewritten(model: onnx.ModelProto, rewrite: Any) -> Workbench:
+    """A workbench with the student's own rewrite on, which has run without an error."""
+    if not callable(rewrite) and not isinstance(rewrite, str):
+        raise MoworkError("Give the rewrite itself: a function that takes the model.")
+    bench = Workbench(model).enable(rewrite)
+    (step,) = bench.state.history.steps
+    if not step.rewrite.own:
+        raise MoworkError(f"{step.rewrite.name} is built in. Give a function that you wrote.")
+    if step.error:
+        raise MoworkError(step.error)
+    return bench
+
+
 def _numbers(answer: Any, count: int, what: str) -> np.ndarray:
-    numbers = np.array(read_numbers(answer, what))
+    wanted = f"Give {count} number{'s' * (count > 1)}"
+    numbers = np.array(read_numbers(answer, what, f"{wanted}."))
     if len(numbers) != count:
-        raise MoworkError(f"Give {count} number{'s' * (count > 1)} for {what}, not {len(numbers)}.")
+        raise MoworkError(f"{wanted} for the {what}, not {len(numbers)}.")
     return numbers

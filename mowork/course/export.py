@@ -55,7 +55,13 @@ def export(source: Path, folder: Path, progress: Callable[[str], None]) -> Path:
 
 def execute(notebook: nbformat.NotebookNode, folder: Path) -> None:
     """Fill in the outputs, with this very Python, whichever kernels the user has installed."""
-    client = NotebookClient(notebook, store_widget_state=False, resources={"metadata": {"path": str(folder)}})
+    # Coalescing plays a progress bar's carriage returns, which leaves nothing of it.
+    client = NotebookClient(
+        notebook,
+        store_widget_state=False,
+        coalesce_streams=True,
+        resources={"metadata": {"path": str(folder)}},
+    )
     manager = client.create_kernel_manager()
     manager.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
     manager.transport_encryption = "auto"  # Or the kernel prints a warning.
@@ -111,8 +117,8 @@ def _blocks(cell: nbformat.NotebookNode) -> list[tuple[str, str]]:
             blocks.append(("widget", ""))
         elif "text/html" in data:
             blocks.append(("output", Markup(data["text/html"])))
-        else:
-            blocks.append(("text", output.get("text") or data.get("text/plain", "")))
+        elif (text := output.get("text") or data.get("text/plain", "")).strip():
+            blocks.append(("text", text))
     return blocks
 
 

@@ -1,15 +1,15 @@
-"""Models, pictures and one wrong rewrite, made for the lessons."""
+"""Models, pictures and two wrong rewrites, made for the lessons."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx
-import onnx.parser
 import onnx_ir as ir
 
 from mowork.api import Workbench
 from mowork.engine import Edit, op, rewrite
 from mowork.examples import EXAMPLES, picture
+from mowork.examples.models import parse
 from mowork.graph import Snapshot, is_op
 
 Perm = Sequence[int]
@@ -39,7 +39,7 @@ def transposes(**pairs: tuple[Perm, Perm]) -> onnx.ModelProto:
         f'["{key}/second"] {key} = Transpose <perm = {list(second)}> ({key}_half)\n'
         for key, (first, second) in pairs.items()
     )
-    return _parse(f"transposes (float[4, 4, 4] x) => ({outputs}) {{ {nodes} }}")
+    return parse(f"transposes (float[4, 4, 4] x) => ({outputs}) {{ {nodes} }}")
 
 
 def dusk(label: str) -> np.ndarray:
@@ -49,7 +49,7 @@ def dusk(label: str) -> np.ndarray:
 
 def rms_norm(x: Sequence[float], epsilon: float = 1e-5) -> Workbench:
     """x / √(mean(x²) + epsilon), with these eight numbers as the sample."""
-    model = _parse(f"""rms_norm (float[1, 8] x) => (float[1, 8] y) <float epsilon = {{{epsilon:f}}}> {{
+    model = parse(f"""rms_norm (float[1, 8] x) => (float[1, 8] y) <float epsilon = {{{epsilon:f}}}> {{
         ["square"] squares = Mul (x, x)
         ["mean"] power = ReduceMean <axes = [1]> (squares)
         ["add"] padded = Add (power, epsilon)
@@ -62,7 +62,7 @@ def rms_norm(x: Sequence[float], epsilon: float = 1e-5) -> Workbench:
 def activations() -> onnx.ModelProto:
     """Softsign in `a` and `b` and Softplus in `e` and `f`, beside near misses."""
     outputs = ", ".join(f"float[1, 8] {key}" for key in "abcdefg")
-    return _parse(f"""activations (float[1, 8] x, float[1, 8] z) => ({outputs})
+    return parse(f"""activations (float[1, 8] x, float[1, 8] z) => ({outputs})
         <float one = {{1}}, float two = {{2}}> {{
         ["a/Abs"] a1 = Abs (x)  ["a/Add"] a2 = Add (one, a1)  ["a/Div"] a = Div (x, a2)
         ["b/Abs"] b1 = Abs (x)  ["b/Add"] b2 = Add (b1, one)  ["b/Reciprocal"] b3 = Reciprocal (b2)
@@ -75,8 +75,16 @@ def activations() -> onnx.ModelProto:
     }}""")
 
 
-def _parse(graph: str) -> onnx.ModelProto:
-    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+@rewrite(own=True)
+def naive_relu1(model: Snapshot) -> Iterator[Edit]:
+    """Any Min with any Max is Relu1
+
+    Wrong on purpose, for teaching: it does not look at the bounds.
+    """
+    for second in model.nodes("Min", "Max"):
+        for first in second.predecessors():
+            x = next(value for value in first.inputs if model.constant(value) is None)
+            yield Edit([first, second], op("Clip", x, -1, 1), label="Relu1")
 
 
 @rewrite(own=True, nothing="no Conv without a bias follows a Sub and a Div: switch mean-std on first")

@@ -103,7 +103,10 @@ def rewrite(function: Finder | None = None, /, **declaration: Any) -> Rewrite | 
     if function is None:
         return lambda function: rewrite(function, **declaration)
     name = plain_name(declaration.pop("name", None) or getattr(function, "__name__", type(function).__name__))
-    signature = list(inspect.signature(function, eval_str=True).parameters.values())
+    try:
+        signature = list(inspect.signature(function, eval_str=True).parameters.values())
+    except ValueError:  # A built-in type has no signature.
+        signature = []
     if not signature:
         raise MoworkError(f"{name} must take the model as its first argument.")
     named = [p for p in signature[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

@@ -102,7 +102,7 @@ def apply(
     except Withheld:
         note = "it finds its matches on the samples, once it is switched on"
         matches, commits = [Match(rewrite.name, "whole model", Status.OFF, note=note)], []
-    except Exception as error:  # Whatever a user's function raises, the workbench goes on.
+    except (Exception, SystemExit) as error:  # Whatever a user's function raises, the workbench goes on.
         has_message = isinstance(error, MoworkError | _BadRewrite | _WantsSnapshot)
         bad_parameters = isinstance(error, MoworkError) and not rewrite.own
         reason = str(error) if has_message else f"{rewrite.name} failed with {_describe(error, rewrite)}"
@@ -297,7 +297,7 @@ def _reads_as_snapshot(error: AttributeError | TypeError, model: Snapshot) -> bo
     return counterpart is not None and error.name in dir(counterpart)
 
 
-def _describe(error: Exception, rewrite: Rewrite) -> str:
+def _describe(error: BaseException, rewrite: Rewrite) -> str:
     source = getattr(getattr(rewrite.function, "__code__", None), "co_filename", None)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source]
     where = f" (line {frames[-1].lineno}: {frames[-1].line})" if frames and frames[-1].line else ""

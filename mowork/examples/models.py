@@ -112,19 +112,19 @@ lookalikes (float[1, 8] x, float[1] limit) => (float[1, 8] a, float[1, 8] b, flo
 
 
 def shapes() -> onnx.ModelProto:
-    return _trained(_parse(SHAPES))
+    return _trained(parse(SHAPES))
 
 
 def classifier() -> onnx.ModelProto:
-    return _trained(_parse(CLASSIFIER))
+    return _trained(parse(CLASSIFIER))
 
 
 def lookalikes() -> onnx.ModelProto:
     """Only `a` and `b` are Relu1."""
-    return _parse(LOOKALIKES)
+    return parse(LOOKALIKES)
 
 
-def _parse(graph: str) -> onnx.ModelProto:
+def parse(graph: str) -> onnx.ModelProto:
     return onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17], producer_name: "mowork">' + graph)
 
 

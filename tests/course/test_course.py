@@ -1,4 +1,5 @@
 import re
+import sys
 
 import nbformat
 import numpy as np
@@ -7,11 +8,13 @@ from playwright.sync_api import expect
 from support import ROOT, run
 
 import mowork
-from mowork import cli, course
+from mowork import cli, course, op
 from mowork.course import check
 from mowork.course.export import execute, export
 
 NOTEBOOKS = ROOT / "notebooks"
+X = mowork.Variable("x")
+SOFTPLUS = op("Log", op("Add", 1, op("Exp", X)))
 # For each lesson: a wrong answer, and what its prose says that the cells show.
 LESSONS = {
     "1-reading-a-graph": (
@@ -20,7 +23,12 @@ LESSONS = {
     ),
     "2-relu1-and-its-lookalikes": (
         "lookalikes([5] * 8)",
-        ["became Relu1, 2 times", "yes d 1 1 1 1 1 1 1 1 no e", "g 0.05 0.2 0.3 0.45 0.6 0.7 0.8 0.95 yes"],
+        [
+            "became Relu1, 2 times",
+            "yes d 1 1 1 1 1 1 1 1 no e",
+            "g 0.05 0.2 0.3 0.45 0.6 0.7 0.8 0.95 yes",
+            "On those numbers: identical With the search: diverged naive-relu1 broke",
+        ],
     ),
     "3-mean-and-std": (
         'normalisation({"mean": [2.4, 2.3, 2.0], "multiplier": 0.02})',
@@ -66,6 +74,10 @@ def every_log(model, op_type):
     return [mowork.Edit(node, mowork.op(op_type, node.inputs[0])) for node in model.nodes("Log")]
 
 
+def replacing(pattern, replacement):
+    return lambda model: mowork.substitute(model, pattern, replacement)
+
+
 def test_the_notebooks_are_these_lessons():
     assert {path.stem for path in NOTEBOOKS.glob("*.ipynb")} >= {"workbench", *LESSONS}
 
@@ -103,7 +115,14 @@ def test_a_lesson_runs_and_its_exercise_passes_only_with_the_solution(name, tmp_
     ("judge", "answers", "words"),
     [
         (check.reading, [" Block1/Relu", "1, 24, 16, 16"], "Right"),
+        (check.reading, ["block1/relu", "1×24×16×16"], "Right"),
         (check.reading, ["block1/relu", ...], "Unanswered"),
+        (check.reading, ["block1/relu"], "Call it as reading(fork, shape)"),
+        (
+            check.reading,
+            ["block1/relu", ["batch", 24, 16, 16]],
+            "'batch' in the shape is not a number. Give 4",
+        ),
         (check.reading, ["block1relu", [1, 24, 16, 16]], "Did you mean 'block1/relu'"),
         (check.reading, ["block2/add", [1, 24, 16, 16]], "only one node"),
         (check.reading, ["block1/relu", [24, 16, 16]], "Give 4 numbers"),
@@ -119,20 +138,46 @@ def test_a_lesson_runs_and_its_exercise_passes_only_with_the_solution(name, tmp_
         (check.resize, [[0, 60, 200, 40]], "pixel 3 is not 40"),
         (check.border, ["31"], "Right"),
         (check.border, [32], "corner twice"),
-        (check.merged_transposes, ["relu1"], "36 of the 36 pairs are not merged"),
+        (check.merged_transposes, [lambda model: []], "36 of the 36 pairs are not merged"),
+        (check.merged_transposes, ["cleanup"], "cleanup is built in"),
+        (check.merged_transposes, [lambda model: sys.exit()], "failed with SystemExit"),
+        (check.merged_transposes, [int], "must take the model"),
         (check.epsilon, ["0.001, 0, 0, 0, 0, 0, 0, 0"], "Right"),
         (check.epsilon, [[0] * 8], "divides by zero"),
         (check.kept_in_float, [["Mean", "square "]], "Right"),
         (check.kept_in_float, [["mean", "square", "root"]], "root can be float16 too"),
         (check.kept_in_float, [["sqare"]], "Did you mean 'square'"),
-        (check.softplus, ["relu1"], "no Softplus makes e, f"),
+        (check.kept_in_float, [{"square", "mean"}], "Right"),
+        (check.kept_in_float, ["square"], "still overflows"),
+        (check.kept_in_float, ["square, mean, add, root, divide"], "That works, but add"),
+        (check.softplus, [replacing(op("Softplus", X), SOFTPLUS)], "no Softplus makes e, f"),
+        (check.softplus, [SOFTPLUS], "a function that takes the model"),
+        (check.softplus, [replacing(SOFTPLUS, op("Relu", X))], "The verdict is diverged"),
+        (check.softplus, [replacing(SOFTPLUS, op("Softplus", mowork.Variable("x")))], "each Variable once"),
+        (
+            check.softplus,
+            [
+                replacing(
+                    op("Log", op("Add", mowork.Variable("k", constant=True), op("Exp", X))), op("Softplus", X)
+                )
+            ],
+            "broke g/Log",
+        ),
+        (check.softplus, [lambda x: np.log(1 + np.exp(x))], "failed with TypeError"),
     ],
 )
-def test_an_answer_gets_the_hint_that_fits(judge, answers, words):
+def test_an_answer_gets_the_hint_that_fits_and_no_warning(judge, answers, words, recwarn):
     assert words in repr(judge(*answers))
+    assert not recwarn.list
 
 
-@pytest.mark.parametrize("answer", [None, "<b>many</b>", [], [..., ...], {"mean": None}, float("nan")])
+def test_an_answer_may_be_given_by_name():
+    assert check.border(count=31).mark == "Right"
+
+
+@pytest.mark.parametrize(
+    "answer", [None, "<b>many</b>", [], [..., ...], {"mean": None}, float("nan"), "", [[1, 2], [3]], print]
+)
 @pytest.mark.parametrize(
     "exercise",
     [
@@ -207,6 +252,7 @@ def test_the_exported_course_shows_what_its_prose_says_and_works_offline(exporte
             r"Shift\+Enter|[Rr]un (this|the next|that) cell|Unanswered", page.inner_text("main")
         )
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert "░" not in page.content()
         shown = " ".join(" ".join(page.locator(":is(main, .answer) > .output").all_inner_texts()).split())
         assert [claim for claim in claims if claim not in shown] == []
         expect(page.locator("[data-verdict]").first).to_be_visible()
@@ -229,7 +275,6 @@ def test_the_exported_course_shows_what_its_prose_says_and_works_offline(exporte
     assert problems == []
 
 
-@pytest.mark.filterwarnings("ignore:merge failed")
 @pytest.mark.parametrize(
     ("perm", "mark"),
     [
@@ -282,7 +327,7 @@ def test_only_the_right_perm_is_right(perm, mark):
         (check.softplus, [lambda model: every_log(model, "NoSuchOperator")]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:overflow", "ignore:print returned", "ignore:lambda")
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_a_wrong_answer_is_never_right(judge, answers):
     assert judge(*answers).mark == "Not yet"
 

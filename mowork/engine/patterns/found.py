@@ -33,7 +33,8 @@ class Found:
         """The tensor that the variable stands for, or the value of the attribute."""
         if variable not in self.bound:
             raise MoworkError(
-                f"The replacement uses the variable {variable.name!r}, which is not in the pattern."
+                f"The replacement uses the variable {variable.name!r}, which is not in the pattern. "
+                "Make each Variable once, and use it in both."
             )
         return self.bound[variable]
 
