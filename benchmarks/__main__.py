@@ -21,12 +21,15 @@ import platformdirs
 import psutil
 from playwright.sync_api import Browser, sync_playwright
 
-from benchmarks import layers, narrowing, pictures
+from benchmarks import interfaces, layers, narrowing, pictures
 from benchmarks.jobs import Result, memory, timed
 from benchmarks.models import model
 
 DOCS = Path(__file__).parent.parent / "docs"
-TABLES = ("peers", "promises", "features", "layers", "narrowing")
+TABLES = ("peers", "promises", "features", "interfaces", "growth", "layers", "narrowing")
+REPORT_IN_0_1_0 = {"ResNet-50": 2.1, "ViT": 5.5, "Piper": 17}
+"""Seconds, on the machine that the manual names."""
+_GROWTH = "Ten times the nodes; goal 12×"
 PACKAGES = (
     "onnxruntime",
     "netron",
@@ -42,24 +45,35 @@ CHROMIUM_FLAGS = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCL
 Measure = Callable[[Path], Result]
 
 
-def job(name: str, path: Path) -> Result:
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.jobs", name, path], stdout=subprocess.PIPE, text=True, check=True
-    )
+def _script(module: str, *arguments: str | Path) -> Result:
+    command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
     result: Result = json.loads(done.stdout.splitlines()[-1])
     return result
 
 
+job = partial(_script, "jobs")
+
+
+def _seconds(program: str, *arguments: str | Path, exit_code: int = 0) -> float:
+    command = [Path(sys.executable).with_name(program), *arguments]
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, code = timed(lambda: subprocess.call(command, cwd=folder, stdout=subprocess.DEVNULL))
+    assert code == exit_code, f"{program} exited with {code}"
+    return seconds
+
+
 def process(program: str, *arguments: str | Path, exit_code: int = 0) -> Result:
     """A whole command: its time, and the peak memory of all its processes. Sampling that would slow the timed run."""
-    command, peak = [Path(sys.executable).with_name(program), *arguments], 0
-    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        seconds, code = timed(lambda: subprocess.call(command, cwd=first, stdout=subprocess.DEVNULL))
-        assert code == exit_code, f"{program} exited with {code}"
-        with psutil.Popen(command, cwd=second, stdout=subprocess.DEVNULL) as child:
-            while child.poll() is None:
-                peak = max(peak, memory(child))
-                time.sleep(0.01)
+    seconds, peak = _seconds(program, *arguments, exit_code=exit_code), 0
+    command = [Path(sys.executable).with_name(program), *arguments]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as child,
+    ):
+        while child.poll() is None:
+            peak = max(peak, memory(child))
+            time.sleep(0.01)
     return {"seconds": seconds, "detail": f"{peak / 1e6:.0f} MB"}
 
 
@@ -167,22 +181,50 @@ class Run:
             yield ["`mowork --help`", "", _show(process("mowork", "--help"))]
 
     def features(self) -> Iterator[list[str]]:
+        if not re.search(self.only, "features", re.I):
+            return
         names = ("ResNet-50", "ViT", "MiniLM", "Kokoro", "Piper", "5,000 nodes", "50,000 nodes")
-        for name in names if re.search(self.only, "features", re.I) else ():
-            result = job("features", self.model(name))
-            if name == names[0]:
-                yield ["Seconds", *result]
-            yield [name, *(f"{value:.2f}" for value in result.values())]
+        results = {name: job("features", self.model(name)) for name in names}
+        yield ["Seconds", *results[names[0]], "Report, beside 0.1.0; goal 4×"]
+        for name, result in results.items():
+            ratio = REPORT_IN_0_1_0.get(name, 0) / result["Report"]
+            beside = f"**{ratio:.1f}×**" + ", missed" * (ratio < 4) if ratio else ""
+            yield [name, *(f"{value:.2f}" for value in result.values()), beside]
+        few, many = (results[name] for name in names[-2:])
+        yield [_GROWTH, *(_growth(few[key], many[key]) for key in few if key != "Report, MB"), "", ""]
+
+    def interfaces(self) -> Iterator[list[str]]:
+        columns = ("Python", "Widget", "Command", "Report")
+        yield ["Model", "Seconds", *columns]
+        for name in (interfaces.SMALL, interfaces.DECODER):
+            for title, feature in interfaces.features(name).items():
+                if re.search(self.only, f"{name} {title}", re.I):
+                    arguments = interfaces.arguments(self.model(name), feature)
+                    code = int(feature.against == "faulty")
+                    found = {"Command": _seconds("mowork", *arguments, exit_code=code)}
+                    for interface in ("python", "widget"):
+                        found |= _script("interfaces", self.folder, name, title, interface)
+                    yield [name, title, *(f"{found[column]:.1f}" for column in columns)]
+
+    def growth(self) -> Iterator[list[str]]:
+        if re.search(self.only, "growth", re.I):
+            names = ("300 nodes", "3,000 nodes")
+            few, many = results = [job("analyses", self.model(name)) for name in names]
+            yield ["Seconds", *few]
+            for name, result in zip(names, results, strict=True):
+                yield [name, *(f"{value:.2f}" for value in result.values())]
+            yield [_GROWTH, *(_growth(few[key], many[key]) for key in few)]
 
     def layers(self) -> Iterator[list[str]]:
-        yield ["Tool", "Time"]
-        for tool, measure in layers.TOOLS.items():
-            yield [tool, _show(measure(self.model("ResNet-18")))]
+        if re.search(self.only, "layers", re.I):
+            yield from layers.rows(self.model("ResNet-18"))
 
     def narrowing(self) -> Iterator[list[str]]:
-        yield ["Model", "Tool", "Time to narrow it, and the result"]
-        for title, results in narrowing.rows(self.folder, self.only):
-            yield from ([title, tool, _show(result)] for tool, result in results.items())
+        return narrowing.rows(self.folder, self.only)
+
+
+def _growth(few: float, many: float) -> str:
+    return f"**{many / few:.1f}×**" + ", missed" * (many / few > 12)
 
 
 def _total(result: Result) -> float:

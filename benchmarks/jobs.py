@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -139,6 +140,31 @@ def features(path: str) -> Result:
         result["Save"], _ = timed(lambda: bench.save(f"{folder}/out.onnx"))
         result["Report"], written = timed(lambda: bench.report(f"{folder}/report.html"))
         return result | {"Report, MB": written.stat().st_size / 1e6}
+
+
+def analyses(path: str) -> Result:
+    """Each on a workbench of its own, so that none finds another's results."""
+    import onnx
+
+    from mowork import Runtime, Workbench
+
+    warnings.filterwarnings("ignore", ".*made-up values")
+    faulty = onnx.load(path)
+    faulty.graph.node[len(faulty.graph.node) // 6 * 3 + 1].op_type = "Add"  # In place of the middle Min.
+    whole = Workbench(path).enable("int8", exclude="none")
+    whole.compare(search=False)
+    with tempfile.TemporaryDirectory() as folder:
+        works: dict[str, Callable[[], Any]] = {
+            "Cost, counted": lambda: Workbench(path).profile(seconds=0).data(),
+            "Cost, timed for 0.1 s": lambda: Workbench(path).profile(seconds=0.1).data(),
+            "Scan": lambda: Workbench(path).scan(),
+            "`float16`": lambda: Workbench(path).enable("float16").compare(),
+            "`int8`": lambda: Workbench(path).enable("int8").compare(),
+            "Layers": lambda: whole.compare(search=False).layers,
+            "A reference": lambda: Workbench(path, against=Runtime(optimize=True)).compare(),
+            "Reproducer": lambda: Workbench(path, against=faulty).reproducer(folder),
+        }
+        return {title: timed(work)[0] for title, work in works.items()}
 
 
 def mapped_weights(path: str) -> Result:

@@ -1,14 +1,12 @@
-"""Which layers of an int8 ResNet-18 hurt: `python -m benchmarks.layers FOLDER`.
+"""Which layers of an int8 ResNet-18 hurt.
 
 The reference quantises one layer at a time with `quantize_static`, and runs each result as deployed. mowork and
 ONNX Runtime's `qdq_loss_debug` get the model with all its layers quantised, and are scored by rank correlation.
 """
 
 import json
-import logging
-import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,43 +14,12 @@ import numpy as np
 import onnx
 
 from benchmarks.jobs import Result, timed
-from benchmarks.models import model
-from benchmarks.narrowing import Feeds, samples
+from benchmarks.narrowing import Feeds, quantised, reader, samples
 
 
 def photos(source: Path) -> Feeds:
     """Eight: four crops of each of two photos."""
     return samples("ResNet-18", source)[0][:8]
-
-
-def _reader(feeds: Feeds) -> Any:
-    from onnxruntime.quantization import CalibrationDataReader
-
-    class Reader(CalibrationDataReader):  # type: ignore[misc]
-        left = iter(feeds)
-
-        def get_next(self) -> Any:
-            return next(self.left, None)
-
-        def __iter__(self) -> Any:
-            return self.left
-
-    return Reader()
-
-
-def quantised(source: Path, target: Path, feeds: Feeds, nodes: list[str] | None = None) -> Path:
-    from onnxruntime.quantization import QuantType, quantize_static
-
-    logging.disable(logging.WARNING)
-    quantize_static(
-        source,
-        target,
-        _reader(feeds),
-        per_channel=True,
-        activation_type=QuantType.QUInt8,
-        nodes_to_quantize=nodes,
-    )
-    return target
 
 
 def _layers(source: Path) -> dict[str, list[onnx.NodeProto]]:
@@ -75,7 +42,7 @@ def sweep(source: Path) -> Result:
     def run(folder: str) -> dict[str, float]:
         right, target = logits(source), Path(folder, "one.onnx")
         noises = {
-            key: logits(quantised(source, target, feeds, [node.name for node in nodes])) - right
+            key: logits(quantised(source, feeds, target, [node.name for node in nodes])) - right
             for key, nodes in _layers(source).items()
         }
         return {key: 10 * np.log10((right**2).sum() / (noise**2).sum()) for key, noise in noises.items()}
@@ -83,20 +50,20 @@ def sweep(source: Path) -> Result:
     if not kept.exists():
         with tempfile.TemporaryDirectory() as folder:
             seconds, levels = timed(lambda: run(folder))
-        kept.write_text(json.dumps({"seconds": seconds, "detail": "the reference", "levels": levels}))
+        kept.write_text(json.dumps({"seconds": seconds, "levels": levels}))
     result: Result = json.loads(kept.read_text())
     return result
 
 
 def _whole(source: Path) -> Path:
     target = source.with_suffix(".int8.onnx")
-    return target if target.exists() else quantised(source, target, photos(source))
+    return target if target.exists() else quantised(source, photos(source), target)
 
 
 def _scored(source: Path, seconds: float, levels: Mapping[str, float]) -> Result:
     reference = sweep(source)["levels"]
     ranks = [np.argsort(np.argsort([side[key] for key in reference])) for side in (reference, levels)]
-    return {"seconds": seconds, "detail": f"rank correlation {np.corrcoef(ranks)[0, 1]:.2f}"}
+    return {"seconds": seconds, "correlation": np.corrcoef(ranks)[0, 1]}
 
 
 def layers_mowork(source: Path) -> Result:
@@ -104,8 +71,11 @@ def layers_mowork(source: Path) -> Result:
     from mowork import Workbench
 
     second, feeds = _whole(source), photos(source)
-    seconds, layers = timed(lambda: Workbench(source, feeds, against=second).compare(search=False).layers)
-    return _scored(source, seconds, {layer.node: layer.sqnr for layer in layers})
+    checking, result = timed(lambda: Workbench(source, feeds, against=second).compare(search=False))
+    ranking, layers = timed(lambda: result.layers)
+    return _scored(source, checking + ranking, {each.node: each.sqnr for each in layers}) | {
+        "ranking": ranking
+    }
 
 
 def layers_qdq_loss_debug(source: Path) -> Result:
@@ -118,7 +88,7 @@ def layers_qdq_loss_debug(source: Path) -> Result:
         found = []
         for index, path in enumerate((second, source)):
             debug.modify_model_output_intermediate_tensors(path, saved := f"{folder}/{index}.onnx")
-            found.append(debug.collect_activations(saved, _reader(feeds)))
+            found.append(debug.collect_activations(saved, reader(feeds)))
         return debug.compute_activation_error(debug.create_activation_matching(*found))
 
     with tempfile.TemporaryDirectory() as folder:
@@ -128,13 +98,20 @@ def layers_qdq_loss_debug(source: Path) -> Result:
         _scored(source, seconds, {key: errors[tensor].get(kind, np.inf) for key, tensor in tensors.items()})
         for kind in ("qdq_err", "xmodel_err")
     ]
-    return max(results, key=lambda result: float(result["detail"].split()[-1]))
+    return max(results, key=lambda result: result["correlation"])
 
 
-TOOLS = {"mowork": layers_mowork, "qdq_loss_debug": layers_qdq_loss_debug, "quantize_static sweep": sweep}
-
-if __name__ == "__main__":
-    resnet = model(Path(sys.argv[1]), "ResNet-18")
-    for tool, measure in TOOLS.items():
-        result = measure(resnet)
-        print(f"{tool}: {result['seconds']:.1f} s, {result['detail']}")
+def rows(source: Path) -> Iterator[list[str]]:
+    swept, ours, theirs = sweep(source), layers_mowork(source), layers_qdq_loss_debug(source)
+    yield ["Tool", "Rank correlation with the sweep", "Time"]
+    yield ["`quantize_static` on one layer at a time, each with its Relu", "1", f"{swept['seconds']:.1f} s"]
+    yield [
+        "mowork: opening, the verdict on the samples, and `result.layers`",
+        f"{ours['correlation']:.2f}",
+        f"{ours['seconds']:.1f} s, of which {ours['ranking']:.1f} s rank the layers",
+    ]
+    yield [
+        "ONNX Runtime's `qdq_loss_debug`, by the better of its two errors",
+        f"{theirs['correlation']:.2f}",
+        f"{theirs['seconds']:.1f} s",
+    ]

@@ -1,6 +1,7 @@
 """The models to measure on: downloaded from Hugging Face, exported or generated once, and then kept."""
 
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from benchmarks.optimisers import optimise
+
 DOWNLOADS = {
     "Kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
     "Piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "MiniLM": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
 }
 EXPORTS = {"ResNet-50": "microsoft/resnet-50", "ViT": "google/vit-base-patch16-224"}
+TIMM = {"ResNet-18": "resnet18.a1_in1k", "MobileNetV2": "mobilenetv2_100.ra_in1k"}
 
 
 def model(folder: Path, name: str) -> Path:
@@ -28,17 +32,29 @@ def model(folder: Path, name: str) -> Path:
         shutil.copy(hf_hub_download(*DOWNLOADS[name]), draft)
     elif name in EXPORTS:
         _export(EXPORTS[name], draft)
-    elif name == "ResNet-18":
-        _export_resnet18(draft)
+    elif name in TIMM:
+        _export_timm(TIMM[name], draft)
+    elif name == "DistilGPT-2":
+        _export_decoder(draft)
     elif name == "T5-small":
         _export_t5_encoder(draft)
-    elif name == "ResNet-50 faulty":
-        draft.write_bytes(_faulty(model(folder, "ResNet-50")).SerializeToString())
+    elif name.endswith(" simplified"):
+        optimise("onnxsim", model(folder, name.removesuffix(" simplified")), draft)
+    elif name.endswith(" faulty"):
+        draft.write_bytes(_faulty(model(folder, name.replace("faulty", "simplified"))).SerializeToString())
     elif name == "2.4 GB":
         draft.write_bytes(_clamped_layers(9, 8192, folder / "2.4 GB.data").SerializeToString())
     else:
         draft.write_bytes(_clamped_layers(int(name.split()[0].replace(",", "")) // 3, 8).SerializeToString())
     return draft.replace(path)
+
+
+def photo(name: str) -> Path:
+    """One that comes with scikit-learn or scikit-image."""
+    is_sklearn = name in ("china.jpg", "flower.jpg")
+    spec = find_spec("sklearn" if is_sklearn else "skimage")
+    assert spec and spec.origin
+    return Path(spec.origin).parent / ("datasets/images" if is_sklearn else "data") / name
 
 
 def _export(repository: str, path: Path) -> None:
@@ -59,11 +75,11 @@ def _export(repository: str, path: Path) -> None:
     )
 
 
-def _export_resnet18(path: Path) -> None:
+def _export_timm(name: str, path: Path) -> None:
     import timm
     import torch
 
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    network = timm.create_model(name, pretrained=True).eval()
     _export_traced(network, {"x": torch.zeros(2, 3, 224, 224)}, {0: "batch"}, path)
 
 
@@ -84,22 +100,51 @@ def _export_t5_encoder(path: Path) -> None:
     )
 
 
-def _export_traced(network: Any, inputs: dict[str, Any], free: dict[int, str], path: Path) -> None:
+def _export_decoder(path: Path) -> None:
+    """With a key-value cache, named as Optimum names it."""
+    import torch
+    from transformers import AutoModelForCausalLM, DynamicCache
+
+    class Decoder(torch.nn.Module):
+        network: torch.nn.Module
+
+        def forward(self, ids: torch.Tensor, mask: torch.Tensor, places: torch.Tensor, *past: Any) -> Any:
+            cache = DynamicCache(zip(past[::2], past[1::2], strict=True))
+            found = self.network(ids, past_key_values=cache, attention_mask=mask, position_ids=places)
+            return found.logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    decoder, ids = Decoder(), torch.ones(2, 3, dtype=torch.int64)
+    decoder.network = AutoModelForCausalLM.from_pretrained(
+        "distilbert/distilgpt2", attn_implementation="eager"
+    )
+    parts = [f"{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
+    inputs = {"input_ids": ids, "attention_mask": ids.repeat(1, 3)[:, :8], "position_ids": ids.cumsum(1) + 4}
+    free = {key: {0: "batch", 1: "sequence"} for key in inputs}
+    free["attention_mask"] = {0: "batch", 1: "past_sequence + sequence"}
+    for part in parts:
+        inputs[f"past_key_values.{part}"] = torch.zeros(2, 12, 5, 64)
+        free[f"past_key_values.{part}"] = {0: "batch", 2: "past_sequence"}
+    outputs = ["logits", *(f"present.{part}" for part in parts)]
+    _export_traced(decoder.eval(), inputs, {}, path, dynamic_axes=free, output_names=outputs)
+
+
+def _export_traced(
+    network: Any, inputs: dict[str, Any], free: dict[int, str], path: Path, **more: Any
+) -> None:
     import torch
 
-    names = {"input_names": list(inputs), "dynamic_axes": dict.fromkeys(inputs, free)}
+    names = {"input_names": list(inputs), "dynamic_axes": dict.fromkeys(inputs, free)} | more
     torch.onnx.export(network, tuple(inputs.values()), str(path), dynamo=False, opset_version=17, **names)
 
 
 def _faulty(source: Path) -> onnx.ModelProto:
-    """onnxsim's output, with the weights of its middle Conv made 5% larger."""
-    import onnxsim
-
-    simplified: onnx.ModelProto = onnxsim.simplify(onnx.load(source))[0]
-    convs = [node for node in simplified.graph.node if node.op_type == "Conv"]
-    weight = next(t for t in simplified.graph.initializer if t.name == convs[len(convs) // 2].input[1])
+    """With the weights of its middle Conv, or else Gemm, made 5% larger."""
+    faulty = onnx.load(source)
+    convs, gemms = ([node for node in faulty.graph.node if node.op_type == op] for op in ("Conv", "Gemm"))
+    layers = convs or gemms
+    weight = next(t for t in faulty.graph.initializer if t.name == layers[len(layers) // 2].input[1])
     weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight) * np.float32(1.05), weight.name))
-    return simplified
+    return faulty
 
 
 def _clamped_layers(count: int, width: int, side_file: Path | None = None) -> onnx.ModelProto:

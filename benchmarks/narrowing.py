@@ -1,4 +1,4 @@
-"""float16 and int8 beside other tools: `python -m benchmarks.narrowing FOLDER [WORD]`.
+"""float16 and int8 beside other tools.
 
 Every file is judged in plain ONNX Runtime, on other photos or sentences than those it was calibrated on.
 """
@@ -6,11 +6,10 @@ Every file is judged in plain ONNX Runtime, on other photos or sentences than th
 import contextlib
 import io
 import json
-import sys
+import logging
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from PIL import Image
 
 from benchmarks.jobs import Result, timed
-from benchmarks.models import model
+from benchmarks.models import model, photo
 from mowork import Workbench
 
 Feeds = list[dict[str, np.ndarray]]
@@ -65,7 +64,7 @@ def samples(name: str, path: Path) -> tuple[Feeds, Feeds]:
     if name in TOKENIZERS:
         first, second = (_tokenised(TOKENIZERS[name], inputs, sentences) for sentences in SENTENCES)
     else:
-        first, second = ([{inputs[0]: x} for photo in photos for x in _crops(photo)] for photos in PHOTOS)
+        first, second = ([{inputs[0]: x} for key in keys for x in _crops(key)] for keys in PHOTOS)
     return first, second
 
 
@@ -79,12 +78,9 @@ def _tokenised(repository: str, inputs: list[str], sentences: tuple[str, ...]) -
     return [{key: np.array([getattr(each, fields[key])], np.int64) for key in inputs} for each in encoded]
 
 
-def _crops(photo: str) -> Iterator[np.ndarray]:
-    """The whole of a photo that comes with scikit-image or scikit-learn, and three parts, two of them mirrored."""
-    package, folder = ("sklearn", "datasets/images") if photo in PHOTOS[1][3:] else ("skimage", "data")
-    spec = find_spec(package)
-    assert spec and spec.origin
-    picture = Image.open(Path(spec.origin).parent / folder / photo).convert("RGB")
+def _crops(name: str) -> Iterator[np.ndarray]:
+    """The whole of a photo, and three parts, two of them mirrored."""
+    picture = Image.open(photo(name)).convert("RGB")
     for turn, box in enumerate([(0, 0, 1, 1), (0, 0, 0.7, 0.7), (0.3, 0.3, 1, 1), (0.2, 0.1, 0.8, 0.8)]):
         part = picture.resize(
             (224, 224), Image.Resampling.BILINEAR, tuple(np.multiply(box, picture.size * 2))
@@ -97,19 +93,36 @@ def with_mowork(rewrite: str, source: Path, feeds: Feeds, target: Path) -> None:
     onnx.save(Workbench(source, feeds).enable(rewrite).proto(), target)
 
 
-def quantize_static(source: Path, feeds: Feeds, target: Path) -> None:
-    from onnxruntime import quantization
+def reader(feeds: Feeds) -> Any:
+    from onnxruntime.quantization import CalibrationDataReader
 
-    class Reader(quantization.CalibrationDataReader):
+    class Reader(CalibrationDataReader):
         left = iter(feeds)
 
         def get_next(self) -> Any:
             return next(self.left, None)
 
+        def __iter__(self) -> Any:
+            return self.left
+
+    return Reader()
+
+
+def quantised(source: Path, feeds: Feeds, target: Path, nodes: list[str] | None = None) -> Path:
+    from onnxruntime import quantization
+
+    logging.disable(logging.WARNING)
+    options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(source, target, reader(feeds), nodes_to_quantize=nodes, **options)
+    return target
+
+
+def quantize_static(source: Path, feeds: Feeds, target: Path) -> None:
+    from onnxruntime import quantization
+
     # As its documentation advises. Without this it would quantise each BatchNormalization apart.
     quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
-    unsigned = quantization.QuantType.QUInt8
-    quantization.quantize_static(target, target, Reader(), per_channel=True, activation_type=unsigned)
+    quantised(target, feeds, target)
 
 
 def quantize_dynamic(source: Path, feeds: Feeds, target: Path) -> None:
@@ -135,6 +148,8 @@ CASES: list[tuple[str, str, Tool]] = [
     ("ResNet-50", "int8", quantize_static),
     ("MiniLM", "int8", quantize_dynamic),
 ]
+TITLES = {"T5-small": "T5-small's encoder"}
+SETTINGS = {auto_convert_mixed_precision: ", asked for 40 dB", quantize_static: ", per channel, uint8"}
 
 
 def narrowed(folder: Path, name: str, rewrite: str, peer: Tool | None = None) -> Result:
@@ -148,19 +163,14 @@ def narrowed(folder: Path, name: str, rewrite: str, peer: Tool | None = None) ->
         seconds, failure = timed(lambda: _failure(partial(tool, source, calibration, target)))
         record.write_text(json.dumps({"seconds": seconds, "detail": failure}))
     made: Result = json.loads(record.read_text())
-    if made["detail"]:
-        return made
-    found = judge(source, target, held_out)
-    speed = f", {found['speed']:.2f}x as fast" if "speed" in found else ""
-    detail = f"{found['dB']:.1f} dB, {found['size']:.0%} of the size{speed}"
-    return made | {"detail": detail} | found
+    return made if made["detail"] else made | judge(source, target, held_out)
 
 
 def _failure(work: Callable[[], None]) -> str:
     try:
         work()
-    except Fail as error:
-        return f"fails: ONNX Runtime rejects its model ({str(error).split(' : ')[-1].split(':')[0]})"
+    except Fail:
+        return "its model does not load"
     return ""
 
 
@@ -214,20 +224,18 @@ def _rounding(proto: onnx.ModelProto) -> onnx.ModelProto:
     return proto
 
 
-def rows(folder: Path, only: str = "") -> Iterator[tuple[str, dict[str, Result]]]:
-    """For each case whose title holds `only`, each tool's Result."""
+def rows(folder: Path, only: str = "") -> Iterator[list[str]]:
+    """For each case whose title holds `only`, mowork's row and the peer's."""
+    yield ["Model", "Tool", "SQNR", "Size", "Speed, beside float32", "Time to narrow"]
     for name, rewrite, peer in CASES:
-        if only.lower() in (title := f"{name} in {rewrite}").lower():
-            yield (
-                title,
-                {
-                    "mowork": narrowed(folder, name, rewrite),
-                    peer.__name__: narrowed(folder, name, rewrite, peer),
-                },
-            )
+        if only.lower() in f"{name} in {rewrite}".lower():
+            yield [TITLES.get(name, name), f"`{rewrite}`", *_cells(narrowed(folder, name, rewrite))]
+            tool = f"`{peer.__name__}`{SETTINGS.get(peer, '')}"
+            yield ["", tool, *_cells(narrowed(folder, name, rewrite, peer))]
 
 
-if __name__ == "__main__":
-    for name, results in rows(Path(sys.argv[1]), *sys.argv[2:]):
-        for tool, result in results.items():
-            print(f"{name}, {tool}: {result['seconds']:.1f} s; {result['detail']}", flush=True)
+def _cells(result: Result) -> list[str]:
+    if result["detail"]:
+        return [result["detail"], "", "", ""]
+    speed = f"{result['speed']:.1f}x" if "speed" in result else ""
+    return [f"{result['dB']:.1f} dB", f"{result['size']:.0%}", speed, f"{result['seconds']:.1f} s"]

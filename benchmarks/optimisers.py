@@ -25,7 +25,7 @@ def title(model: Path) -> str:
     return model.parent.name if model.stem == "model" else model.stem
 
 
-def _optimise(tool: str, source: str, target: str) -> None:
+def optimise(tool: str, source: str | Path, target: str | Path) -> None:
     if tool == "onnxsim":
         import onnxsim
 
@@ -43,9 +43,9 @@ def _optimise(tool: str, source: str, target: str) -> None:
 
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-        options.optimized_model_filepath = target
+        options.optimized_model_filepath = str(target)
         onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
 if __name__ == "__main__":
-    _optimise(*sys.argv[1:])
+    optimise(*sys.argv[1:])
