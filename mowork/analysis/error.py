@@ -109,8 +109,7 @@ def measure(before: Any, after: Any, slack: float = 0.0, by_slice: bool = True) 
     if before.dtype != after.dtype and not is_text:
         return _mismatch(f"has type {after.dtype}", before.dtype)
     old, new = before.ravel(), after.ravel()
-    bits = f"u{min(old.itemsize, 8)}"
-    if np.array_equal(old, new) if is_text else np.array_equal(old.view(bits), new.view(bits)):
+    if np.array_equal(old, new) if is_text else _are_bit_equal(old, new):
         return Error()
     with np.errstate(all="ignore"):
         error = (
@@ -122,53 +121,55 @@ def measure(before: Any, after: Any, slack: float = 0.0, by_slice: bool = True) 
     return replace(error, where=where)
 
 
+def _are_bit_equal(old: np.ndarray, new: np.ndarray) -> bool:
+    a, b = (array.view(f"u{min(array.itemsize, 8)}") for array in (old, new))
+    return all((a[at : at + _BLOCK] == b[at : at + _BLOCK]).all() for at in range(0, a.size, _BLOCK))
+
+
 def _measure_floats(old: np.ndarray, new: np.ndarray, shape: tuple[int, ...], slack: float) -> Error:
     tolerance = default_tolerance(old.dtype)
-    wide = old.dtype if old.itemsize >= 4 else np.float32
+    wide = old.dtype if old.itemsize >= 4 else np.dtype(np.float32)
+    magnitude = max(typical_magnitude(old), float(np.finfo(wide).tiny))
+    absolute = relative = needed = 0.0
+    differing = index = 0
+    unlike: list[np.ndarray] = []
     # In blocks, which stay in the processor's cache and need no memory to speak of.
-    starts = range(0, old.size, _BLOCK)
-
-    def block(start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    for start in range(0, old.size, _BLOCK):
         a, b = (array[start : start + _BLOCK].astype(wide, copy=False) for array in (old, new))
         gap, size = np.abs(b - a), np.abs(a)
-        if gap.max() < _HUGE and size.max() < _HUGE:
-            return gap, size, np.empty(0, int)
-        a, b = (array.astype(np.result_type(wide, np.float64)) for array in (a, b))
-        gap, size = (np.minimum(np.abs(array), _LARGEST) for array in (b - a, a))
-        special = ~(np.isfinite(a) & np.isfinite(b))
-        unlike = special & (a != b) & ~(np.isnan(a) & np.isnan(b))
-        return np.where(special, 0, gap), np.where(special, 0, size), start + np.flatnonzero(unlike)
-
-    absolute = relative = 0.0
-    differing = 0
-    unlike: list[np.ndarray] = []
-    for start in starts:
-        gap, size, special = block(start)
-        differing += int(np.count_nonzero(gap))
-        absolute = max(absolute, float(gap.max()))
-        relative = max(relative, float((gap / np.where(size > 0, size, np.inf)).max()))
-        unlike.append(special)
+        if not ((largest := gap.max()) < _HUGE and size.max() < _HUGE):
+            gap, size, special = _wide_gaps(a, b)
+            largest = gap.max()
+            unlike.append(start + special)
+        differing += int(np.count_nonzero(gap != 0))
+        absolute = max(absolute, float(largest))
+        # Where before is zero this is NaN, which fmax passes over.
+        relative = max(relative, float(np.fmax.reduce(gap * (size != 0) / size, initial=0)))
+        ratios = (gap - slack if slack else gap) / (
+            size + (magnitude if magnitude < _HUGE else np.float64(magnitude))
+        )
+        if ratios[worst := int(ratios.argmax())] > needed:
+            needed, index = float(ratios[worst]), start + worst
     if count := sum(map(len, unlike)):
         index = int(next(found[0] for found in unlike if len(found)))
         fault = f"holds {new[index]} in place of {old[index]}" + (
             f", among {count} such values" if count > 1 else ""
         )
         return replace(failure(fault), differing=differing + count, where=(index,))
-    magnitude = max(typical_magnitude(old), float(np.finfo(wide).tiny))
-    needed, index = 0.0, 0
-    for start in starts:
-        gap, size, _ = block(start)
-        ratios = (gap - slack if slack else gap) / (
-            size + (magnitude if magnitude < _HUGE else np.float64(magnitude))
-        )
-        worst = int(ratios.argmax())
-        if ratios[worst] > needed:
-            needed, index = float(ratios[worst]), start + worst
     if shape and needed * _MOST_STRICTER > tolerance and magnitude < _HUGE:
         needed, index = max(
             [(needed, index), *_small_slices(old.reshape(shape), new.reshape(shape), magnitude, slack)]
         )
     return Error(False, absolute, relative, needed, tolerance, differing, (index,))
+
+
+def _wide_gaps(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """|new − old| and |old| in float64, zero at a NaN or an infinity; and where those are not the same on both sides."""
+    a, b = (array.astype(np.result_type(array, np.float64)) for array in (old, new))
+    gap, size = (np.minimum(np.abs(array), _LARGEST) for array in (b - a, a))
+    special = ~(np.isfinite(a) & np.isfinite(b))
+    unlike = special & (a != b) & ~(np.isnan(a) & np.isnan(b))
+    return np.where(special, 0, gap), np.where(special, 0, size), np.flatnonzero(unlike)
 
 
 def typical_magnitude(values: np.ndarray) -> float:
@@ -197,10 +198,14 @@ def _small_slices(
     """The worst of each row or channel that is small throughout, judged by its own size: scores beside boxes."""
     sizes = np.abs(old)
     for axis, length in enumerate(old.shape):
-        if length == 1 or old.size < _FEWEST_IN_SLICE * length:
+        if length == 1:
             continue
-        others = tuple(other for other in range(old.ndim) if other != axis)
-        peaks = sizes.max(others, keepdims=True).astype(np.float64)
+        rows = sizes.reshape(length, -1)
+        sizes = rows.max(0)  # The later axes' peaks are found in this, which is far smaller.
+        if old.size < _FEWEST_IN_SLICE * length:
+            continue
+        along = [-1 if other == axis else 1 for other in range(old.ndim)]
+        peaks = rows.max(1).reshape(along).astype(np.float64)
         if (small := np.flatnonzero(peaks < magnitude)).size:
             a, b, peak = (
                 np.take(x, small, axis) for x in (old, new, np.maximum(peaks, magnitude / _MOST_STRICTER))
