@@ -121,6 +121,14 @@ def measure(before: Any, after: Any, slack: float = 0.0, by_slice: bool = True) 
     return replace(error, where=where)
 
 
+def are_identical(before: Any, after: Any) -> bool:
+    """As `measure(...).identical`, without measuring arrays of numbers that differ."""
+    if not all(isinstance(side, np.ndarray) and side.dtype.kind not in "OUS" for side in (before, after)):
+        return measure(before, after).identical
+    is_like = before.shape == after.shape and before.dtype == after.dtype
+    return is_like and _are_bit_equal(before.ravel(), after.ravel())
+
+
 def _are_bit_equal(old: np.ndarray, new: np.ndarray) -> bool:
     a, b = (array.view(f"u{min(array.itemsize, 8)}") for array in (old, new))
     return all((a[at : at + _BLOCK] == b[at : at + _BLOCK]).all() for at in range(0, a.size, _BLOCK))
@@ -164,7 +172,7 @@ def _measure_floats(old: np.ndarray, new: np.ndarray, shape: tuple[int, ...], sl
 
 
 def _wide_gaps(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """|new − old| and |old| in float64, zero at a NaN or an infinity; and where those are not the same on both sides."""
+    """|new − old| and |old| in float64, zero at a NaN or an infinity; and where the two differ in those."""
     a, b = (array.astype(np.result_type(array, np.float64)) for array in (old, new))
     gap, size = (np.minimum(np.abs(array), _LARGEST) for array in (b - a, a))
     special = ~(np.isfinite(a) & np.isfinite(b))

@@ -51,6 +51,17 @@ def draws_randomly(model: Snapshot, node: ir.Node) -> bool:
     return is_op(node, *RANDOM_OPS)
 
 
+def exact_attributes(node: ir.Node) -> dict[str, object]:
+    """Equal for two nodes without bodies only if their attributes are, to the bit."""
+
+    def content(attribute: ir.Attr) -> object:
+        if attribute.type is ir.AttributeType.TENSOR:
+            return attribute.value.dtype, attribute.value.shape.numpy(), attribute.value.tobytes()
+        return repr(attribute.value)  # Which tells 0.0 from -0.0.
+
+    return {key: content(attribute) for key, attribute in node.attributes.items()}
+
+
 def data_tensors(model: Snapshot, inputs: Iterable[str]) -> set[str]:
     """The tensors that depend on the values of these inputs. The rest are constants, or follow from sizes alone."""
     found = set(inputs)

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from mowork.engine import Edit, Refusal, rewrite
 from mowork.graph import PLAIN_TYPES, Snapshot, bodies, has_references, is_op
 from mowork.graph.topology import enclosing, walk
-from mowork.graph.traits import draws_randomly
+from mowork.graph.traits import draws_randomly, exact_attributes
 
 EXAMPLE = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -61,7 +61,7 @@ def _identify(model: Snapshot, value: ir.Value | None) -> Hashable:
 
 
 def _are_alike(model: Snapshot, first: ir.Node, second: ir.Node) -> bool:
-    return _attributes(first) == _attributes(second) and all(
+    return exact_attributes(first) == exact_attributes(second) and all(
         old is new or _have_equal_values(old, new)
         for old, new in zip(_large(model, first), _large(model, second), strict=True)
     )
@@ -75,12 +75,3 @@ def _large(model: Snapshot, node: ir.Node) -> list[ir.TensorProtocol]:
 def _have_equal_values(first: ir.TensorProtocol, second: ir.TensorProtocol) -> bool:
     one, other = first.numpy(), second.numpy()
     return one.flat[:16].tobytes() == other.flat[:16].tobytes() and one.tobytes() == other.tobytes()
-
-
-def _attributes(node: ir.Node) -> dict[str, object]:
-    def content(attribute: ir.Attr) -> object:
-        if attribute.type is ir.AttributeType.TENSOR:
-            return attribute.value.dtype, attribute.value.shape.numpy(), attribute.value.tobytes()
-        return repr(attribute.value)  # Which tells 0.0 from -0.0.
-
-    return {key: content(attribute) for key, attribute in node.attributes.items()}

@@ -8,6 +8,7 @@ from mowork.runtime.control import (
     RunError,
     Stop,
     check_stop,
+    read_ahead,
     time_limit,
 )
 from mowork.runtime.session import DEFAULT, Runtime, Session
@@ -26,6 +27,7 @@ __all__ = [
     "Subgraph",
     "check_stop",
     "load_error",
+    "read_ahead",
     "run",
     "time_limit",
 ]

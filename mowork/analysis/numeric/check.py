@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.diff.correspondence import Correspondence, Pairs, correspond
-from mowork.analysis.error import Error, failure, measure
+from mowork.analysis.error import Error, are_identical, failure, measure
 from mowork.analysis.numeric.blame import blame
 from mowork.analysis.numeric.bodies import body_model, body_runs
 from mowork.analysis.numeric.error_pattern import error_pattern
@@ -22,6 +22,7 @@ from mowork.analysis.numeric.promises import (
     Equalities,
     Promise,
     carried,
+    computed_otherwise,
     introduced_or_failing,
     joint_precision,
     precision,
@@ -248,7 +249,7 @@ def fed_alike(commit: Commit, olds: Mapping[str, Any], news: Mapping[str, Any]) 
     return {key: key for key in commit.cut_inputs} | {
         new: old
         for new, old in pairs
-        if old in commit.before.values and measure(olds.get(old), news.get(new)).identical
+        if old in commit.before.values and are_identical(olds.get(old), news.get(new))
     }
 
 
@@ -277,6 +278,7 @@ def _check(
             suspects.append(promise)
         if errors.get(promise.after, Error()).mismatch:  # The tensors before no longer fit the nodes after.
             break
+    suspects = computed_otherwise(commit.before, commit.after, equal, suspects)
     result.judge(suspects).findings += interface_faults(commit, pairs)
     return result
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mowork.analysis.error import Error, default_tolerance, measure
+from mowork.analysis.error import Error, are_identical, default_tolerance, measure
 from mowork.analysis.numeric.rounding import resolution
-from mowork.analysis.numeric.trace import Tensors, Trace
+from mowork.analysis.numeric.trace import Trace
 from mowork.engine.commit import AppliedEdit, Commit
 from mowork.graph import Snapshot, bodies, is_op, name, reads
 from mowork.graph.schemas import find_schema
-from mowork.graph.traits import unusual_types
-from mowork.runtime import Aborted, RunError, Subgraph
+from mowork.graph.traits import draws_randomly, exact_attributes, unusual_types
+from mowork.runtime import Aborted, RunError, Subgraph, read_ahead
 
 
 @dataclass(frozen=True)
@@ -137,10 +137,42 @@ def _inner_edits(commit: Commit) -> dict[str, AppliedEdit]:
     return found
 
 
+def computed_otherwise(
+    before: Snapshot, after: Snapshot, equal: Equalities, promises: Sequence[Promise]
+) -> list[Promise]:
+    """Without those that the very same operator gives from partners and equal constants: it can introduce no error."""
+    partners = equal.partners
+
+    def reads_alike(old: ir.Value | None, new: ir.Value | None) -> bool:
+        if old is None or new is None:
+            return old is new
+        if name(new) in partners and (new.producer() is not None or new.name in equal.same):
+            return partners[name(new)] == old.name
+        was, now = before.constant(old), after.constant(new)
+        return was is not None and are_identical(was, now)
+
+    def is_alike(old: ir.Value, new: ir.Value) -> bool:
+        first, second = old.producer(), new.producer()
+        if first is None or second is None or first.domain or second.domain or bodies(second):
+            return False
+        schemas = before.schema(first), after.schema(second)
+        return (
+            (first.op_type, len(first.inputs), old.index())
+            == (second.op_type, len(second.inputs), new.index())
+            and [bool(v.name) for v in first.outputs] == [bool(v.name) for v in second.outputs]
+            and bool(schemas[0] and schemas[1] and schemas[0].since_version == schemas[1].since_version)
+            and not draws_randomly(after, second)
+            and exact_attributes(first) == exact_attributes(second)
+            and all(map(reads_alike, first.inputs, second.inputs))
+        )
+
+    return [p for p in promises if not is_alike(before.value(p.before), after.value(p.after))]
+
+
 def introduced(
     equal: Equalities, before: Trace, after: Trace, promises: Sequence[Promise]
-) -> Iterator[tuple[Promise, Any, Any]]:
-    """Each promise with its tensor before, and its tensor after when computed from the tensors *before*.
+) -> Iterator[list[tuple[Promise, Any, Any]]]:
+    """In batches, each promise with its tensor before, and its tensor after when computed from the tensors *before*.
 
     So the difference is what is introduced there, free of any error that merely flows through.
     """
@@ -163,7 +195,7 @@ def introduced(
                 break
             known.difference_update(unfit)
         news = given | after.run(subgraph, given)
-        yield from ((promise, olds[promise.before], news[promise.after]) for promise in mine)
+        yield [(promise, olds[promise.before], news[promise.after]) for promise in mine]
 
 
 def introduced_or_failing(
@@ -174,9 +206,9 @@ def introduced_or_failing(
     while waiting:
         promises, done = waiting.pop(), 0
         try:
-            for item in introduced(equal, before, after, promises):
-                done += 1
-                yield item
+            for batch in read_ahead(introduced(equal, before, after, promises)):
+                done += len(batch)
+                yield from batch
         except RunError as error:
             first, *_ = rest = promises[done:]
             if len(rest) > 1:
@@ -199,9 +231,12 @@ def carried(partners: Mapping[str, str], before: Trace, after: Trace) -> dict[st
     floor = joint_precision(before.model, after.model)
     names = [name(value) for node in after.model.graph for value in node.outputs if value.name in partners]
     errors = {}
-    for batch, news in after.batches(names):
-        olds: Tensors = before.fetch([partners[key] for key in batch], resumable=True)
-        for key in batch:
+    both = (
+        (before.fetch([partners[key] for key in batch], resumable=True), news)
+        for batch, news in after.batches(names)
+    )
+    for olds, news in read_ahead(both):
+        for key in news:
             error = measure(
                 olds[partners[key]], news[key], resolution(before.model, partners[key]), by_slice=False
             )

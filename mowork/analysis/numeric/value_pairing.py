@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -14,10 +14,11 @@ from mowork.analysis.diff.correspondence import Correspondence
 from mowork.analysis.diff.node_changes import is_unchanged
 from mowork.analysis.error import Error, measure, spread_positions
 from mowork.analysis.numeric.promises import Equalities, Promise, carried, joint_precision, rounded_inputs
-from mowork.analysis.numeric.trace import Trace
+from mowork.analysis.numeric.trace import Tensors, Trace
 from mowork.graph import is_op, name, reads
 from mowork.graph.topology import downstream
 from mowork.graph.traits import data_tensors
+from mowork.runtime import read_ahead
 
 _SAME = 1e-4
 """Sketches nearer than this are taken for the same tensor."""
@@ -107,16 +108,21 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
     rounded = rounded_inputs(after.model, before.model)
     fetchable = [*(old for new, old in pairs.inputs.earlier.items() if new in rounded), *_varying(before)]
     floor = joint_precision(before.model, after.model)
-    for batch, news in after.batches(_varying(after)):
-        wired = {key: _by_wiring(pairs, after.model.value(key)) for key in batch}
-        candidates = {old for made, read in wired.values() for old in (*made, *read)}.union(batch)
-        olds = before.fetch([key for key in fetchable if key in candidates], resumable=True)
+
+    def in_step() -> Iterator[tuple[dict[str, tuple[list[str], list[str]]], Tensors, Tensors]]:
+        for batch, news in after.batches(_varying(after)):
+            wired = {key: _by_wiring(pairs, after.model.value(key)) for key in batch}
+            candidates = {old for made, read in wired.values() for old in (*made, *read)}.union(batch)
+            yield wired, before.fetch([key for key in fetchable if key in candidates], resumable=True), news
+
+    for wired, olds, news in read_ahead(in_step()):
+        sketches = {old: sketch_of(tensor) for old, tensor in olds.items()}
         for key, (made, read) in wired.items():
             if (sketch := sketch_of(news[key])) is None:
                 continue
-            distances = {old: sketch.distance(sketch_of(olds[old])) for old in (*made, *read) if old in olds}
+            distances = {old: sketch.distance(sketches[old]) for old in (*made, *read) if old in olds}
             # Tensors can be equal on the sample alone, as around an idle filter. A kept name tells them apart.
-            if key in olds and (distance := sketch.distance(sketch_of(olds[key]))) < _SAME:
+            if key in olds and (distance := sketch.distance(sketches[key])) < _SAME:
                 distances = {key: distance} | distances
             nearest = min(distances, key=distances.__getitem__, default="")
             maker = after.model.value(key).producer()
