@@ -1,17 +1,13 @@
 """The `mowork` command's arguments. The work is in `commands`, imported late so that `--help` is instant."""
 
 import argparse
-import atexit
-import gc
-import io
 import re
 import sys
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 
-from mowork.commands import tensor
+from mowork.commands import own_process, tensor
 from mowork.errors import MoworkError
 from mowork.messages import listening
 from mowork.version import __version__
@@ -30,7 +26,7 @@ _EXIT_CODES = "Exit code: 0 if all is well, 1 if the verdict is suspect or diver
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     if argv is None:
-        _tune_own_process()
+        own_process.tune(_complain)
     args, others = parser.parse_known_args(_join_parameters(sys.argv[1:] if argv is None else argv))
     if others and args.command != "lab":
         parser.error(f"unrecognized arguments: {' '.join(others)}")
@@ -38,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "provider" in args:  # It will run models, so the worker starts while the graph libraries load.
         import_module("mowork.workers").ONNX_RUNTIME.warm_up()
     try:
+        if argv is None and args.command not in ("tensor", "lab"):
+            own_process.import_onnx_ir()
         with listening(_complain):
             return int(import_module(f"mowork.commands.{args.command}").run(args))
     except MoworkError as error:
@@ -46,18 +44,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _complain("interrupted.")
         return 130
-
-
-def _tune_own_process() -> None:
-    """Settings for the whole process, and so not for a program that calls `main` with arguments."""
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # A pipe on Windows takes few characters. Others are escaped.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    gc.set_threshold(200_000)  # By default, collections take a quarter of the time on a large graph.
-    atexit.register(gc.freeze)  # Or Python walks every graph once more as it ends.
-    warnings.filterwarnings("ignore", module=r"PIL\.")  # About metadata, and sizes within mowork's limit.
-    warnings.showwarning = lambda message, *_, **__: _complain(message)
 
 
 def _complain(message: object) -> None:

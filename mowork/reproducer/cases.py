@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from mowork.analysis.diff.correspondence import correspond
-from mowork.analysis.error import Error, measure
+from mowork.analysis.error import Error, are_identical, measure
 from mowork.analysis.numeric.comparison import Comparison, Divergence
 from mowork.analysis.numeric.evidence import feeds_along
 from mowork.analysis.numeric.finding import Witness
@@ -165,7 +165,7 @@ def _whole(before: Trace, after: Trace) -> Case:
     first, second = (saving.to_proto(trace.model) for trace in (before, after))
     inputs = dict(before.feeds)
     for key, feed in after.feeds.items():
-        if key in inputs and not measure(inputs[key], feed).identical:
+        if key in inputs and not are_identical(inputs[key], feed):
             _rename(second.graph, {key: (key := _unused(key, {*inputs, *after.model.values}))})
         inputs[key] = feed
     return Case(Side(first, before.runtime), Side(second, after.runtime), inputs, is_whole=True)

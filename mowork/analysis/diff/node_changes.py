@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from mowork.analysis.diff.attributes import settings, summary
 from mowork.analysis.diff.correspondence import COPYING, Correspondence
-from mowork.analysis.error import measure
+from mowork.analysis.error import are_identical, measure
 from mowork.graph import is_op, name
 
 
@@ -77,13 +77,15 @@ def _compare(old: ir.TensorProtocol | None, new: ir.TensorProtocol | None) -> st
         return ""
     a, b = old.numpy(), new.numpy()
     if a.shape != b.shape or a.dtype != b.dtype or a.size <= 4:
-        if measure(a, b).identical:
+        if are_identical(a, b):
             return ""
         return f"{summary(a)} → {summary(b)}" if a.dtype == b.dtype else f"{a.dtype} → {b.dtype}"
     if a.dtype.kind != "f":
         return "" if (error := measure(a, b)).identical else str(error)
-    if np.array_equal(a, b) or np.array_equal(a, b, equal_nan=True):
+    if are_identical(a, b):
         return ""
     with np.errstate(all="ignore"):
         gap = a - b
-        return f"values changed by up to {max(gap.max(), -gap.min()):.3g}"
+    if not (largest := max(gap.max(), -gap.min())) > 0 and np.array_equal(a, b, equal_nan=True):
+        return ""
+    return f"values changed by up to {largest:.3g}"

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mowork.analysis.error import spread_positions
+
 _MOST_VALUES = 2**22
 
 
@@ -20,8 +22,13 @@ def error_pattern(old: Any, new: Any) -> str:
     # A pattern must account for nearly all of the difference, however small that is.
     limit = np.abs(new - old).max() / 100 if old.shape == new.shape else np.abs(old).max() * 1e-4
 
+    spread = np.unravel_index(spread_positions(new.size), new.shape) if new.ndim else ...
+
     def fits(guess: np.ndarray) -> bool:
-        return guess.shape == new.shape and bool(np.abs(new - guess).max() <= limit)
+        # A few values rule most guesses out.
+        return guess.shape == new.shape and all(
+            np.abs(new[at] - guess[at]).max() <= limit for at in (spread, ...)
+        )
 
     for first, second in combinations(range(old.ndim), 2):
         if fits(old.swapaxes(first, second)):
@@ -47,7 +54,7 @@ def _linear(old: np.ndarray, new: np.ndarray, limit: float) -> str:
         if axes and np.prod([old.shape[axis] for axis in axes]) < 4:
             continue
         x, y = (a if axes == () else a - a.mean(axes, keepdims=True) for a in (old, new))
-        scale = float(np.vdot(x, y) / (np.vdot(x, x) or 1))
+        scale = float((x * y).sum() / ((x * x).sum() or 1))
         if x.any() and np.abs(y - scale * x).max() <= limit:
             if axes == ():
                 return f"scaled by {scale:.4g}"

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import onnx_ir as ir
 
-from mowork.analysis.error import measure
+from mowork.analysis.error import are_identical
 from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.references.reference import Reference, Run
 from mowork.analysis.references.results import judge
@@ -69,7 +69,7 @@ class SavedOutputs(Reference):
 
 
 def _are_equal(one: Sample, other: Sample) -> bool:
-    return all(measure(array, other.arrays.get(key)).identical for key, array in one.arrays.items())
+    return all(are_identical(array, other.arrays.get(key)) for key, array in one.arrays.items())
 
 
 def holds_outputs(given: Any) -> bool:

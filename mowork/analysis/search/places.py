@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from mowork.analysis.diff.node_changes import is_unchanged
-from mowork.analysis.error import Error, measure
+from mowork.analysis.error import Error, are_identical
 from mowork.analysis.numeric.bodies import body_runs
 from mowork.analysis.numeric.check import Check
 from mowork.analysis.numeric.finding import Finding, Unchecked
@@ -102,7 +102,7 @@ class PlaceProber:
     @staticmethod
     def _is_changed(region: Region, olds: Tensors, news: Tensors) -> bool:
         fixed = zip(region.before.fixed, region.after.fixed, strict=False)
-        are_equal = (a in olds and b in news and measure(olds[a], news[b]).identical for a, b in fixed)
+        are_equal = (a in olds and b in news and are_identical(olds[a], news[b]) for a, b in fixed)
         return not (region.computes_alike() and all(are_equal))
 
     def _probe_region(
