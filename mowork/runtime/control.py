@@ -75,7 +75,7 @@ def read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
     with ThreadPoolExecutor(1, "mowork-read-ahead") as thread:
         try:
             while batch is not None:
-                coming = thread.submit(context.run, next, batches, None)
+                coming = thread.submit(lambda: context.run(next, batches, None))
                 yield batch
                 batch = coming.result()
         finally:

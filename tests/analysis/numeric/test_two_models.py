@@ -272,3 +272,32 @@ def test_tensors_that_are_equal_on_the_sample_alone_are_not_taken_for_each_other
         "identical",
         "close",
     )
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        "y = LeakyRelu<alpha=0.3>(b)",
+        "y = Elu<alpha=0.25>(b)",
+        "c = Constant<value=float {0.3}>() y = PRelu(b, c)",
+        "y = LeakyRelu<alpha=0.25>(x)",
+    ],
+)
+def test_a_node_behind_rounding_is_still_judged_unless_it_is_the_very_same(second):
+    def model(scale, last):
+        head = '<ir_version: 8, opset_import: ["": 17]> g (float[4, 64] x) => (float[4, 64] y)'
+        return onnx.parser.parse_model(
+            f"{head} {{ k = Constant<value=float {{{scale}}}>() a = Mul(x, k) b = Sin(a) {last} }}"
+        )
+
+    first = (
+        "c = Constant<value=float {0.25}>() y = PRelu(b, c)"
+        if "PRelu" in second
+        else "y = LeakyRelu<alpha=0.25>(b)"
+    )
+    original = model(7, first)
+    rounded = mowork.Workbench(original, against=model(7.000001, first)).compare()
+    assert rounded.verdict == "close" and [f.tensor for f in rounded.evidence.findings] == ["a"]
+    assert (
+        mowork.Workbench(original, against=model(7.000001, second)).compare().first_divergence.tensor == "y"
+    )
