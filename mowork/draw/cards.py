@@ -111,9 +111,9 @@ def _what_it_was(tree: PageTree, change: InterfaceChange) -> Iterator[str]:
 
 def group_card(tree: PageTree, group: Page, side: str) -> Card:
     model = tree.ids.models[side]
-    members = with_bodies(group.items)
-    nodes = [item.sides[side] for item in members if item.kind == "node" and side in item.sides]
-    read = {value for node in nodes for value in node.inputs if value is not None}
+    members = (item for item in with_bodies(group.items) if item.kind == "node")
+    nodes = [node for item in members if (node := getattr(item, side)) is not None]
+    read = {value for node in nodes for value in node.inputs}
     parameters = sum(tensor.size for value in read if (tensor := model.weight(value)) is not None)
     counts = Counter(operators.label(node) for node in nodes)
     size = counted(len(nodes), "node") if nodes else f"{len(group.items):,} inputs and outputs"

@@ -64,6 +64,8 @@ class DiffIds:
     def mark(self, key: str) -> str:
         if key in self.changes or key in self.opsets:
             return "changed"
+        if key.startswith("node:"):  # Nearly all are, and this is quicker than `parts`.
+            return "" if key.removeprefix("node:") in self.pairs.nodes.earlier else "added"
         return "removed" if key.startswith("old-") else "" if "before" in self.parts(key) else "added"
 
     def _pairs(self, kind: str, side: str, part: Any) -> Pairs:

@@ -10,19 +10,39 @@ import onnx_ir as ir
 
 from mowork.draw.ids import DiffIds
 from mowork.graph import is_op, reads
+from mowork.graph.topology import bodies
+from mowork.runtime import check_stop
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class InBothModels:
+    """What something is in each model, or None. A dict for each would keep the garbage collector busy."""
+
+    before: Any = None
+    after: Any = None
+
+    @property
+    def sides(self) -> dict[str, Any]:
+        """Only those that have it."""
+        if self.before is None:
+            return {"after": self.after}
+        return {"before": self.before} if self.after is None else {"after": self.after, "before": self.before}
+
+    @property
+    def latest(self) -> Any:
+        return self.before if self.after is None else self.after
 
 
 @dataclass(eq=False, slots=True)
-class Item:
-    """A node, an input, an output or a changed opset. `sides` holds what it is in each model."""
+class Item(InBothModels):
+    """A node, an input, an output or a changed opset."""
 
     id: str
     kind: str
-    sides: dict[str, Any]
     mark: str = ""
     incoming: list[Edge] = field(default_factory=list)
     outgoing: list[Edge] = field(default_factory=list)
-    bodies: list[tuple[str, Overlay]] = field(default_factory=list)
+    bodies: tuple[tuple[str, Overlay], ...] = ()
     holds_changes: bool = False
     holds_data: bool = False
     """Whether it depends on an input's values, and not only on sizes and constants."""
@@ -31,16 +51,13 @@ class Item:
     def name(self) -> str:
         return self.id.partition(":")[2]
 
-    @property
-    def latest(self) -> Any:
-        return self.sides["after" if "after" in self.sides else "before"]
-
 
 @dataclass(eq=False, slots=True)
-class Edge:
+class Edge(InBothModels):
+    """A tensor, on its way to one reader."""
+
     source: Item
     target: Item
-    sides: dict[str, ir.Value]
 
 
 @dataclass(eq=False)
@@ -59,10 +76,10 @@ class OverlayBuilder:
         self._functions: dict[tuple[ir.Graph, ...], Overlay] = {}
 
     def main(self) -> Overlay:
-        opsets = [
-            Item(key, "opset", {side: opset[side] for side in self.sides}, "changed")
-            for key, opset in self.ids.opsets.items()
-        ]
+        opsets = [Item(key, "opset", "changed") for key in self.ids.opsets]
+        for item in opsets:
+            for side in self.sides:
+                setattr(item, side, self.ids.opsets[item.id][side])
         return Overlay(opsets + self._join({side: self.ids.models[side].graph for side in self.sides}).items)
 
     def _join(self, graphs: Mapping[str, ir.Graph]) -> Overlay:
@@ -70,46 +87,54 @@ class OverlayBuilder:
         inputs = self._items("input", fed)
         nodes = [item for item in self._items("node", graphs) if not self._is_inlined(item)]
         outputs = self._items("output", {side: graph.outputs for side, graph in graphs.items()})
-        for item in inputs + nodes:
-            for side, part in item.sides.items():
-                for value in part.outputs if item.kind == "node" else [part]:
-                    self._sources[side][value] = item
+        for side, sources in self._sources.items():
+            for item in inputs + nodes:
+                if (part := getattr(item, side)) is not None:
+                    for value in part.outputs if item.kind == "node" else [part]:
+                        sources[value] = item
         for item in nodes + outputs:
+            check_stop()
             self._connect(item, graphs)
         ordered = _in_order(inputs + nodes + outputs)
         for item in ordered:
-            reads_size = item.kind == "node" and is_op(item.latest, "Shape", "Size")
-            reads_data = not reads_size and any(edge.source.holds_data for edge in item.incoming)
-            item.holds_data = item.kind == "input" or reads_data
+            reads_data = any(edge.source.holds_data for edge in item.incoming)
+            reads_size = reads_data and item.kind == "node" and is_op(item.latest, "Shape", "Size")
+            item.holds_data = item.kind == "input" or (reads_data and not reads_size)
+        has_functions = any(model.model.functions for model in self.ids.models.values())
         for item in nodes:
-            item.bodies = list(self._bodies(item))
-            inner = (member for _, body in item.bodies for member in body.items)
-            item.holds_changes = any(member.mark or member.holds_changes for member in inner)
+            if has_functions or any(map(bodies, item.sides.values())):
+                item.bodies = tuple(self._bodies(item))
+                inner = (member for _, body in item.bodies for member in body.items)
+                item.holds_changes = any(member.mark or member.holds_changes for member in inner)
         return Overlay(ordered)
 
     def _items(self, kind: str, parts: Mapping[str, Iterable[Any]]) -> list[Item]:
-        by_id: dict[str, dict[str, Any]] = {}
+        by_id: dict[str, Item] = {}
         for side in reversed(list(parts)):
             for part in parts[side]:
-                by_id.setdefault(self.ids.of(kind, side, part), {})[side] = part
-        items = []
-        for key, sides in by_id.items():
-            if len(sides) == len(self.sides):
-                items.append(Item(key, kind, sides, self.ids.mark(key)))
-            elif "after" in sides:  # A node that entered or left a body has a partner, but not in this graph.
-                items.append(Item(key, kind, sides, "added"))
+                if (key := self.ids.of(kind, side, part)) not in by_id:
+                    by_id[key] = Item(key, kind)
+                setattr(by_id[key], side, part)
+        for item in by_id.values():
+            if len(item.sides) == len(self.sides):
+                item.mark = self.ids.mark(item.id)
+            elif (
+                item.before is None
+            ):  # A node that entered or left a body has a partner, but not in this graph.
+                item.mark = "added"
             else:
-                items.append(Item(f"old-{kind}:{sides['before'].name}", kind, sides, "removed"))
-        return items
+                item.id, item.mark = f"old-{kind}:{item.before.name}", "removed"
+        return list(by_id.values())
 
     def _is_inlined(self, item: Item) -> bool:
         """A Constant is shown inside the boxes that read it."""
         if not is_op(item.latest, "Constant"):
             return False
-        values = [(self.ids.models[side], node.outputs[0]) for side, node in item.sides.items()]
-        return all(
-            model.tensor(v) is not None and v.uses() and not v.is_graph_output() for model, v in values
-        )
+        for side, node in item.sides.items():
+            value = node.outputs[0]
+            if value.is_graph_output() or not value.uses() or self.ids.models[side].tensor(value) is None:
+                return False
+        return True
 
     def _connect(self, item: Item, graphs: Mapping[str, ir.Graph]) -> None:
         edges: dict[tuple[Item, int | None, int], Edge] = {}
@@ -120,11 +145,11 @@ class OverlayBuilder:
                     uses[value] = uses.get(value, 0) + 1
                     key = (source, value.index(), uses[value])
                     if key not in edges:
-                        edges[key] = Edge(source, item, {})
+                        edges[key] = Edge(source, item)
+                        item.incoming.append(edges[key])
                         if value.graph is graphs[side]:
                             source.outgoing.append(edges[key])
-                    edges[key].sides[side] = value
-        item.incoming = list(edges.values())
+                    setattr(edges[key], side, value)
 
     def _bodies(self, item: Item) -> Iterator[tuple[str, Overlay]]:
         held: dict[str, dict[str, ir.Graph]] = {}
@@ -160,12 +185,15 @@ def _in_order(items: list[Item]) -> list[Item]:
         if end not in waiting:
             continue
         waiting.remove(end)
-        stack = [(end, iter(end.incoming))]
+        stack, next_edge = [end], [0]
         while stack:
-            source = next((edge.source for edge in stack[-1][1] if edge.source in waiting), None)
-            if source is None:
-                ordered.append(stack.pop()[0])
-            else:
+            incoming, at = stack[-1].incoming, next_edge[-1]
+            next_edge[-1] += 1
+            if at == len(incoming):
+                next_edge.pop()
+                ordered.append(stack.pop())
+            elif (source := incoming[at].source) in waiting:
                 waiting.remove(source)
-                stack.append((source, iter(source.incoming)))
+                stack.append(source)
+                next_edge.append(0)
     return ordered

@@ -19,6 +19,7 @@ from mowork.draw.wording import shorten
 from mowork.errors import unknown
 from mowork.graph import reachable
 from mowork.graph.scopes import Scope
+from mowork.runtime import check_stop
 
 VIEWS = ("diff", "before", "after", "side-by-side")
 MAIN = "main"
@@ -46,23 +47,40 @@ class Page:
 
 
 class PageTree:
-    """All the pages of one view of a diff."""
+    """All the pages of one view of a diff. Only the main page is divided until another is asked for."""
 
     def __init__(self, ids: DiffIds, sides: tuple[str, ...]) -> None:
         self.ids, self.sides = ids, sides
-        self.pages: dict[str, Page] = {}
-        self.page_of: dict[str, Page] = {}
-        """For an item's id, the page on which it has a box of its own."""
+        self._pages: dict[str, Page] = {}
+        self._page_of: dict[str, Page] = {}
         self.bodies: dict[Overlay, Page] = {}
         overlay = OverlayBuilder(ids, sides).main()
         self.main = Page(MAIN, ids.models[sides[-1]].source.title, None, overlay.items)
         self.changes = _changes(overlay, ids.matches)
-        waiting = deque([(self.main, find_scopes(overlay.items))])
-        while waiting:
-            waiting += self._fill(*waiting.popleft())
+        self._undivided = deque(self._fill(self.main, find_scopes(overlay.items)))
+        self._dividing = threading.Lock()
+
+    @property
+    def pages(self) -> dict[str, Page]:
+        self.divide_all()
+        return self._pages
+
+    @property
+    def page_of(self) -> dict[str, Page]:
+        """For an item's id, the page on which it has a box of its own."""
+        self.divide_all()
+        return self._page_of
+
+    def divide_all(self) -> None:
+        with self._dividing:
+            while self._undivided:
+                check_stop()
+                self._undivided += self._fill(*self._undivided.popleft())
 
     def find(self, place: str) -> Page:
         """The page that a group's name, a body's owner or any other node's name stands for."""
+        if place == MAIN:
+            return self.main
         if place in self.pages:
             return self.pages[place]
         for key in (f"node:{place}", f"old-node:{place}"):
@@ -79,7 +97,7 @@ class PageTree:
 
     def _fill(self, page: Page, scopes: Scopes) -> Iterator[tuple[Page, Scopes]]:
         """Divide a page, and yield the pages that open from it."""
-        self.pages[page.key] = page
+        self._pages[page.key] = page
         for part in divide(page.items, scopes, fold=len(self.sides) == 2, is_top=page is self.main):
             item = part[0]
             if len(part) > 1:
@@ -94,7 +112,7 @@ class PageTree:
                 yield group, scopes
                 continue
             page.parts.append(item)
-            self.page_of[item.id] = page
+            self._page_of[item.id] = page
             for label, overlay in item.bodies:
                 if overlay not in self.bodies:
                     title = f"{item.latest.op_type} {label}"

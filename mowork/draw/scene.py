@@ -83,6 +83,8 @@ class Scene:
 
 def scene_of(tree: PageTree, page: Page, look: Callable[[SceneBox], object] = lambda box: None) -> Scene:
     """Copies of a block share a box where `look` gives the same for a box of each."""
+    if page is not tree.main:
+        tree.divide_all()
     if page.repeats is None:
         page.repeats = find_repeats(tree, page)
 
@@ -168,7 +170,7 @@ def _group_box(tree: PageTree, groups: list[Page], namesakes: Counter[str]) -> S
 def _ports(edges: list[Edge], entering: bool) -> dict[Edge, SceneBox]:
     tensors: dict[tuple[Item, str], list[Edge]] = {}
     for edge in edges:
-        value = edge.sides.get("after") or edge.sides["before"]
+        value = edge.latest
         tensors.setdefault((edge.source, name(value)), []).append(edge)
     bundles = [(tensor, uses) for (_, tensor), uses in tensors.items()]
     if len(bundles) > MOST_PORTS:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from threading import get_ident
 
 import onnx
@@ -95,9 +96,14 @@ def body_protos(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:
 
 
 def infer_types(model: ir.Model, input_shapes: Mapping[str, Shape] | None = None) -> Types:
-    """The type and shape of each tensor that inference can work out from the inputs."""
-    proto = bare_model(model, model.graph)
+    """The type and shape of each tensor that inference can work out from the inputs. Constants may be left out."""
+    # As initializers, Constants are quicker to write and need no inference. They may be half of the nodes.
+    constants = {node: held for node in model.graph if (held := _small_constant(node)) is not None}
+    proto = bare_model(model, (node for node in model.graph if node not in constants))
     graph = proto.graph
+    for node, constant in constants.items():
+        layout = {"data_type": constant.dtype, "dims": constant.shape.dims}
+        graph.initializer.add(name=node.outputs[0].name, raw_data=constant.tobytes(), **layout)
     for value in dict.fromkeys(value for node in model.graph for value in reads(node)):
         tensor = value.const_value
         if value.producer() is not None:
@@ -116,10 +122,35 @@ def infer_types(model: ir.Model, input_shapes: Mapping[str, Shape] | None = None
         return {}  # The model still draws, without shapes.
     scopes = [graph, *body_protos(graph.node)]
     infos = [info for scope in scopes for info in (*scope.input, *scope.value_info, *scope.output)]
-    return {info.name: _read_type(info.type.tensor_type) for info in infos}
+    return _EncodedTypes({info.name: info.type.SerializeToString() for info in infos})
 
 
-def _read_type(tensor: onnx.TypeProto.Tensor) -> tuple[ir.DataType | None, Shape | None]:
+def _small_constant(node: ir.Node) -> ir.Tensor | None:
+    attribute = node.attributes.get("value") if node.op_type == "Constant" and not node.domain else None
+    tensor = attribute.value if attribute else None
+    if type(tensor) is ir.Tensor and tensor.dtype is not ir.DataType.STRING and tensor.nbytes <= SMALL_BYTES:
+        return tensor
+    return None
+
+
+class _EncodedTypes(Types):
+    """Each is read when it is asked for: reading all takes longer than inferring them, and a picture needs few."""
+
+    def __init__(self, encoded: dict[str, bytes]) -> None:
+        self._encoded, self._read = encoded, cache(_read_type)
+
+    def __getitem__(self, tensor_name: str) -> tuple[ir.DataType | None, Shape | None]:
+        return self._read(self._encoded[tensor_name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._encoded)
+
+    def __len__(self) -> int:
+        return len(self._encoded)
+
+
+def _read_type(encoded: bytes) -> tuple[ir.DataType | None, Shape | None]:
+    tensor = onnx.TypeProto.FromString(encoded).tensor_type
     dtype = ir.DataType(tensor.elem_type) if tensor.elem_type else None
     if not tensor.HasField("shape"):
         return dtype, None

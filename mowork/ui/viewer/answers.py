@@ -7,7 +7,7 @@ from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import render
 from mowork.draw.legend import legend
-from mowork.draw.pages import page_tree
+from mowork.draw.pages import MAIN, page_tree
 from mowork.draw.paint import Colouring, coloured_scene, panes
 from mowork.draw.scene import Arrow, SceneBox
 from mowork.draw.svg import to_svg
@@ -24,7 +24,7 @@ class Answers:
 
     def picture(self, view: str, key: str) -> dict[str, Any] | None:
         tree = page_tree(self.diff, view)
-        if (page := tree.pages.get(key)) is None:
+        if (page := tree.main if key == MAIN else tree.pages.get(key)) is None:
             return None
         scene, painted = (
             coloured_scene(tree, page, self.colouring),
