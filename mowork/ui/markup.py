@@ -41,6 +41,13 @@ def join_modules(*sources: str) -> str:
     return re.sub(r"(?m)^import [^;]*;\n|^export (?!default )", "", "\n".join(sources))
 
 
+def widget_module(name: str, css: str, *sources: str) -> str:
+    """The `_esm` of an anywidget, which brings its stylesheet along."""
+    return (
+        join_modules(asset("style.js"), *sources) + f"addStylesheet({json.dumps(name)}, {json.dumps(css)});"
+    )
+
+
 @cache
 def stylesheet() -> str:
     return theme_css(".mw-themed") + asset("panels.css")

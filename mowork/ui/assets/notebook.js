@@ -36,6 +36,7 @@ export function watchKernel(model, notice, signal) {
   const show = (state) => {
     if (notice.dataset.state === "gone") return;
     notice.dataset.state = state;
+    notice.closest(".mw-bench")?.setAttribute("data-kernel", state);
     notice.textContent = NOTICES[state] ?? "";
   };
   model.on("msg:custom", ({ pong }) => {

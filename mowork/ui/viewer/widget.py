@@ -12,7 +12,7 @@ from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import VIEWS, warm_up
 from mowork.draw.pages import MAIN
 from mowork.draw.paint import Colouring
-from mowork.ui.markup import error_text
+from mowork.ui.markup import error_text, widget_module
 from mowork.ui.scheduler import Scheduler, Stage
 from mowork.ui.viewer.answers import QUESTIONS, Answers
 from mowork.ui.viewer.assets import script, stylesheet
@@ -21,8 +21,8 @@ from mowork.ui.viewer.assets import script, stylesheet
 class Viewer(anywidget.AnyWidget):
     """A diff's graph. No method waits for the drawing."""
 
-    _esm = script()
-    _css = stylesheet()
+    _esm = widget_module("mw-viewer-style", stylesheet(), script())
+    layout = None  # It would be one more widget to send and build.
 
     view = traitlets.Enum(VIEWS, "diff").tag(sync=True)
     height = traitlets.Int(560, allow_none=True).tag(sync=True)
@@ -55,7 +55,7 @@ class Viewer(anywidget.AnyWidget):
         self._scheduler = scheduler or Scheduler()
         self.on_cut: Callable[[str, str | None, str | None], object] = lambda *_: None
         self.painted = Event()
-        """Set once a browser has the first picture on screen."""
+        """Set once a browser has the latest picture on screen."""
         super().__init__(**traits)
         self.on_msg(lambda _widget, message, _buffers: self._receive(message))
 
@@ -66,11 +66,12 @@ class Viewer(anywidget.AnyWidget):
 
     def show(self, diff: Diff, colouring: Colouring | None = None) -> None:
         """Draw `diff`, coloured by `colouring` if given. The camera stays on what the user was looking at."""
-        last, sampled = self._wanted, self._sampled
-        if not (last and last.diff is diff and last.colouring is colouring and last.sampled is sampled):
-            self._wanted = answers = Answers(diff, colouring, sampled)
-            self._pending = True
-            self._scheduler.submit(Stage.PICTURE, lambda: self._open(answers))
+        with self._scheduler.lock:
+            last, sampled = self._wanted, self._sampled
+            if not (last and last.diff is diff and last.colouring is colouring and last.sampled is sampled):
+                self._wanted = answers = Answers(diff, colouring, sampled)
+                self._pending = True
+                self._scheduler.submit(Stage.PICTURE, lambda: self._open(answers))
 
     def show_sizes(self, sampled: SampleShapes | None) -> None:
         """Put the sample's sizes on the edges, where inference has none. None takes them off the next picture."""
@@ -99,17 +100,18 @@ class Viewer(anywidget.AnyWidget):
             }
         except Exception as error:
             opening["error"] = error_text(error)
-        if answers is self._wanted:
-            self._shown = answers
-            self._opening = opening
-            self._pending = answers is not self._wanted
+        with self._scheduler.lock, self.hold_sync():  # One message, so that the page is laid out once.
+            if answers is self._wanted:
+                self.painted.clear()
+                self._shown, self._opening, self._pending = answers, opening, False
 
     def _reveal(self, names: list[str]) -> None:
         self._revealed = {"names": names, "serial": self._revealed.get("serial", 0) + 1}
 
     def _receive(self, message: dict[str, Any]) -> None:
-        if message.get("painted"):
-            self.painted.set()
+        if serial := message.get("painted"):
+            if serial == self._opening["serial"]:
+                self.painted.set()
         elif role := message.get("cut"):
             self.on_cut(role, message.get("after"), message.get("before"))
         else:

@@ -32,6 +32,14 @@ class Checkbox(NoLayoutOrStyle, w.Checkbox):
     pass
 
 
+class Button(NoLayoutOrStyle, w.Button):
+    pass
+
+
+class Text(NoLayoutOrStyle, w.Text):
+    pass
+
+
 class Panel(NoLayoutOrStyle, w.HTML):
     """Holds what a template gave. Its clicks reach the kernel over the bridge."""
 
@@ -48,14 +56,14 @@ def line(*children: w.Widget) -> w.Box:
 
 
 def button(label: str, action: Callable[[], object], **traits: Any) -> w.Button:
-    made = w.Button(description=label, **traits)
+    made = Button(description=label, **traits)
     made.on_click(lambda _: action())
     return made
 
 
 def text(label: str, placeholder: str = "", **traits: Any) -> w.Text:
     """It takes effect on Enter, or on leaving it."""
-    return w.Text(description=label, placeholder=placeholder, continuous_update=False, **traits)
+    return Text(description=label, placeholder=placeholder, continuous_update=False, **traits)
 
 
 def on_edit(control: w.Widget, react: Callable[[Any], object]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from mowork.draw.precision import by_error
 from mowork.state import State
 from mowork.ui.markup import render
-from mowork.ui.scheduler import SLOW, Job, Stage
+from mowork.ui.scheduler import Job, Stage
 from mowork.ui.viewer import Viewer
 from mowork.ui.widget.bridge import Bridge
 from mowork.ui.widget.colours import Colours
@@ -27,6 +27,8 @@ from mowork.workbench import BaseWorkbench
 
 _DRAWERS = {"open": "Model and sample", "save": "Save and export"}
 _RUNS = {Stage.VERDICT, Stage.ERROR_COLOURS, Stage.EARLIER_OUTPUT}
+_PAINT_SECONDS = 0.2
+"""How long other work leaves the processor to the browser. The wait needs an end, since a busy kernel hears nothing."""
 _NO_RESULTS: dict[str, Any] = {
     "comparison": None,
     "failure": "",
@@ -54,16 +56,12 @@ class WorkbenchWidget:
     def __init__(self, bench: BaseWorkbench, is_watched: bool = False) -> None:
         self.held_bench: BaseWorkbench | None = bench
         """The only strong hold on the workbench, which may have no name in the notebook."""
-        self.is_displayed = True
+        self.is_displayed, self._is_watched = True, is_watched
         self.context = context = WidgetContext(bench, self._on_update)
         self.scheduler = context.scheduler
         self.viewer = Viewer(self.scheduler, height=None, can_cut=True)
         self.viewer.on_cut = partial(cut_at, context)
-        self.viewer.show(bench.state.diff())
         self.colours = Colours(context, self.viewer)
-        if is_watched:
-            # Other work would compete with the browser. The wait has an end, since a busy kernel hears nothing.
-            self.scheduler.submit(Stage.PICTURE, lambda: self.viewer.painted.wait(SLOW), "first paint")
         self.switches, self.verdict, self.tabs = Switches(context), VerdictBar(context), Tabs(context)
         self.drawers: dict[str, OpenDrawer | SaveDrawer] = {}
         self._open: str | None = None
@@ -189,6 +187,8 @@ class WorkbenchWidget:
             self.context.update(view.state, is_running=True)
 
     def _refresh_controls(self, state: State) -> None:
+        if self._is_watched:
+            self.viewer.painted.wait(_PAINT_SECONDS)
         self.tabs.refresh()
         for part in (self.switches, self.verdict, *self.drawers.values()):
             part.refresh(state)

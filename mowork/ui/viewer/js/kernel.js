@@ -69,11 +69,10 @@ function render({ model, el }) {
   watch(["view"], (view) => (subject ? viewer.setView(view) : (viewer.view = view)));
   watch(["_opening"], (opening) => {
     source.restart(opening);
-    const isNew = opening.subject !== subject;
-    if (isNew) viewer.forget();
+    if (opening.subject !== subject) viewer.forget();
     subject = opening.subject;
     if (opening.picture)
-      viewer.refresh().then(() => isNew && afterPaint(() => model.send({ painted: true })));
+      viewer.refresh().then(() => afterPaint(() => model.send({ painted: opening.serial })));
     else viewer.status.showError(opening.error ?? "");
   });
   watch(["_revealed"], ({ names }) => names && opened() && viewer.reveal(names));
