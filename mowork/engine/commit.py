@@ -13,6 +13,7 @@ from mowork.engine.image_metadata import copy_denotations
 from mowork.engine.interface import set_ends, set_opset, set_sizes
 from mowork.errors import MoworkError
 from mowork.graph import Names, Snapshot, name, tensor_notes, topology
+from mowork.graph.cloning import clone
 from mowork.graph.protos import declared_shape
 from mowork.graph.provenance import Origin
 from mowork.samples.caller import Caller
@@ -115,7 +116,7 @@ class _Draft:
 
     def __init__(self, before: Snapshot, caller: Caller) -> None:
         self.before, self.caller = before, caller
-        self.model = before.model.clone()
+        self.model = clone(before.model)
         self.index = Snapshot(self.model, before.source)
         self.names = Names([*self.index.by_name, *self.index.values, *before.retired])
         self.moved: dict[ir.Value, ir.Value] = {}

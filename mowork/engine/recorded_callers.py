@@ -6,6 +6,7 @@ from dataclasses import replace
 from mowork.engine.caller_record import KEY, Record, Recorded, fingerprint, read_record
 from mowork.engine.image_metadata import restate_image_metadata
 from mowork.graph import Snapshot
+from mowork.graph.cloning import clone
 from mowork.samples.caller import Caller
 from mowork.samples.preprocessing import Preprocessing
 
@@ -80,10 +81,10 @@ def with_record(stages: Sequence[tuple[Snapshot, Caller]]) -> Snapshot:
         metadata.pop(KEY, None)
     if metadata == model.model.metadata_props:
         return model
-    clone = model.model.clone()
-    clone.metadata_props.clear()
-    clone.metadata_props.update(metadata)
-    return Snapshot(clone, model.source, model.retired)
+    recorded = clone(model.model)
+    recorded.metadata_props.clear()
+    recorded.metadata_props.update(metadata)
+    return Snapshot(recorded, model.source, model.retired)
 
 
 def _says_more(prep: Preprocessing) -> bool:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from mowork.graph.cloning import stored_meta
+
 _KEY = "mowork.origin"
 
 
@@ -17,7 +19,7 @@ class Origin:
 
 def origin(node: ir.Node) -> Origin | None:
     """The edit that made `node`, or None if it came with the model."""
-    return node.meta.get(_KEY)
+    return stored_meta(node).get(_KEY)
 
 
 def stamp(node: ir.Node, source: Origin) -> None:

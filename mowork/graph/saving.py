@@ -13,6 +13,7 @@ import onnx_ir as ir
 from mowork.errors import MoworkError
 from mowork.files import PathLike, atomic_write, check_target, same_file
 from mowork.graph import side_files, stand_ins, text_formats, wire
+from mowork.graph.cloning import clone, stored_meta
 from mowork.graph.protos import SMALL_BYTES, quiet_serde
 from mowork.graph.snapshot import Snapshot, all_graphs
 from mowork.graph.weights import raw_bytes, replace_attribute_tensors
@@ -137,7 +138,7 @@ def _is_annotated(value: ir.Value) -> bool:
         [value.shape.get_denotation(axis) for axis in range(len(value.shape))] if value.shape else []
     )
     denotations.append(value.type.denotation if value.type else None)
-    return bool(value.meta or value.doc_string or value.metadata_props or any(denotations))
+    return bool(stored_meta(value) or value.doc_string or value.metadata_props or any(denotations))
 
 
 def _is_large(tensor: ir.TensorProtocol) -> bool:
@@ -175,7 +176,7 @@ def _detach_weights(
             metadata_props=dict(tensor.metadata_props),
         )
 
-    model = snapshot.model.clone()
+    model = clone(snapshot.model)
     graphs = all_graphs(model)
     for change in (store, refer):  # The file's name is known only once all is written.
         for graph in graphs:

@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from mowork.graph import protos
+from mowork.graph.element_types import type_source
 from mowork.graph.names import defined
 from mowork.graph.schemas import find_schema
 from mowork.graph.symbolic.inference import SymbolicShapes
@@ -62,7 +63,8 @@ class Snapshot:
         self.source = source
         self.retired = retired
         """Names that earlier snapshots used. A new node never takes one by accident."""
-        self._dtypes: dict[str, ir.DataType] = {}
+        self._tensors: dict[ir.Value | None, ir.TensorProtocol | None] = {None: None}
+        self._dtypes: dict[str, ir.DataType | None] = {}
 
     def __repr__(self) -> str:
         return f"<Snapshot of {self.source.title}: {len(self.by_name)} nodes>"
@@ -87,7 +89,10 @@ class Snapshot:
 
     def nodes(self, *op_types: str) -> list[ir.Node]:
         """Every node, in bodies and functions too; or only those of the given standard operators."""
-        return [n for n in self.by_name.values() if not op_types or is_op(n, *op_types)]
+        if not op_types:
+            return list(self.by_name.values())
+        found = [entry for op_type in set(op_types) for entry in self._by_operator.get(op_type, ())]
+        return [node for _, node in sorted(found)]
 
     def node(self, node_name: str) -> ir.Node:
         return self.by_name[node_name]
@@ -101,19 +106,13 @@ class Snapshot:
 
     def tensor(self, value: ir.Value | None) -> ir.TensorProtocol | None:
         """The constant that `value` always holds, unread; None if it can vary."""
-        if value is None or self.is_overridable(value):
-            return None
-        node = value.producer()
-        if node is None:
-            return value.const_value
-        if not is_op(node, "Constant"):
-            return None
-        for key, attribute in node.attributes.items():
-            if key == "value" and not attribute.is_ref():
-                return attribute.value
-            if key in _CONSTANT_TYPES and not attribute.is_ref():
-                return ir.Tensor(np.array(attribute.value, _CONSTANT_TYPES[key]))
-        return None
+        if value not in self._tensors:
+            assert value is not None
+            if (node := value.producer()) is None:
+                self._tensors[value] = None if self.is_overridable(value) else value.const_value
+            else:
+                self._tensors[value] = _held_tensor(node) if is_op(node, "Constant") else None
+        return self._tensors[value]
 
     def constant(self, value: ir.Value | None) -> np.ndarray | None:
         """The array that `value` always holds; None if it can vary."""
@@ -143,13 +142,35 @@ class Snapshot:
             return tensor.dtype
         if isinstance(value.type, ir.TensorType):
             return value.dtype
-        return self._dtypes.get(name(value)) or self._inferred.get(name(value), (None, None))[0]
+        return self._defined_dtype(value) or self._inferred.get(name(value), (None, None))[0]
+
+    def _defined_dtype(self, value: ir.Value) -> ir.DataType | None:
+        """Follow the operators' definitions back to a constant, an input or an operator that fixes the type."""
+        chain: list[str] = []
+        source: ir.Value | ir.DataType | None = value
+        while isinstance(source, ir.Value):
+            key, node = name(source), source.producer()
+            if key in self._dtypes:
+                source = self._dtypes[key]
+                break
+            chain.append(key)
+            if (tensor := self.tensor(source)) is not None:
+                source = tensor.dtype
+            elif node is None:
+                source = source.dtype if isinstance(source.type, ir.TensorType) else None
+            elif self.function_of(node) is not None:  # Its types can differ from call to call.
+                source = None
+            else:
+                source = type_source(node, source.index() or 0, self.opset(domain=node.domain))
+        self._dtypes.update(dict.fromkeys(chain, source))
+        return source
 
     def inherit_dtypes(self, before: "Snapshot", equal: Iterable[tuple[str, str]]) -> None:
         """After edits that change no value, spare a new inference. `equal` pairs names before and after."""
         inferred: protos.Types = vars(before).get("_inferred", {})
-        known = before._dtypes | {key: dtype for key, (dtype, _) in inferred.items() if dtype}
-        self._dtypes = known | {new: known[old] for old, new in equal if old in known}
+        known = {key: dtype for key, dtype in before._dtypes.copy().items() if dtype}
+        known |= {key: dtype for key, (dtype, _) in inferred.items() if dtype}
+        self._dtypes.update(known | {new: known[old] for old, new in equal if old in known})
 
     def shape(self, value: ir.Value) -> Shape | None:
         """The shape that follows from the inputs. Stored annotations may be stale, so they are not used."""
@@ -212,12 +233,30 @@ class Snapshot:
         return found
 
     @cached_property
+    def _by_operator(self) -> Mapping[str, list[tuple[int, ir.Node]]]:
+        """The nodes of each standard operator, with their places in `by_name`."""
+        found: dict[str, list[tuple[int, ir.Node]]] = {}
+        for entry in enumerate(self.by_name.values()):
+            if not entry[1].domain:
+                found.setdefault(entry[1].op_type, []).append(entry)
+        return found
+
+    @cached_property
     def _functions(self) -> Mapping[ir.Graph | None, ir.Function]:
         return {function.graph: function for function in self.model.functions.values()}
 
     @cached_property
     def _inferred(self) -> protos.Types:
         return protos.infer_types(self.model)
+
+
+def _held_tensor(constant: ir.Node) -> ir.TensorProtocol | None:
+    for key, attribute in constant.attributes.data.items():
+        if key == "value" and not attribute.is_ref():
+            return attribute.value
+        if key in _CONSTANT_TYPES and not attribute.is_ref():
+            return ir.Tensor(np.array(attribute.value, _CONSTANT_TYPES[key]))
+    return None
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
@@ -227,7 +266,7 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
 
 def has_references(node: ir.Node) -> bool:
     """Whether one of the node's attributes comes from the call of the function that it lies in."""
-    return any(attribute.is_ref() for attribute in node.attributes.values())
+    return any(attribute.is_ref() for attribute in node.attributes.data.values())
 
 
 def all_graphs(model: ir.Model) -> list[ir.Graph]:

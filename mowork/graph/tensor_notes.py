@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from mowork.graph.cloning import moved_shardings, stored_meta
 from mowork.graph.names import defined
 
 _PARAMETERS = "quant_parameter_tensor_names"
@@ -68,12 +69,11 @@ def _configure(
     moved: Mapping[ir.Value | None, ir.Value | None],
 ) -> None:
     own = {*node.inputs, *node.outputs} - {None}
-    kept = []
-    for configuration in configurations:
-        specs = [replace(s, value=moved.get(s.value, s.value)) for s in configuration.sharding_specs]
-        kept.append(replace(configuration, sharding_specs=tuple(s for s in specs if s.value in own)))
-    node.device_configurations = tuple(kept)
+    node.device_configurations = tuple(
+        replace(each, sharding_specs=tuple(spec for spec in each.sharding_specs if spec.value in own))
+        for each in moved_shardings(configurations, moved)
+    )
 
 
 def _annotation(value: ir.Value) -> dict[str, str]:
-    return value.meta.get(_PARAMETERS) or {}
+    return stored_meta(value).get(_PARAMETERS) or {}

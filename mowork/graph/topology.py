@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 import onnx_ir as ir
 
 from mowork.errors import MoworkError, listed
-from mowork.graph.schemas import find_schema
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -20,20 +18,11 @@ _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 def bodies(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
-    if _has_no_bodies(node.op_type, node.domain):
-        return found
-    for attribute in node.attributes.values():
+    for attribute in node.attributes.data.values():  # The plain dict is several times quicker.
         kind = attribute.type
         if (kind is _GRAPH or kind is _GRAPHS) and not attribute.is_ref():
             found += [attribute.value] if kind is _GRAPH else attribute.value
     return found
-
-
-@lru_cache(1024)
-def _has_no_bodies(op_type: str, domain: str) -> bool:
-    """Asked of every node in every pass, and far quicker than looking through its attributes."""
-    schema = find_schema(op_type, domain=domain)
-    return schema is not None and not any("GRAPH" in str(a.type) for a in schema.attributes.values())
 
 
 def walk(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:

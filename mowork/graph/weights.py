@@ -1,8 +1,11 @@
 """Weights as read-only arrays: copied out of protos, or mapped from the model's side files."""
 
 import mmap
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -21,6 +24,7 @@ PLAIN_TYPES = frozenset(
 )
 """The types that NumPy has itself, and that ONNX Runtime therefore takes and gives as arrays."""
 
+_WORTH_POPULATING = 2**17
 _TENSOR_ATTRIBUTES = (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS)
 _DATA_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
@@ -29,6 +33,16 @@ def frozen(array: np.ndarray, tensor_name: str | None = None) -> ir.Tensor:
     view = array.view()
     view.flags.writeable = False
     return ir.Tensor(view, name=tensor_name)
+
+
+def empty_weight(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """Like `np.empty`. On Linux its pages are fetched in one call, where a fault for each takes twice as long."""
+    size = prod(shape) * dtype.itemsize
+    if sys.platform == "linux" and size >= _WORTH_POPULATING:
+        with suppress(OSError):  # NumPy then says that memory has run out.
+            pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+            return np.frombuffer(pages, dtype).reshape(shape)
+    return np.empty(shape, dtype)
 
 
 def raw_bytes(tensor: ir.TensorProtocol) -> bytes | memoryview:
@@ -44,7 +58,7 @@ def replace_attribute_tensors(
     """In the attributes of the graphs' nodes, and in the defaults of the model's functions."""
     holders: list[ir.Node | ir.Function] = [node for graph in graphs for node in graph]
     for holder in [*holders, *model.functions.values()]:
-        for key, old in list(holder.attributes.items()):
+        for key, old in holder.attributes.data.items():
             if old.type in _TENSOR_ATTRIBUTES and not old.is_ref():
                 is_one = old.type is ir.AttributeType.TENSOR
                 value = change(old.value) if is_one else [change(tensor) for tensor in old.value]

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.graph import frozen
+from mowork.graph.weights import empty_weight
 from mowork.rewrites.reasons import setting
 
 View = tuple[int, int, int, int]
@@ -27,6 +28,8 @@ def scaled_weight(weight: ir.TensorProtocol, view: View, factors: np.ndarray) ->
     factor = factors.astype(np.promote_types(dtype, np.float32)).reshape(view[0], 1, view[2], 1)
 
     def scaled() -> ir.Tensor:
-        return frozen((weight.numpy().reshape(view) * factor).astype(dtype, copy=False).reshape(shape))
+        result = empty_weight(shape, dtype)
+        np.multiply(weight.numpy().reshape(view), factor, out=result.reshape(view), casting="unsafe")
+        return frozen(result)
 
     return ir.LazyTensor(scaled, weight.dtype, ir.Shape(shape), cache=True)

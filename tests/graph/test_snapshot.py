@@ -1,11 +1,13 @@
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from random_graphs import models
 from support import parse
 
 from mowork.graph import load
+from mowork.graph.protos import infer_types
 from mowork.graph.topology import reachable
 from mowork.shapes import show_shape
 
@@ -44,3 +46,24 @@ def test_a_placeholder_size_is_shown_as_unknown():
 def test_reachable_agrees_with_networkx(edges):
     graph = nx.DiGraph([(0, 0), *edges])
     assert list(reachable([0, 0], graph.successors)) == list(nx.bfs_tree(graph, 0))
+
+
+@settings(max_examples=25)
+@given(models())
+def test_types_from_the_definitions_agree_with_onnxs_inference(proto):
+    model = load(proto)
+    for key, (dtype, _) in infer_types(model.model).items():
+        assert dtype is None or model.dtype(model.value(key)) == dtype
+
+
+def test_common_types_need_no_inference(monkeypatch):
+    monkeypatch.setattr("mowork.graph.protos.infer_types", None)
+    text = """g (float[N] x) => (double[N] y) {
+        sizes = Shape(x)  less = Less(x, x)  wide = Cast<to = 11>(x)  chosen = Where(less, wide, wide)  y = Neg(chosen)
+    }"""
+    model = load(parse(text))
+    assert [model.dtype(model.value(key)).name for key in ("sizes", "less", "chosen")] == [
+        "INT64",
+        "BOOL",
+        "DOUBLE",
+    ]

@@ -32,6 +32,8 @@ class Formula:
         return _sum([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int) and other:  # The terms keep their order.
+            return Formula(tuple((symbols, count * other) for symbols, count in self.terms))
         return _sum((tuple(sorted(a + b)), m * n) for a, m in self.terms for b, n in _terms(other))
 
     __radd__, __rmul__ = __add__, __mul__

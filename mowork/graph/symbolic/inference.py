@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from math import prod
-from typing import Protocol
+from typing import Protocol, TypeGuard
 
 import numpy as np
 import onnx
@@ -81,11 +81,11 @@ class SymbolicShapes:
         return Operands(node, list(map(self.shape, node.inputs)), list(map(self.values, node.inputs)))
 
     def assume(self, value: ir.Value, shape: Partial | None) -> None:
-        def checked(size: Size | None, axis: int) -> Size:
-            is_usable = size >= 0 if isinstance(size, int) else _is_short(size)
-            return size if size is not None and is_usable else unnamed(name(value), axis)
-
-        self._shapes[value] = None if shape is None else tuple(checked(n, i) for i, n in enumerate(shape))
+        if shape is None:
+            self._shapes[value] = None
+        else:
+            sizes = (size if _is_length(size) else unnamed(name(value), i) for i, size in enumerate(shape))
+            self._shapes[value] = tuple(sizes)
 
     def visit(self, nodes: Iterable[ir.Node]) -> "SymbolicShapes":
         for node in nodes:
@@ -162,6 +162,10 @@ class SymbolicShapes:
         # An input's size may be called "past+1" without being that.
         is_namesake = size.text in self._names and size != named(size.text)
         return size.text if size.is_named and not is_namesake else None
+
+
+def _is_length(size: Size | None) -> TypeGuard[Size]:
+    return size >= 0 if isinstance(size, int) else _is_short(size)
 
 
 def _is_short(size: Size | None) -> bool:

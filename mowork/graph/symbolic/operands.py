@@ -37,7 +37,8 @@ class Operands:
         return array
 
     def setting(self, key: str, default: Any = None) -> Any:
-        return self.node.attributes[key].value if key in self.node.attributes else default
+        attribute = self.node.attributes.data.get(key)
+        return default if attribute is None else attribute.value
 
     def sizes(self, key: str, slot: int, default: Sequence[int] | None = None) -> list[Any]:
         """What is the attribute `key` in old opsets and the input `slot` in new ones."""

@@ -32,6 +32,8 @@ def _length(size: Size | None) -> Size | None:
 
 
 def _broadcast(first: Partial, second: Partial) -> Partial:
+    if first == second:
+        return first
     return [broadcast(a, b) for a, b in zip_longest(first[::-1], second[::-1], fillvalue=1)][::-1]
 
 
@@ -158,8 +160,6 @@ def _pad(x: Operands) -> Partial:
 
 
 def _conv(x: Operands) -> Partial:
-    if x.shapes[0] is None:
-        return [None, x.shape(1)[0], *[None] * len(x.shape(1)[2:])]
     channels, _, *kernel = x.shape(1)
     if x.shapes[0] is None:
         return [None, channels, *[None] * len(kernel)]

@@ -10,10 +10,12 @@ import onnx_ir as ir
 
 from mowork.graph import PLAIN_TYPES, Snapshot, frozen, name, shared
 from mowork.graph.protos import SMALL_BYTES
+from mowork.graph.weights import empty_weight
 from mowork.runtime import Session
 
 Tensors = Mapping[ir.Value, ir.TensorProtocol]
-_ROWS_IN_CACHE = 32
+_ROWS_IN_CACHE = 64
+_PADDING = 16
 
 
 @dataclass(frozen=True)
@@ -97,9 +99,14 @@ def transposed(matrix: ir.TensorProtocol) -> ir.LazyTensor:
 
     def compute() -> ir.Tensor:
         rows = matrix.numpy()
-        columns = np.empty(rows.shape[::-1], rows.dtype)
-        for start in range(0, len(rows), _ROWS_IN_CACHE):
-            columns[:, start : start + _ROWS_IN_CACHE] = rows[start : start + _ROWS_IN_CACHE].T
+        height, width = rows.shape
+        columns = empty_weight((width, height), rows.dtype)
+        # Rows whose length is a multiple of 1024 push each other out of the cache, unless they are spaced apart.
+        spaced = np.empty((min(height, _ROWS_IN_CACHE), width + _PADDING), rows.dtype)[:, :width]
+        for start in range(0, height, _ROWS_IN_CACHE):
+            part = spaced[: height - start]
+            part[...] = rows[start : start + _ROWS_IN_CACHE]
+            columns[:, start : start + _ROWS_IN_CACHE] = part.T
         return frozen(columns)
 
     return ir.LazyTensor(compute, matrix.dtype, ir.Shape(matrix.shape.numpy()[::-1]), cache=True)
