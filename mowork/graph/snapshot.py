@@ -94,6 +94,14 @@ class Snapshot:
         found = [entry for op_type in set(op_types) for entry in self._by_operator.get(op_type, ())]
         return [node for _, node in sorted(found)]
 
+    def in_order(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
+        """Those of `nodes` that lie in the main graph, as it orders them. It takes no walk through the rest."""
+        return sorted(filter(self.positions.__contains__, nodes), key=self.positions.__getitem__)
+
+    @cached_property
+    def positions(self) -> dict[ir.Node, int]:
+        return {node: position for position, node in enumerate(self.graph)}
+
     def node(self, node_name: str) -> ir.Node:
         return self.by_name[node_name]
 

@@ -183,7 +183,7 @@ def _inputs_of(trace: Trace, end: str, is_known: Callable[[str], bool], fetch: b
 
     last = model.value(end)
     members = set() if end in trace.feeds else upstream([last], stops)
-    read = [value for node in model.graph if node in members for value in reads(node)] or [last]
+    read = [value for node in model.in_order(members) for value in reads(node)] or [last]
     keys = list(dict.fromkeys(name(value) for value in read if stops(value)))
     return trace.fetch(keys) if fetch else dict.fromkeys(keys)
 

@@ -40,7 +40,7 @@ class Subgraph:
         self.model = model
         self.wanted = [model.value(key) for key in dict.fromkeys(wanted)]
         members = upstream(self.wanted, lambda value: value.name in known)
-        self.nodes = [node for node in model.graph if node in members]
+        self.nodes = model.in_order(members)
         sources = [value for node in self.nodes for value in reads(node)]
         sources += [value for value in self.wanted if value.producer() is None]
         self.needs = [name(value) for value in dict.fromkeys(sources) if value.name in known]

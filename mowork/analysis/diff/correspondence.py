@@ -107,14 +107,17 @@ def correspond(commit: Commit) -> Correspondence:
                 *((before.value(k), after.value(k)) for k in commit.cut_inputs),
                 *_recorded(commit, nodes),
             ]
+            # A node that reads the same tensors as before has its weights paired already.
+            rewired = {new: old for new, old in nodes.items() if _read_names(old) != _read_names(new)}
         else:
             nodes, unsure = match_nodes(before, after)
             tensors = _by_wiring(before, after, nodes, [*inputs, *outputs])
+            rewired = nodes
         _known[commit] = Correspondence(
             before,
             after,
             _named((old, new) for new, old in nodes.items()),
-            _named([*tensors, *_weights(before, after, nodes)]),
+            _named([*tensors, *_weights(before, after, rewired)]),
             _named(inputs),
             _named(outputs),
             frozenset(map(name, unsure)),
@@ -134,6 +137,10 @@ def _recorded(commit: Commit, nodes: Mapping[ir.Node, ir.Node]) -> Iterator[_Mat
             yield from zip(old_node.outputs, new.outputs, strict=True)
     for edit in commit.edits:
         yield from ((before.value(old), after.value(new)) for old, new in edit.promises)
+
+
+def _read_names(node: ir.Node) -> list[str | None]:
+    return [None if value is None else value.name for value in node.inputs]
 
 
 def _by_wiring(

@@ -1,7 +1,5 @@
 """Name the node to blame for a tensor that differs."""
 
-from collections.abc import Mapping
-
 import onnx_ir as ir
 
 from mowork.analysis.diff.correspondence import Correspondence
@@ -9,21 +7,19 @@ from mowork.analysis.diff.node_changes import is_unchanged, node_changes
 from mowork.analysis.diff.node_matching import weight_fingerprints
 from mowork.analysis.error import Error
 from mowork.analysis.numeric.finding import Finding
-from mowork.analysis.numeric.promises import Promise
+from mowork.analysis.numeric.promises import Equalities, Promise
 from mowork.graph import is_op, name, upstream
 from mowork.graph.inputs import REARRANGING
 
 
-def blame(
-    rewrite: str, pairs: Correspondence, partners: Mapping[str, str], promise: Promise, error: Error
-) -> Finding:
+def blame(rewrite: str, pairs: Correspondence, equal: Equalities, promise: Promise, error: Error) -> Finding:
     value = pairs.after.value(promise.after)
     node, site, group = name(value.producer() or value), None, [name(value.producer() or value)]
     if promise.edits:
         edit = promise.edits[0]
         site, group = edit.site, list(edit.added) or [name(n) for n in edit.edit.matched] or group
         node = node if node in group else group[-1]
-    elif error.excess() > 1 and (ranked := _candidates(pairs, partners, promise)):
+    elif error.excess() > 1 and (ranked := _candidates(pairs, equal, promise)):
         node = name(max(reversed(ranked), key=ranked.__getitem__))
         group = list(map(name, ranked))
     return Finding(
@@ -32,12 +28,12 @@ def blame(
 
 
 def _candidates(
-    pairs: Correspondence, partners: Mapping[str, str], promise: Promise
+    pairs: Correspondence, equal: Equalities, promise: Promise
 ) -> dict[ir.Node, tuple[bool, ...]]:
     """The nodes since the last tensors that could be compared, each with how likely it is to be at fault."""
-    before, after, olds = pairs.before, pairs.after, set(partners.values())
-    members = upstream([after.value(promise.after)], lambda value: value.name in partners)
-    old_members = upstream([before.value(promise.before)], lambda value: value.name in olds)
+    before, after = pairs.before, pairs.after
+    members = upstream([after.value(promise.after)], lambda value: value.name in equal.partners)
+    old_members = upstream([before.value(promise.before)], lambda value: value.name in equal.paired_before)
     known = weight_fingerprints(before, list(old_members))
 
     def likelihood(node: ir.Node) -> tuple[bool, ...]:
@@ -52,4 +48,4 @@ def _candidates(
             not is_unchanged(pairs, node),
         )
 
-    return {node: likelihood(node) for node in after.graph if node in members and not is_op(node, "Constant")}
+    return {node: likelihood(node) for node in after.in_order(members) if not is_op(node, "Constant")}

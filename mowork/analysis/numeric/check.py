@@ -84,9 +84,7 @@ class Check:
             self.before.within(self.before.model, {**self.before.feeds, **probe}) if probe else self.before
         )
         witness = Witness(before, self.after, self.equal.partners, (promise.before, promise.after))
-        return replace(
-            blame(self.commit.rewrite, self.pairs, self.equal.partners, promise, error), witness=witness
-        )
+        return replace(blame(self.commit.rewrite, self.pairs, self.equal, promise, error), witness=witness)
 
     def judge(self, promises: Sequence[Promise]) -> Check:
         """Add a finding for each of these that is not kept to the bit. Raises RunError if the side before fails."""
@@ -109,7 +107,7 @@ class Check:
         """Only the types that the model had count for an edit: it cannot excuse itself by computing in float16."""
         if not self.commit.is_recorded:
             return joint_precision(self.commit.before, self.commit.after, self.equal.partners)
-        earlier = precision(self.commit.before, set(self.equal.partners.values()))
+        earlier = precision(self.commit.before, self.equal.paired_before)
         return lambda old, _: earlier(old)
 
     def holder(self, tensor: str) -> tuple[ir.Node, ir.Node] | None:
@@ -192,11 +190,7 @@ class Check:
         )
         if error.excess() <= 1 or error.mismatch or is_gross:
             return error
-        subgraph = Subgraph(
-            model,
-            [promise.before],
-            {*self.equal.partners.values(), *self.before.feeds} - set(model.graph.initializers),
-        )
+        subgraph = Subgraph(model, [promise.before], self._shared)
         with suppress(RunError):
             given = self.before.fetch(subgraph.needs)
             jittered = (
@@ -208,6 +202,11 @@ class Check:
             ):  # One operator alone decides on the very same bits.
                 return beyond_rounding(error, old, new, jittered, bool(discontinuity(nodes)))
         return error
+
+    @cached_property
+    def _shared(self) -> set[str]:
+        """The tensors before, weights aside, that the model after has too."""
+        return {*self.equal.paired_before, *self.before.feeds} - set(self.commit.before.graph.initializers)
 
     def _in_body(self, finding: Finding) -> Finding | None:
         """The first node at fault in the bodies of the node that made the tensor, if there is one."""
@@ -268,7 +267,7 @@ def _check(
         return result
     after = before.next(pairs, feeds)
     equal, errors = equalities_by_values(pairs, before, after)
-    equal.same |= {new: old for new, old in given.items() if new in feeds}
+    equal = replace(equal, same={new: old for new, old in given.items() if new in feeds})
     confirmed = Pairs.of((promise.before, promise.after) for promise in equal.promises)
     result = Check(commit, replace(pairs, tensors=confirmed.over(pairs.tensors)), equal, before, after)
     result.carried = errors

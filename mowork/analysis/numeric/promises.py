@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Promise:
     is_probed: bool = True
 
 
-@dataclass
+@dataclass(frozen=True)
 class Equalities:
     """The pairs of tensors in two main graphs that must be equal. Maps go from the name after to the name before."""
 
@@ -38,9 +39,13 @@ class Equalities:
     same: dict[str, str] = field(default_factory=dict)
     """Tensors computed alike, from tensors that must be equal."""
 
-    @property
+    @cached_property
     def partners(self) -> dict[str, str]:
         return {promise.after: promise.before for promise in reversed(self.promises)} | self.same
+
+    @cached_property
+    def paired_before(self) -> set[str]:
+        return set(self.partners.values())
 
 
 def recorded_equalities(commit: Commit, given: Mapping[str, str]) -> Equalities:
@@ -206,7 +211,8 @@ def introduced_or_failing(
     while waiting:
         promises, done = waiting.pop(), 0
         try:
-            for batch in read_ahead(introduced(equal, before, after, promises)):
+            batches = introduced(equal, before, after, promises)
+            for batch in read_ahead(batches) if len(promises) > 1 else batches:
                 done += len(batch)
                 yield from batch
         except RunError as error:

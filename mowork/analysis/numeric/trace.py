@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from mowork.analysis.diff.correspondence import Correspondence
 from mowork.cache import Cache
-from mowork.graph import Snapshot, name, protos, reads
+from mowork.graph import Snapshot, name, protos
 from mowork.graph.traits import random_nodes, unusual_types
 from mowork.runtime import DEFAULT, Aborted, RunError, Runtime, Session, Subgraph
 from mowork.runtime.session import release_memory_with
@@ -33,6 +33,7 @@ class Store:
         self.tensors: Cache[object, Any] = Cache(budget // 2, _weight)
         self.sessions: Cache[object, Session] = Cache(24, Session.weight)
         self.bodies: Cache[object, Snapshot] = Cache(32)
+        self.sizes: Cache[object, dict[str, int]] = Cache(16)
         self.batch_bytes = budget // 8
         release_memory_with(self)
 
@@ -153,17 +154,21 @@ class Trace:
 
     def _leaving(self, subgraph: Subgraph) -> list[str]:
         inside = set(subgraph.nodes)
-        outside = (value for node in self.model.graph if node not in inside for value in reads(node))
-        return [name(value) for value in outside if value.producer() in inside]
+        made = (value for node in subgraph.nodes for value in node.outputs)
+        return [name(value) for value in made if not inside.issuperset(self.model.readers(value))]
 
     @cached_property
     def _sizes(self) -> dict[str, int]:
         shapes = {key: np.shape(feed) for key, feed in self.feeds.items() if isinstance(feed, np.ndarray)}
-        return {
-            key: int(prod(shape) * dtype.numpy().itemsize)  # type: ignore[arg-type]
-            for key, (dtype, shape) in protos.infer_types(self.model.model, shapes).items()
-            if dtype and shape is not None and all(isinstance(size, int) for size in shape)
-        }
+        return self.store.sizes.get((self.model, *shapes.items()), lambda: _tensor_bytes(self.model, shapes))
+
+
+def _tensor_bytes(model: Snapshot, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+    return {
+        key: int(prod(shape) * dtype.numpy().itemsize)  # type: ignore[arg-type]
+        for key, (dtype, shape) in protos.infer_types(model.model, shapes).items()
+        if dtype and shape is not None and all(isinstance(size, int) for size in shape)
+    }
 
 
 class _Known:

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -49,7 +50,11 @@ class Sketch:
         if other is None or self.kind != other.kind:
             return np.inf
         gap = np.abs(self.values - other.values).sum()
-        return float(gap and gap / max(np.abs(self.values).sum(), np.abs(other.values).sum()))
+        return float(gap and gap / max(self.total, other.total))
+
+    @cached_property
+    def total(self) -> float:
+        return float(np.abs(self.values).sum())
 
 
 @dataclass(frozen=True)
@@ -197,13 +202,13 @@ def _search(before: Trace, strays: dict[str, Sketch]) -> list[_Proposal]:
                 by_kind[sketch.kind].append((old, sketch))
 
     def total(entry: tuple[str, Sketch]) -> float:
-        return float(np.abs(entry[1].values).sum())
+        return entry[1].total
 
     found = []
     for entries in by_kind.values():
         entries.sort(key=total)
     for key, stray in strays.items():  # Sketches that are near have totals that are near.
-        entries, size = by_kind[stray.kind], total((key, stray))
+        entries, size = by_kind[stray.kind], stray.total
         first = bisect_left(entries, size * (1 - _SAME), key=total)
         last = bisect_right(entries, size * (1 + 2 * _SAME), key=total)
         distances = [(stray.distance(sketch), old) for old, sketch in entries[first:last][:_MOST_SEARCHED]]
@@ -245,7 +250,7 @@ def sketch_of(tensor: Any) -> Sketch | None:
         return None
     values = tensor.ravel()[spread_positions(tensor.size)].astype(np.float64)
     # Clipped, so that a mask of -1e9 does not drown the values beside it.
-    return Sketch((tensor.shape, tensor.dtype), np.clip(np.nan_to_num(values), -1e4, 1e4))
+    return Sketch((tensor.shape, tensor.dtype), np.where(np.isnan(values), 0, values).clip(-1e4, 1e4))
 
 
 def _without_false_pairs(pairs: Correspondence, errors: dict[str, Error]) -> list[str]:

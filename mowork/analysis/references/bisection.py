@@ -46,7 +46,7 @@ class Bisection:
         off = [o.name for o in run.outputs if o.error.excess(tolerance) > 1]
         self._ends = off or [name(value) for value in model.graph.outputs]
         members = upstream(map(model.value, self._ends))
-        nodes = [node for node in model.graph if node in members]
+        nodes = model.in_order(members)
         # Constants are computed anew in each run, since a runtime fuses only what it knows to be constant.
         fed = set(downstream(model.graph, run.trace.feeds))
         self._nodes = [node for node in nodes if any(value.name in fed for value in node.outputs)] or nodes

@@ -121,7 +121,7 @@ class Reference:
         if run.crash and (node := model.by_name.get(run.crash.node or "")):
             return self.divergence(run, replace(output, name=name(model.outermost(node).outputs[0])))
         members = upstream([model.value(output.name)])
-        group = [name(node) for node in model.graph if node in members]
+        group = [name(node) for node in model.in_order(members)]
         return replace(self.divergence(run, output, group), is_located=False)
 
     def divergence(self, run: Run, at: Output, group: Sequence[str] = ()) -> ReferenceDivergence:

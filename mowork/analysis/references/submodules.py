@@ -41,9 +41,7 @@ class SubmoduleSearch:
         self._model = model = trace.model
         self._calls, self._output = sorted(calls, key=lambda call: call.end), output.name
         data, members = data_tensors(model, trace.feeds), upstream([model.value(output.name)])
-        computed = [
-            name(v) for node in model.graph if node in members for v in node.outputs if v.name in data
-        ]
+        computed = [name(v) for node in model.in_order(members) for v in node.outputs if v.name in data]
         self._sketches = {
             key: Sketch.of(array)
             for _, tensors in trace.batches([*trace.feeds, *computed] if calls else [])
@@ -158,7 +156,7 @@ class SubmoduleSearch:
     def _since_right(self, tensor: str) -> tuple[str, ...]:
         model = self._model
         nodes = upstream([model.value(tensor)], self._is_right)
-        return tuple(name(node) for node in model.graph if node in nodes)
+        return tuple(name(node) for node in model.in_order(nodes))
 
 
 def innermost_call(calls: Sequence[Call], node: ir.Node) -> Call | None:

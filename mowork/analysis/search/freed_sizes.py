@@ -174,7 +174,7 @@ def _first_mixed(
     if wrong is None or is_rescaled:  # Its whole numbers all differ, and so point to no node.
         return wrong
     nodes = upstream([model.value(wrong.tensor)])
-    inner = [name(v) for node in model.graph if node in nodes for v in node.outputs if v.name in data]
+    inner = [name(v) for node in model.in_order(nodes) for v in node.outputs if v.name in data]
     return next(differing(inner), wrong)
 
 

@@ -47,7 +47,7 @@ def remaining_nodes(model: Snapshot, removed: set[ir.Node], replaced: set[ir.Val
         return [node for value in values if value not in replaced and (node := value.producer())]
 
     needed = set(reachable([n for n in model.graph if n not in removed], lambda node: sources(reads(node))))
-    return [member for node in model.graph if node in needed for member in model.nested(node)]
+    return [member for node in model.in_order(needed) for member in model.nested(node)]
 
 
 def _small_constants(model: Snapshot, node: ir.Node, most: int) -> Iterator[np.ndarray]:

@@ -67,7 +67,7 @@ class Stages:
         """Of those, the ones that can take the value before as it is."""
         self.olds = set(self.forms.values())
         self._formats = cache(formats)
-        self._places = {node: place for model in (before, after) for place, node in enumerate(model.graph)}
+        self._places = before.positions | after.positions
         self._sites = {old: edit.site for edit in commit.edits for old, _ in edit.promises}
         self._is_declared = commit.lossy
         self.weights: list[tuple[str, str]] = []
