@@ -19,7 +19,7 @@ from mowork.graph import limits, stand_ins, tensor_notes, tensorflow, text_forma
 from mowork.graph.names import defined, make_unique
 from mowork.graph.protos import body_protos, declared_shape, quiet_serde
 from mowork.graph.snapshot import Snapshot, Source, all_graphs
-from mowork.graph.weights import WeightReader, densify
+from mowork.graph.weights import WeightReader, densify, file_stamp
 
 Model = PathLike | onnx.ModelProto | ir.Model
 
@@ -48,9 +48,10 @@ def load(model: Model, progress: Callable[[str], None] = lambda _: None) -> Snap
             f"A model is a path, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}."
         )
     path = Path(model).expanduser().absolute()
+    stamp = file_stamp(path) if os.access(path, os.R_OK) else None
     readable = tensorflow.convert(path, progress) if tensorflow.is_tensorflow(path) else path
     proto, weights = _parse(readable, model if readable is path else readable)
-    return _from_proto(proto, path.name, path, readable, weights)
+    return _from_proto(proto, path.name, path, readable, weights, stamp)
 
 
 def _title(graph_name: str | bytes | None) -> str:
@@ -95,6 +96,7 @@ def _from_proto(
     path: Path | None = None,
     beside: Path | None = None,
     weights: dict[str, np.ndarray] | None = None,
+    stamp: tuple[int, int, int] | None = None,
 ) -> Snapshot:
     _check_whole(proto, title)
     limits.check_size(proto, title)
@@ -126,7 +128,9 @@ def _from_proto(
         for tensor in stand_ins.messages(info, onnx.TensorProto):
             reader.inline(tensor)
     parts = tuple(tensorflow.saved_model_files(path)) if path and path != beside else ()
-    return Snapshot(model, Source(title, path, tuple(reader.side_files.values()), training_info, parts))
+    return Snapshot(
+        model, Source(title, path, tuple(reader.side_files.values()), training_info, parts, stamp)
+    )
 
 
 def _deserialize(proto: onnx.ModelProto, reader: WeightReader) -> ir.Model:

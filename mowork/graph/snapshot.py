@@ -37,6 +37,8 @@ class Source:
     training_info: tuple[onnx.TrainingInfoProto, ...] = field(default=(), repr=False)
     parts: tuple[Path, ...] = ()
     """The files of a SavedModel."""
+    stamp: tuple[int, int, int] | None = None
+    """The `file_stamp` of `path` before it was read."""
 
     @property
     def files(self) -> list[Path]:

@@ -75,7 +75,7 @@ def type_proto(value: ir.Value) -> onnx.TypeProto:
 
 def container_text(value: ir.Value) -> str:
     """Such as "sequence of map from int64 to float32"; empty for a tensor."""
-    is_container = isinstance(value.type, ir.SequenceType | ir.OpaqueType)
+    is_container = type(value.type) in (ir.SequenceType, ir.OpaqueType)  # isinstance is slow on a Protocol.
     return _describe(type_proto(value)) if is_container else ""
 
 

@@ -6,7 +6,11 @@ from contextlib import suppress
 from mowork.errors import MoworkError
 from mowork.files import reading
 from mowork.graph import Snapshot, load, saving
+from mowork.graph.weights import file_stamp
 from mowork.state import State
+
+_CHUNK_BYTES = 2**23
+"""Large, since a thread must wait for the GIL after each."""
 
 
 def hashes(state: State) -> list[tuple[str, str, str]]:
@@ -26,9 +30,13 @@ def _file_hash(model: Snapshot, digest: str) -> str:
     """Empty if the file has gone, or holds another model by now."""
     path = model.source.path
     with suppress(MoworkError):
-        if path and path.is_file() and saving.digest(load(path)) == digest:
+        if path and path.is_file():
+            total = hashlib.sha256()
             with reading(path, "model") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+                while chunk := file.read(_CHUNK_BYTES):
+                    total.update(chunk)
+            if file_stamp(path) == model.source.stamp or saving.digest(load(path)) == digest:
+                return total.hexdigest()
     return ""
 
 

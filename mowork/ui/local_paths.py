@@ -13,8 +13,9 @@ _SPACE = r"(?<!\.[a-z]{2})(?<!\.[a-z]{3})(?<!\.[a-z]{4})\ "  # After a file's su
 _FOLDER = rf"{_WORD}(?:{_SPACE}{_WORD}){{0,7}}"
 _TAGS = r"(?:</span><span[^<>]*>)?"  # Highlighted code has its backslashes in spans of their own.
 _SLASH = rf"(?:{_TAGS}\\+{_TAGS}|/)"
+_BEFORE = r"""\s"'`(\[{=>;,:"""
 _FOLDERS = re.compile(
-    rf"""(?<![^\s"'`(\[{{=>;,:])(?<!base64,)
+    rf"""(?<![^{_BEFORE}])(?<!base64,)
     (?: (?:file://)? /(?=[\w.])(?P<root>{_FOLDER})/ (?:{_FOLDER}/)*
       | (?:(?:file:///)?[A-Za-z]: | ~ | \\\\+[\w.$-]+) {_SLASH} (?:{_FOLDER}{_SLASH})* )""",
     re.VERBOSE,
@@ -28,11 +29,19 @@ class PathRemover:
     def __init__(self, models: Iterable[Snapshot]) -> None:
         names = (key for model in models for key in (*model.by_name, *model.values))
         self._scopes = {found["root"] for key in names for found in _FOLDERS.finditer(key)} - {None, *_HOMES}
+        # The first slash of whatever could be removed. It is searched for many times faster than `_FOLDERS`.
+        scopes = (re.escape(f"{scope}/") for scope in self._scopes if not os.access(f"/{scope}", os.F_OK))
+        kept = "|".join([r"[\s/>]", *scopes])
+        self._first_slash = re.compile(rf"/(?:(?<=~/)|(?<=file:/)|(?<=\b\w:/)|(?<=[{_BEFORE}]/)(?!{kept}))")
 
     def from_text(self, text: str) -> str:
         return _FOLDERS.sub(self._replacement, text) if "/" in text or "\\" in text else text
 
     def from_json(self, text: str) -> str:
+        """`text` is in ASCII, as `json.dumps` writes it."""
+        unescaped = text.encode().decode("unicode_escape")
+        if "\\" not in unescaped and not self._first_slash.search(unescaped):
+            return text
         return json.dumps(self._from_value(json.loads(text)), separators=(",", ":"))
 
     def from_page(self, page: str) -> str:

@@ -1,7 +1,6 @@
 """The report: one HTML file that needs no kernel and no network, and whose switches still work."""
 
 import base64
-import gzip
 import hashlib
 import json
 import platform
@@ -33,6 +32,8 @@ from mowork.ui.local_paths import PathRemover
 from mowork.ui.markup import asset, join_modules, render, stylesheet
 from mowork.ui.outputs import outputs
 from mowork.ui.tensor import tensor
+from mowork.ui.threads import Start, threads
+from mowork.ui.viewer.offline import compressed
 from mowork.version import __version__
 
 MOST_COMBINED = 4
@@ -46,7 +47,13 @@ def render_report(
     state: State, title: str | None = None, notes: str | None = None, picture: bool = True
 ) -> str:
     """With `picture=False`, the sample shows nowhere, and neither do its feature maps."""
+    with threads(2) as start:  # For the work that needs no GIL: hashing, and the panels' runs and pictures.
+        return _render(state, start, title, notes, picture)
+
+
+def _render(state: State, start: Start, title: str | None, notes: str | None, picture: bool) -> str:
     comparison = state.compare()
+    hashed = start(hashes, state)
     combinations = _combinations(state, comparison)
     steps = list(state.history.timeline)
     steps = steps if len(steps) > 1 and len(state.original.by_name) <= _MOST_NODES_WITH_TIMELINE else []
@@ -57,7 +64,13 @@ def render_report(
     cost_panel, measures = _cost_and_measures(state)
     coloured = [(state.diff(), measure) for measure in measures.values()]
     contents = _PanelStore(picture, comparison.is_lossy)
-    shown = [contents.add(each, result) for each, result in judged]
+    paths = PathRemover([state.original, *filter(None, [state.against])])
+    sampled = comparison.sample_shapes()
+    made = start(lambda: [contents.add(each, result) for each, result in judged])
+    packed = viewer.pack(
+        [*graphs, *((state.diff(step), None) for step in steps), *coloured], paths.from_json, sampled
+    )
+    shown = made()
     data = {
         "keys": list(combinations),
         "steps": steps,
@@ -70,7 +83,6 @@ def render_report(
     callers = state.history.callers
     has_new_caller = callers[0].describe() != callers[-1].describe()
     styles = [viewer.stylesheet(), stylesheet(), asset("switches.css"), asset("report.css")]
-    paths = PathRemover([state.original, *filter(None, [state.against])])
     page = render(
         "report",
         title=str(title or _title(state)),
@@ -90,19 +102,13 @@ def render_report(
         ],
         cost=cost_panel,
         recipe=panels.recipe(state.pinned_recipe, _ACTIONS),
-        hashes=hashes(state),
+        hashes=hashed(),
         versions=_versions(),
         style=Markup("\n".join(styles)),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        graphs=viewer.pack(
-            [*graphs, *((state.diff(step), None) for step in steps), *coloured],
-            paths.from_json,
-            comparison.sample_shapes(),
-        ),
-        contents=base64.b64encode(
-            gzip.compress(paths.from_json(json.dumps(data)).encode(), 6, mtime=0)
-        ).decode(),
+        graphs=packed,
+        contents=compressed(paths.from_json(json.dumps(data))),
     )
     return paths.from_page(str(page))
 

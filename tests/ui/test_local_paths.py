@@ -1,8 +1,11 @@
 import base64
 import gzip
+import json
 import re
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from markupsafe import escape
 from support import parse
 
@@ -67,3 +70,33 @@ def test_a_report_holds_no_local_folder(tmp_path, folder):
     texts += [gzip.decompress(base64.b64decode(part)).decode() for part in packed]
     assert len(texts) == 3 and not any("private" in text for text in texts)
     assert "table.csv" in texts[0] and "<title>net.pt" in page and "/layer1/act/Neg" in texts[1]
+
+
+_PIECES = [
+    "/",
+    "/",
+    "\\",
+    " ",
+    "\n",
+    "\xa0",
+    '"',
+    ":",
+    "~",
+    "C:",
+    "file://",
+    "layer1",
+    "act",
+    "ann",
+    "é",
+    "𝐀",
+    ".",
+    "…",
+]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(_PIECES), max_size=8).map("".join))
+def test_json_loses_what_its_strings_would(text):
+    remover = PathRemover([graph.load(model())])
+    for each in (text, f"{text}/ann/x", f"{text}/layer1/act/x"):
+        assert json.loads(remover.from_json(json.dumps([each]))) == [remover.from_text(each)]

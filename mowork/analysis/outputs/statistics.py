@@ -1,7 +1,7 @@
 """Inside a tensor: its statistics, its histogram, and its values as planes to look at."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 BINS = 40
 MOST_VALUES = 2**24
 """Statistics of a larger tensor come from an even sample of it."""
+_BLOCK = 2**15
 
 
 def as_numbers(values: Any) -> np.ndarray | None:
@@ -39,13 +40,13 @@ def statistics(sides: Mapping[str, Any], most: int = MOST_VALUES) -> Statistics:
     figures, finite = {}, {}
     for side, values in arrays.items():
         if (numbers := as_numbers(even_sample(values, most))) is not None:
-            finite[side] = numbers[np.isfinite(numbers)]
+            is_finite = np.isfinite(numbers := np.ascontiguousarray(numbers))
+            finite[side] = numbers if is_finite.all() else numbers[is_finite]
             figures[side] = _figures(numbers, finite[side])
     finite = {side: values for side, values in finite.items() if values.size}
     low = min((float(figures[side]["min"]) for side in finite), default=0)
     high = max((float(figures[side]["max"]) for side in finite), default=0)
-    bins = {side: (shares(values, low, high) * BINS).astype(np.intp) for side, values in finite.items()}
-    parts = {side: np.bincount(at.clip(0, BINS - 1), minlength=BINS) / at.size for side, at in bins.items()}
+    parts = {side: _histogram(values, low, high) / values.size for side, values in finite.items()}
     tallest = max(map(np.max, parts.values()), default=1)
     bars = {side: np.ceil(100 * np.sqrt(part / tallest)).astype(int).tolist() for side, part in parts.items()}
     return Statistics(figures, bars, low, high, any(values.size > most for values in arrays.values()))
@@ -58,24 +59,43 @@ def even_sample(values: np.ndarray, most: int) -> np.ndarray:
 
 
 def _figures(values: np.ndarray, finite: np.ndarray) -> dict[str, Any]:
-    counts = {"NaN": np.count_nonzero(np.isnan(values)), "infinite": np.count_nonzero(np.isinf(values))}
     figures: dict[str, Any] = {}
     if finite.size:
         with np.errstate(all="ignore"):
+            mean = finite.mean(dtype=np.float64)
+            squares = sum(np.square(block - mean).sum() for block in _blocks(finite))
             figures = {
                 "min": finite.min(),
                 "max": finite.max(),
-                "mean": finite.mean(dtype=np.float64),
-                "std": finite.std(dtype=np.float64),
+                "mean": mean,
+                "std": np.sqrt(squares / finite.size),
                 "zeros": f"{100 * np.count_nonzero(finite == 0) / values.size:.3g}%",
             }
+    nans = np.count_nonzero(np.isnan(values)) if finite.size < values.size else 0
+    counts = {"NaN": nans, "infinite": values.size - finite.size - nans}
     return figures | {name: found for name, found in counts.items() if found}
+
+
+def _histogram(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    counts = np.zeros(BINS + 1, np.intp)
+    for block in _blocks(values):
+        counts += np.bincount((shares(block, low, high) * BINS).astype(np.intp), minlength=BINS + 1)
+    counts[-2] += counts[-1]  # `high` itself.
+    return counts[:-1]
+
+
+def _blocks(values: np.ndarray) -> Iterator[np.ndarray]:
+    """Small enough for their float64 copies to stay in the processor's cache."""
+    return (values[start : start + _BLOCK] for start in range(0, values.size, _BLOCK))
 
 
 def shares(values: np.ndarray, low: float, high: float) -> np.ndarray:
     """0 at `low` and 1 at `high`. Halved first, so that the widest range does not overflow."""
     with np.errstate(all="ignore"):
-        return (values.astype(np.float64) / 2 - low / 2) / ((high / 2 - low / 2) or 1)
+        found: np.ndarray = np.multiply(values, 0.5, dtype=np.float64)
+        found -= low / 2
+        found /= (high / 2 - low / 2) or 1
+        return found
 
 
 def looks_channels_last(shape: tuple[int, ...]) -> bool:

@@ -52,11 +52,11 @@ class Answers:
         return {each: page_of[each].key for each in ids if each in page_of}
 
     def records(self, ids: list[str], side: str) -> list[dict[str, Any] | None]:
-        records = Records(self.diff, self.colouring, sampled=self.sampled)
-        return [records.get(key, side) for key in ids]
+        records = Records(self.diff, self.sampled)
+        return [records.get(key, side, self.colouring) for key in ids]
 
     def index(self, side: str) -> list[list[str]]:
-        return list(Records(self.diff, self.colouring).index(side))
+        return list(Records(self.diff).index(side))
 
     def summary(self) -> dict[str, Any]:
         return summarise(self.diff)

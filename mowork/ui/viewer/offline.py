@@ -4,19 +4,20 @@ import base64
 import gzip
 import json
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import VIEWS
 from mowork.draw.cards import with_bodies
+from mowork.draw.measure import Measure
 from mowork.draw.overlay import Item
 from mowork.draw.pages import Page, PageTree, page_tree
-from mowork.draw.paint import Colouring
+from mowork.draw.paint import Colouring, coloured_scene
+from mowork.runtime import check_stop
+from mowork.ui.threads import threads
 from mowork.ui.viewer.answers import Answers
-from mowork.ui.viewer.records import Records
+from mowork.ui.viewer.records import Records, colour_facts, weight_statistics
 
 MOST_VALUES = 2**18
 MOST_NODES_LAID_OUT_THRICE = 1000
@@ -31,25 +32,49 @@ def pack(
     clean: Callable[[str], str] = str,
     sampled: SampleShapes | None = None,
 ) -> str:
-    """The states for `mountOffline`, as gzip in base64. What they have in common is stored once."""
-    store = _JsonStore()
-    packed: dict[Hashable, int] = {}
-    numbers = []
-    for diff, colouring in states:
-        identity = diff.before, diff.after, id(colouring or None)  # A switch that matches nothing adds none.
-        if identity not in packed:
-            packed[identity] = store.keep(
-                _StatePacker(Answers(diff, colouring, sampled), store, not packed).pack()
-            )
-        numbers.append(packed[identity])
-    text = f'{{"states":{numbers},"store":[{",".join(store.texts)}]}}'
-    return base64.b64encode(gzip.compress(clean(text).encode(), 6, mtime=0)).decode()
+    """The states for `mountOffline`. What they have in common is stored once. `clean` edits each JSON text."""
+    store, claimed = _JsonStore(), set[Hashable]()
+    diffs: dict[Hashable, _PackedDiff] = {}
+    packers: dict[Hashable, _StatePacker] = {}
+    # A switch that matches nothing adds no state.
+    keys = [(diff.before, diff.after, id(colouring or None)) for diff, colouring in states]
+    with threads(2) as start:  # Graphviz lays out one state's pages while the next is described.
+        layouts = []
+        for key, (diff, colouring) in zip(keys, states, strict=True):
+            if key not in packers:
+                pages, is_whole = _pages_by_view(diff, is_first=not packers)
+                if key[:2] not in diffs:
+                    diffs[key[:2]] = _PackedDiff(Records(diff, sampled), store, None if is_whole else pages)
+                packer = _StatePacker(Answers(diff, colouring, sampled), diffs[key[:2]], pages, claimed)
+                own_layouts = (view for view in pages if view != "side-by-side")  # That has the diff's.
+                layouts.append([start(packer.lay_out, view) for view in own_layouts])
+                packers[key] = packer
+        numbers = {}
+        for (key, packer), waiting in zip(packers.items(), layouts, strict=True):
+            for result in waiting:
+                result()
+            numbers[key] = store.keep(packer.pack())
+    texts = ",".join(map(clean, store.texts))
+    return compressed(f'{{"states":{[numbers[key] for key in keys]},"store":[{texts}]}}')
 
 
-def _pages_to_pack(tree: PageTree, room: int | None) -> list[Page]:
+def compressed(text: str) -> str:
+    """As gzip in base64."""
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+
+
+def _pages_by_view(diff: Diff, is_first: bool) -> tuple[dict[str, list[Page]], bool]:
+    """Those that a state holds, and whether that is all of each view."""
+    size = max(len(diff.before.by_name), len(diff.after.by_name))
+    views = VIEWS if is_first or size <= MOST_NODES_LAID_OUT_THRICE else ("diff", "side-by-side")
+    if size <= MOST_NODES_WHOLE:
+        return {view: list(page_tree(diff, view).pages.values()) for view in views}, True
+    room = BOXES_OF_FIRST if is_first else BOXES_OF_LATER
+    return {view: _pages_within(page_tree(diff, view), room) for view in views}, False
+
+
+def _pages_within(tree: PageTree, room: int) -> list[Page]:
     """Pages with about `room` boxes in all: first those on the way to a change, then from the top down."""
-    if room is None:
-        return list(tree.pages.values())
     held: dict[Page, None] = {}
     homes = dict.fromkeys(tree.page_of[ids[0]] for ids in tree.changes)
     for wanted in (*homes, *tree.pages.values()):
@@ -64,98 +89,144 @@ class _JsonStore:
 
     def __init__(self) -> None:
         self.texts: dict[str, int] = {}
-        self.known: dict[Hashable, int] = {}
-        """The numbers of values that are slow to make, by what they are made from."""
-        self._encode = json.JSONEncoder(separators=(",", ":")).encode
+        self.pictures: dict[Hashable, int] = {}
+        """Their numbers, by what they are drawn from."""
+        self.statistics: dict[Hashable, dict[str, Any]] = {}
+        """By the weights that they describe."""
+        self._lines: dict[str, int] = {}
+        self._encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
     def keep(self, value: object) -> int:
         return self.texts.setdefault(self._encode(value), len(self.texts))
 
+    def keep_lines(self, text: str) -> list[int]:
+        """Most lines of a picture are in other pictures too."""
+        lines, known = text.split("\n"), self._lines
+        known |= {line: self.keep(line) for line in lines if line not in known}
+        return list(map(known.__getitem__, lines))
 
-class _StatePacker:
-    """Puts the answers about one diff in the store, drawing no page that the store already has."""
 
-    def __init__(self, answers: Answers, store: _JsonStore, is_first: bool) -> None:
-        self.answers, self.store = answers, store
-        self.records = Records(answers.diff, answers.colouring, MOST_VALUES, answers.sampled)
-        self.kept: dict[str, dict[str, int]] = {side: {} for side in self.records.tree.sides}
+class _PackedDiff:
+    """One diff's records and search index, in the store. All its colourings share them."""
+
+    def __init__(self, records: Records, store: _JsonStore, only: dict[str, list[Page]] | None) -> None:
+        """If not all pages are held, `only` has those that are."""
+        self.records, self.store, self.is_whole = records, store, only is None
+        self.sides = records.tree.sides
+        self.numbers: dict[str, dict[str, int]] = {side: {} for side in self.sides}
         """For each side, its records' numbers by id."""
-        self.differing: set[str] = set()
+        self._differing: set[str] = set()
         """The ids whose name or type is not the same in both models."""
-        size = max(len(answers.diff.before.by_name), len(answers.diff.after.by_name))
-        self.views = VIEWS if is_first or size <= MOST_NODES_LAID_OUT_THRICE else ("diff", "side-by-side")
-        self.room = None if size <= MOST_NODES_WHOLE else BOXES_OF_FIRST if is_first else BOXES_OF_LATER
-        self.pages = {view: _pages_to_pack(page_tree(answers.diff, view), self.room) for view in self.views}
-        parts = (part for pages in self.pages.values() for page in pages for part in page.parts)
-        shown = {part.id for part in parts if isinstance(part, Item)}
-        self.items = [i for i in with_bodies(self.records.tree.main.items) if not self.room or i.id in shown]
+        self.items = list(with_bodies(records.tree.main.items))
+        if only is not None:
+            parts = (part for pages in only.values() for page in pages for part in page.parts)
+            shown = {part.id for part in parts if isinstance(part, Item)}
+            self.items = [item for item in self.items if item.id in shown]
         self.contents = {item.id: self._content(item) for item in self.items}
-
-    def pack(self) -> dict[str, Any]:
-        keep = self.store.keep
-        return {
-            "pictures": {view: self._pictures(view) for view in self.views},
-            "changes": {view: keep(self.answers.changes(view)) for view in self.views},
-            "records": {side: list(kept.values()) for side, kept in self.kept.items()},
-            "index": {side: list(map(keep, self.records.index(side, self.items))) for side in self.kept},
-            "summary": keep(self.answers.summary()),
+        self.fields = {
+            "records": store.keep({side: list(kept.values()) for side, kept in self.numbers.items()}),
+            "index": store.keep({s: list(map(store.keep, records.index(s, self.items))) for s in self.sides}),
         }
 
     def _content(self, item: Item) -> tuple[bool, tuple[int | None, ...]]:
         """Whether an item is drawn alike in every view, and the records that say all that is drawn of it."""
-        keys = self._keep_records(item.id)
-        error = self.records.errors.get(item.name)
-        alike = all(len(edge.sides) == len(self.kept) for edge in item.incoming + item.outgoing)
-        alike = alike and not item.mark and self.differing.isdisjoint(keys)
-        alike = alike and (error is None or max(error.introduced, error.carried) <= 1)
-        alike = alike and not (self.records.measure and len(self.kept) > 1)
-        sides = ["after"] if alike else self.kept
-        return alike, tuple(self.kept[side].get(key) for side in sides for key in keys)
+        check_stop()
+        keys = self._keep_with_related(item.id)
+        alike = all(len(edge.sides) == len(self.sides) for edge in item.incoming + item.outgoing)
+        alike = alike and not item.mark and self._differing.isdisjoint(keys)
+        sides = ["after"] if alike else self.sides
+        return alike, tuple(self.numbers[side].get(key) for side in sides for key in keys)
 
-    def _keep_records(self, key: str) -> list[str]:
+    def _keep_with_related(self, key: str) -> list[str]:
         """Keep an id's records and those that they refer to, and return all those ids."""
-        records = {side: record for side in self.kept if (record := self.records.get(key, side))}
+        records = self.records.by_side(key, self.sides)
         if (
-            len(
-                {
-                    (record.get("name"), record.get("type"), record.get("on_sample"))
-                    for record in records.values()
-                }
-            )
+            len({(each.get("name"), each.get("type"), each.get("on_sample")) for each in records.values()})
             > 1
         ):
-            self.differing.add(key)
-        keys = [key]
+            self._differing.add(key)
+        keys, kept, number = [key], None, 0
         for side, record in records.items():
-            self.kept[side][key] = self.store.keep(record)
+            if record != kept:  # Comparing is far quicker than encoding.
+                kept, number = record, self.store.keep(record)
+            self.numbers[side][key] = number
             related = [tensor for _, tensor in record.get("inputs", []) + record.get("outputs", [])]
             for other in related + ([record["manual"]] if "manual" in record else []):
                 keys.append(other)
-                if other not in self.kept[side]:
-                    self._keep_records(other)
+                if other not in self.numbers[side]:
+                    self._keep_with_related(other)
             if values := record.get("values"):
-                identity: Hashable = values, frozenset(self.records.weights(key).items())
-                if identity not in self.store.known:
-                    self.store.known[identity] = self.store.keep(self.records.get(values, side))
-                self.kept[side][values] = self.store.known[identity]
+                self.numbers[side][values] = self.store.keep({"id": values} | self._statistics(key))
         return list(dict.fromkeys(keys))
 
+    def _statistics(self, key: str) -> dict[str, Any]:
+        weights, known = self.records.weights(key), self.store.statistics
+        if (distinct := tuple(dict.fromkeys(weights.values()))) not in known:
+            known[distinct] = weight_statistics(weights, MOST_VALUES)
+        return known[distinct]
+
+
+class _StatePacker:
+    """Puts one diff in one colouring in the store, drawing no page that another view or state has claimed."""
+
+    def __init__(
+        self, answers: Answers, diff: _PackedDiff, pages: dict[str, list[Page]], claimed: set[Hashable]
+    ) -> None:
+        self._answers, self._diff, self._store = answers, diff, diff.store
+        self._identities = {
+            view: {page: self._identity(view, page) for page in pages[view]} for view in pages
+        }
+        self._own: dict[str, list[Page]] = {}
+        for view, identities in self._identities.items():
+            self._own[view] = [page for page, identity in identities.items() if identity not in claimed]
+            claimed.update(identities.values())
+
+    def lay_out(self, view: str) -> None:
+        """Any thread may do this ahead of `pack`."""
+        for page in self._own[view]:
+            check_stop()
+            coloured_scene(page_tree(self._answers.diff, view), page, self._answers.colouring)
+
+    def pack(self) -> dict[str, Any]:
+        keep = self._store.keep
+        return self._diff.fields | {
+            "pictures": {view: self._pictures(view) for view in self._identities},
+            "changes": {view: keep(self._answers.changes(view)) for view in self._identities},
+            "facts": {side: self._colour_facts(side) for side in self._diff.sides},
+            "summary": keep(self._answers.summary()),
+        }
+
+    def _identity(self, view: str, page: Page) -> Hashable:
+        """Equal for pages that are drawn alike."""
+        colouring, diff = self._answers.colouring, self._diff
+        if isinstance(colouring, Measure):
+            return page, view if len(diff.sides) > 1 else None, colouring
+        items = list(with_bodies(page.items))
+        errors = [(item.id, e) for item in items if (e := colouring.get(item.name))] if colouring else []
+        shown = tuple((key, error) for key, error in errors if max(error.introduced, error.carried) > 1)
+        if not diff.is_whole and any(isinstance(part, Page) for part in page.parts):
+            return page, view, shown  # Its groups lack records.
+        contents = tuple(diff.contents.get(item.id, (False, item)) for item in items)
+        is_alike = not shown and all(alike for alike, _ in contents)
+        trail = tuple((step.key, step.title) for step in page.trail())
+        return None if is_alike else (view, self._answers.diff.before), trail, contents, shown
+
     def _pictures(self, view: str) -> dict[str, int]:
-        keep, known = self.store.keep, self.store.known
+        store, identities = self._store, self._identities[view]
+        for page in self._own[view]:
+            check_stop()
+            drawn = self._answers.picture(view, page.key)
+            assert drawn is not None
+            panes = list(map(store.keep_lines, dict.fromkeys(drawn["panes"])))
+            store.pictures[identities[page]] = store.keep(
+                drawn | {"panes": panes, "plan": store.keep(drawn["plan"])}
+            )
+        return {page.key: store.pictures[identity] for page, identity in identities.items()}
 
-        def identity(page: Page) -> Hashable:
-            if self.room and any(isinstance(part, Page) for part in page.parts):  # Its groups lack records.
-                return page, view, self.records.measure
-            contents = tuple(self.contents.get(item.id, (False, item)) for item in with_bodies(page.items))
-            seen_as = None if all(alike for alike, _ in contents) else (view, self.answers.diff.before)
-            trail = tuple((step.key, step.title) for step in page.trail())
-            return seen_as, trail, contents, self.records.measure
-
-        identities = {page.key: identity(page) for page in self.pages[view]}
-        new = [key for key in identities if identities[key] not in known]
-        with ThreadPoolExecutor(2) as pool:  # One page is composed while Graphviz lays out another.
-            for key, drawn in zip(new, pool.map(partial(self.answers.picture, view), new), strict=True):
-                assert drawn is not None
-                panes = [list(map(keep, svg.split("\n"))) for svg in dict.fromkeys(drawn["panes"])]
-                known[identities[key]] = keep(drawn | {"panes": panes, "plan": keep(drawn["plan"])})
-        return {key: known[identities[key]] for key in identities}
+    def _colour_facts(self, side: str) -> dict[str, list[list[str]]]:
+        colouring, parts = self._answers.colouring, self._diff.records.ids.parts
+        keys = [item.id for item in self._diff.items if item.kind == "node"] if colouring else []
+        nodes = {key: node for key in keys if (node := parts(key).get(side))}
+        return {
+            key: facts for key, node in nodes.items() if (facts := colour_facts(colouring, side, node.name))
+        }

@@ -4,9 +4,9 @@ Beside those ids there are `values:TENSOR_ID` for a weight's statistics, and `ma
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from inspect import cleandoc
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -21,9 +21,10 @@ from mowork.draw.overlay import Item
 from mowork.draw.pages import page_tree
 from mowork.draw.paint import Colouring
 from mowork.draw.wording import shape_text
-from mowork.graph import name, reads
+from mowork.graph import Snapshot, name, reads
 from mowork.graph.provenance import origin
 from mowork.graph.schemas import find_schema
+from mowork.graph.traits import cached_per_snapshot
 from mowork.ui.markup import figure
 from mowork.ui.viewer.copying import call_of
 from mowork.units import rounded
@@ -34,35 +35,39 @@ FEW_VALUES = 12
 
 
 class Records:
-    def __init__(
-        self,
-        diff: Diff,
-        colouring: Colouring | None,
-        most_values: int = MOST_VALUES,
-        sampled: SampleShapes | None = None,
-    ) -> None:
+    """Of one diff. They do not depend on its colouring, which only adds `colour_facts` to a node's."""
+
+    def __init__(self, diff: Diff, sampled: SampleShapes | None = None) -> None:
         self.tree = page_tree(diff, "diff")
         self.ids, self.models = self.tree.ids, self.tree.ids.models
-        self.measure = colouring if isinstance(colouring, Measure) else None
-        self.errors = {} if isinstance(colouring, Measure) else colouring or {}
-        self.most_values, self.sampled = most_values, sampled
+        self.sampled = sampled
 
-    def get(self, key: str, side: str) -> Record | None:
+    def get(self, key: str, side: str, colouring: Colouring | None = None) -> Record | None:
         """None if that side has no such part."""
-        kind, _, subject = key.removeprefix("old-").partition(":")
+        record = self.by_side(key, [side]).get(side)
+        if record and _kind(key) == "node":
+            record["facts"] += colour_facts(colouring, side, record["name"])
+        return record
+
+    def by_side(self, key: str, sides: Iterable[str]) -> dict[str, Record]:
+        """For those of the sides that have such a part."""
+        kind, subject = _kind(key), key.partition(":")[2]
         if kind == "manual":
-            found = _manual(*subject.rsplit(":", 2))
-        elif kind == "values":
-            found = self._statistics(self.weights(subject))
-        elif side not in (parts := self.ids.parts(key)):
-            return None
-        elif kind == "opset":
-            found = {"title": "Opset", "facts": [[f"Version {s}", str(o.version)] for s, o in parts.items()]}
-        else:
-            found = self._node(key, side, parts) if kind == "node" else self._tensor(key, kind, side, parts)
-            found |= {"name": parts[side].name, "details": list(map(str, self.ids.changes.get(key, ())))}
-            found["mark"] = kind != "tensor" and self.ids.mark(key)
-        return {"id": key} | {field: value for field, value in found.items() if value}
+            return dict.fromkeys(sides, _record(key, _manual(*subject.rsplit(":", 2))))
+        if kind == "values":
+            return dict.fromkeys(sides, {"id": key} | weight_statistics(self.weights(subject)))
+        parts = self.ids.parts(key)
+        sides = [side for side in sides if side in parts]
+        if kind == "opset":
+            facts = [[f"Version {side}", str(opset.version)] for side, opset in parts.items()]
+            return dict.fromkeys(sides, _record(key, {"title": "Opset", "facts": facts}))
+        details = list(map(str, self.ids.changes.get(key, ())))
+        mark = kind != "tensor" and self.ids.mark(key)
+        made = self._nodes(key, sides, parts) if kind == "node" else self._tensors(key, sides, parts)
+        return {
+            side: _record(key, {**fields, "name": parts[side].name, "details": details, "mark": mark})
+            for side, fields in zip(sides, made, strict=True)
+        }
 
     def index(self, side: str, items: Iterable[Item] | None = None) -> Iterator[list[str]]:
         """For each item (by default, all): its id, title, operator and name, and other names that find it."""
@@ -79,87 +84,148 @@ class Records:
 
     def weights(self, key: str) -> dict[str, ir.TensorProtocol]:
         """What a tensor holds, on each side where it is stored."""
-        found = {side: self.models[side].weight(value) for side, value in self.ids.parts(key).items()}
+        found = self._stored(self.ids.parts(key))
+        for side in found:
+            self.models[side].source.check_unchanged()
+        return found
+
+    def _stored(self, values: Mapping[str, ir.Value]) -> dict[str, ir.TensorProtocol]:
+        found = {side: self.models[side].weight(value) for side, value in values.items()}
         return {side: tensor for side, tensor in found.items() if tensor is not None}
 
-    def _node(self, key: str, side: str, nodes: dict[str, ir.Node]) -> Record:
-        model, node = self.models[side], nodes[side]
-        was = nodes["before"] if key in self.ids.changes else node
-        now, then = ({k: operators.attribute_text(a) for k, a in n.attributes.items()} for n in (node, was))
-        inputs = [(operators.slot(model, node, i), v) for i, v in enumerate(node.inputs) if v is not None]
-        inputs += [("captured", value) for value in reads(node)[len(inputs) :]]
-        outputs = [(operators.slot(model, node, i, True), v) for i, v in enumerate(node.outputs) if v.name]
-        schema = model.schema(node)
-        return {
-            "title": operators.label(node),
-            "facts": list(self._facts(side, nodes)),
-            "attributes": [
-                [key, now.get(key, "not set"), *[then.get(key, "not set")] * (then.get(key) != now.get(key))]
-                for key in now | then
-            ],
-            "inputs": [[slot, self.ids.of("tensor", side, value)] for slot, value in inputs],
-            "outputs": [[slot, self.ids.of("tensor", side, value)] for slot, value in outputs],
-            "call": call_of(model, node),
-            "manual": schema and f"manual:{schema.domain}:{schema.name}:{schema.since_version}",
-        }
+    def _nodes(self, key: str, sides: list[str], nodes: dict[str, ir.Node]) -> Iterator[Record]:
+        for side in sides:
+            node = _described(self.models[side], nodes[side])
+            was = _described(self.models["before"], nodes["before"]) if key in self.ids.changes else node
+            texts = [
+                (each, node.attributes.get(each, "not set"), was.attributes.get(each, "not set"))
+                for each in node.attributes | was.attributes
+            ]
+            yield {
+                "title": node.title,
+                "facts": node.facts + list(self._pairing_facts(side, nodes)),
+                "attributes": [
+                    [each, now] if now == then else [each, now, then] for each, now, then in texts
+                ],
+                "inputs": [[slot, self.ids.of("tensor", side, value)] for slot, value in node.inputs],
+                "outputs": [[slot, self.ids.of("tensor", side, value)] for slot, value in node.outputs],
+                "call": node.call,
+                "manual": node.manual,
+            }
 
-    def _facts(self, side: str, nodes: dict[str, ir.Node]) -> Iterator[list[str]]:
-        node, made = nodes[side], origin(nodes[side])
-        if node.domain or operators.label(node) != node.op_type:
-            yield ["Operator", f"{node.domain} {node.op_type}".strip()]
-        yield ["Origin", f"made by {made.rewrite}" if made else self.models[side].source.title]
-        yield from ([f"Named {each}", name(n)] for each, n in nodes.items() if n.name != node.name)
+    def _pairing_facts(self, side: str, nodes: dict[str, ir.Node]) -> Iterator[list[str]]:
+        yield from ([f"Named {each}", name(n)] for each, n in nodes.items() if n.name != nodes[side].name)
         if "after" in nodes and nodes["after"].name in self.ids.pairs.unsure:
             yield ["Pairing", "a guess: other nodes fit as well"]
-        if side == "after" and (error := self.errors.get(name(node))):
-            yield ["Error made here", _times(error.introduced)]
-            yield ["Error in output", _times(error.carried)]
-        if (measure := self.measure) and name(node) in measure.values[side]:
-            number = measure.values[side][name(node)]
-            yield [measure.title, "uncounted" if number is None else measure.text(number)]
 
-    def _tensor(self, key: str, kind: str, side: str, values: dict[str, ir.Value]) -> Record:
-        value, weights = values[side], self.weights(key)
-        types = {each: operators.type_text(self.models[each], v) for each, v in values.items()}
-        nodes = list(dict.fromkeys(use.node for use in value.uses()))
-        readers = [self._link("node", side, node) for node in nodes[:MOST_READERS]]
-        if value.is_graph_output() and kind != "output":
-            readers.append(self._link("output", side, value))
-        seen = operators.sample_shape(self.models[side], value, self.sampled)
-        record: Record = {
-            "title": kind.capitalize(),
-            "type": types[side],
-            "was": types.get("before") != types[side] and types.get("before"),
-            "on_sample": seen is not None and shape_text(seen),
-            "readers": readers,
-            "more": max(0, len(nodes) - MOST_READERS),
-            "names": {each: values[each].name if each in values else None for each in SIDES},
-        }
-        if side not in weights:
-            producer = value.producer()
-            is_inner = producer is not None and value.graph is self.models[side].graph
-            source = self._link("node", side, producer) if producer else self._link("input", side, value)
-            return record | {"source": kind != "input" and source, "can_cut": is_inner}
-        few = {each: operators.few_values(tensor, FEW_VALUES, digits=7) for each, tensor in weights.items()}
-        if kind == "tensor":
-            record["title"] = "Constant" if few[side] else "Weight"
-        if not all(few.values()):
-            return record | {"values": f"values:{key}"}
-        return record | {"few": few if len(set(few.values())) > 1 else {"both": few[side]}}
+    def _tensors(self, key: str, sides: list[str], values: dict[str, ir.Value]) -> Iterator[Record]:
+        kind = _kind(key)
+        types = {side: operators.type_text(self.models[side], value) for side, value in values.items()}
+        names = {side: values[side].name if side in values else None for side in SIDES}
+        stored = self._stored(values)
+        few = {side: operators.few_values(tensor, FEW_VALUES, digits=7) for side, tensor in stored.items()}
+        for side in sides:
+            model, value = self.models[side], values[side]
+            nodes = list(dict.fromkeys(use.node for use in value.uses()))
+            readers = [self._link("node", side, node) for node in nodes[:MOST_READERS]]
+            if value.is_graph_output() and kind != "output":
+                readers.append(self._link("output", side, value))
+            seen = operators.sample_shape(model, value, self.sampled)
+            record: Record = {
+                "title": kind.capitalize(),
+                "type": types[side],
+                "was": types.get("before") != types[side] and types.get("before"),
+                "on_sample": seen is not None and shape_text(seen),
+                "readers": readers,
+                "more": max(0, len(nodes) - MOST_READERS),
+                "names": names,
+            }
+            if side not in stored:
+                producer = value.producer()
+                source = self._link("node", side, producer) if producer else self._link("input", side, value)
+                record["source"] = kind != "input" and source
+                record["can_cut"] = producer is not None and value.graph is model.graph
+            elif all(few.values()):
+                record["few"] = few if len(set(few.values())) > 1 else {"both": few[side]}
+            else:
+                record["values"] = f"values:{key}"
+            if side in stored and kind == "tensor":
+                record["title"] = "Constant" if few[side] else "Weight"
+            yield record
 
     def _link(self, kind: str, side: str, part: Any) -> list[str]:
         return [self.ids.of(kind, side, part), operators.label(part) if kind == "node" else kind, name(part)]
 
-    def _statistics(self, weights: dict[str, ir.TensorProtocol]) -> Record:
-        """Of both sides if the weight changed."""
-        for side in weights:
-            self.models[side].source.check_unchanged()
-        arrays = {side: tensor.numpy() for side, tensor in weights.items()}
-        if len({(a.dtype, even_sample(a, self.most_values).tobytes()) for a in arrays.values()}) == 1:
-            arrays = {"both": next(iter(arrays.values()))}
-        found = statistics(arrays, self.most_values)
-        texts = {side: {k: figure(v) for k, v in figures.items()} for side, figures in found.figures.items()}
-        return {"figures": texts, "bars": found.bars, "sampled": found.sampled}
+
+def colour_facts(colouring: Colouring | None, side: str, node: str) -> list[list[str]]:
+    """The numbers behind a node's colour."""
+    if isinstance(colouring, Measure):
+        if node not in colouring.values[side]:
+            return []
+        number = colouring.values[side][node]
+        return [[colouring.title, "uncounted" if number is None else colouring.text(number)]]
+    if colouring and side == "after" and (error := colouring.get(node)):
+        return [["Error made here", _times(error.introduced)], ["Error in output", _times(error.carried)]]
+    return []
+
+
+def weight_statistics(weights: Mapping[str, ir.TensorProtocol], most_values: int = MOST_VALUES) -> Record:
+    """Of both sides if the weight changed."""
+    arrays = {side: tensor.numpy() for side, tensor in weights.items()}
+    first, last = next(iter(arrays.values())), next(reversed(arrays.values()))
+    if first is last or len({(a.dtype, even_sample(a, most_values).tobytes()) for a in (first, last)}) == 1:
+        arrays = {"both": first}
+    found = statistics(arrays, most_values)
+    texts = {side: {k: figure(v) for k, v in figures.items()} for side, figures in found.figures.items()}
+    return _without_empty({"figures": texts, "bars": found.bars, "sampled": found.sampled})
+
+
+class _Description(NamedTuple):
+    """What a node's record says in any diff. A report has the original's nodes in each of its diffs."""
+
+    title: str
+    facts: list[list[str]]
+    attributes: dict[str, str]
+    inputs: list[tuple[str, ir.Value]]
+    outputs: list[tuple[str, ir.Value]]
+    call: dict[str, Any] | None
+    manual: str | None
+
+
+@cached_per_snapshot
+def _descriptions(_: Snapshot) -> dict[ir.Node, _Description]:
+    return {}
+
+
+def _described(model: Snapshot, node: ir.Node) -> _Description:
+    if node not in (known := _descriptions(model)):
+        title, made, schema = operators.label(node), origin(node), model.schema(node)
+        facts = [["Origin", f"made by {made.rewrite}" if made else model.source.title]]
+        if node.domain or title != node.op_type:
+            facts.insert(0, ["Operator", f"{node.domain} {node.op_type}".strip()])
+        inputs = [(operators.slot(model, node, i), v) for i, v in enumerate(node.inputs) if v is not None]
+        known[node] = _Description(
+            title,
+            facts,
+            {key: operators.attribute_text(attribute) for key, attribute in node.attributes.items()},
+            inputs + [("captured", value) for value in reads(node)[len(inputs) :]],
+            [(operators.slot(model, node, i, True), v) for i, v in enumerate(node.outputs) if v.name],
+            call_of(model, node),
+            schema and f"manual:{schema.domain}:{schema.name}:{schema.since_version}",
+        )
+    return known[node]
+
+
+def _kind(key: str) -> str:
+    return key.removeprefix("old-").partition(":")[0]
+
+
+def _record(key: str, fields: Record) -> Record:
+    return {"id": key, **_without_empty(fields)}
+
+
+def _without_empty(fields: Record) -> Record:
+    return {field: value for field, value in fields.items() if value}
 
 
 def _times(multiple: float) -> str:

@@ -9,11 +9,14 @@ import { GraphViewer } from "./viewer.js";
  * @returns {Record<string, (...about: unknown[]) => unknown>} An answer for each question.
  */
 function packedAnswers(store, state, themed) {
-  const byId = (numbers) => new Map(numbers.map((at) => [store[at].id, store[at]]));
-  const records = {
-    before: byId(state.records.before ?? state.records.after),
-    after: byId(state.records.after),
+  const ofSide = (sides, side) => sides[side] ?? sides.after;
+  const byId = (side) => {
+    const facts = new Map(Object.entries(ofSide(state.facts, side)));
+    const coloured = (record) =>
+      facts.has(record.id) ? { ...record, facts: [...record.facts, ...facts.get(record.id)] } : record;
+    return new Map(ofSide(store[state.records], side).map((at) => [store[at].id, coloured(store[at])]));
   };
+  const records = { before: byId("before"), after: byId("after") };
   const held = (view) => (view in state.pictures ? view : "side-by-side");
   const picture = (view, key) => {
     const packed = store[state.pictures[held(view)][key]];
@@ -26,7 +29,7 @@ function packedAnswers(store, state, themed) {
     picture,
     changes: (view) => store[state.changes[held(view)]],
     records: (ids, side) => ids.map((id) => records[side].get(id)),
-    index: (side) => (state.index[side] ?? state.index.after).map((at) => store[at]),
+    index: (side) => ofSide(store[state.index], side).map((at) => store[at]),
     summary: () => store[state.summary],
     locate(view, ids) {
       const wanted = new Set(ids);
