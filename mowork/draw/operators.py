@@ -12,7 +12,7 @@ from mowork.draw.wording import dtype_text, shape_text, shorten, values_text
 from mowork.graph import Snapshot
 from mowork.graph.provenance import origin
 from mowork.graph.stand_ins import container_text
-from mowork.shapes import drop_placeholders
+from mowork.shapes import Shape, drop_placeholders
 
 # The attributes that a box shows, each with the value for which it is left out.
 _MAIN_ATTRIBUTES = {
@@ -57,15 +57,23 @@ def type_text(
     """A size that is known only from the sample's run stands in brackets."""
     if text := container_text(value):
         return text
-    shape = model.shape(value)
+    return _type_text(
+        model.dtype(value), model.shape(value), longest_size, sample_shape(model, value, sampled)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _type_text(
+    dtype: ir.DataType | None, shape: Shape | None, longest_size: int, seen: tuple[int, ...] | None
+) -> str:
     shape = shape and drop_placeholders(shape)
-    if (seen := sample_shape(model, value, sampled)) is not None:
+    if seen is not None:
         known = shape if shape and len(shape) == len(seen) else (None,) * len(seen)
         shape = tuple(
             f"[{length}]" if size is None else size for size, length in zip(known, seen, strict=True)
         )
     sizes = shape and [shorten(size, longest_size) if isinstance(size, str) else size for size in shape]
-    return f"{dtype_text(model.dtype(value))} {shape_text(sizes)}".strip()
+    return f"{dtype_text(dtype)} {shape_text(sizes)}".strip()
 
 
 def few_values(tensor: ir.TensorProtocol, most: int, digits: int = 4) -> str | None:

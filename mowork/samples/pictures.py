@@ -49,9 +49,13 @@ def is_picture(source: Any) -> bool:
     return source.dtype == np.uint8 and has_shape and source.size > 0
 
 
-def data_uri(pixels: np.ndarray, format: str = "PNG", longest: int | None = None) -> str:
-    """A uint8 array ([H, W] or [H, W, C]) for an <img>, shrunk if a side is over `longest`."""
+def data_uri(
+    pixels: np.ndarray, format: str = "PNG", longest: int | None = None, palette: np.ndarray | None = None
+) -> str:
+    """A uint8 array ([H, W] or [H, W, C]) for an <img>, shrunk if a side is over `longest`. It may index `palette`."""
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    if palette is not None:
+        image.putpalette(palette.tobytes())
     if longest:
         image.thumbnail((longest, longest))
     encoded = io.BytesIO()

@@ -13,10 +13,19 @@ from mowork.ui.markup import render
 from mowork.ui.outputs import values
 
 CHANNELS_A_PAGE = 8
+_LEVELS, _NOT_FINITE = 64, (60, 255, 60)
+
+
+def _palette(*ramp: tuple[int, int, int]) -> np.ndarray:
+    """The levels from the ramp's first colour to its last, and then the colour of NaN and infinity."""
+    levels, stops = np.arange(_LEVELS) / (_LEVELS - 1), np.linspace(0, 1, len(ramp))
+    colours = np.stack([np.interp(levels, stops, channel) for channel in zip(*ramp, strict=True)], axis=-1)
+    return np.vstack([colours, _NOT_FINITE]).astype(np.uint8)
+
+
 # Both get steadily lighter, so they read without colour too.
-_VALUES = [(16, 24, 52), (38, 92, 150), (84, 176, 176), (250, 246, 214)]
-_DIFFERENCES = [(20, 16, 28), (140, 28, 140), (240, 110, 130), (255, 240, 200)]
-_NOT_FINITE = (60, 255, 60)
+_VALUES = _palette((16, 24, 52), (38, 92, 150), (84, 176, 176), (250, 246, 214))
+_DIFFERENCES = _palette((20, 16, 28), (140, 28, 140), (240, 110, 130), (255, 240, 200))
 
 
 def tensor(
@@ -95,9 +104,6 @@ def _pooled(plane: np.ndarray, most: int) -> np.ndarray:
     return plane
 
 
-def _image(plane: np.ndarray, low: float, high: float, ramp: list[tuple[int, int, int]]) -> str:
-    levels = np.round(np.nan_to_num(stats.shares(plane, low, high)).clip(0, 1) * 63) / 63
-    stops = np.linspace(0, 1, len(ramp))
-    pixels = np.stack([np.interp(levels, stops, channel) for channel in zip(*ramp, strict=True)], axis=-1)
-    pixels[~np.isfinite(plane)] = _NOT_FINITE
-    return data_uri(pixels.astype(np.uint8))
+def _image(plane: np.ndarray, low: float, high: float, palette: np.ndarray) -> str:
+    levels = np.round(np.nan_to_num(stats.shares(plane, low, high)).clip(0, 1) * (_LEVELS - 1))
+    return data_uri(np.where(np.isfinite(plane), levels, _LEVELS).astype(np.uint8), palette=palette)

@@ -1,6 +1,6 @@
 """Each node's FLOPs and activation memory on one sample. Bodies count as often as the sample runs them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from mowork.analysis.cost.flops import NO_SHAPE, Call, Sizes, Uncounted, count_flops
 from mowork.analysis.numeric.bodies import body_runs
+from mowork.analysis.numeric.sample_shapes import measured_shapes
 from mowork.analysis.numeric.trace import Store, Trace
 from mowork.graph import Snapshot, is_op, name, reads
 from mowork.graph.extraction import named_bodies
@@ -22,6 +23,8 @@ from mowork.runtime import RunError, check_stop, time_limit
 
 BODY_SECONDS = 20
 """For stepping through all of a model's bodies."""
+_MOST_FETCHED = 16
+"""For more tensors of unknown size, one run for their shapes alone is quicker than fetching them."""
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 
 
@@ -88,7 +91,9 @@ class _Counter:
         outputs = (value for node in trace.model.graph for value in node.outputs)
         unknown = [name(value) for value in outputs if value.name and value.name not in tensors]
         with suppress(RunError), time_limit():
-            for batch, found in trace.batches(unknown):
+            if len(unknown) > _MOST_FETCHED and trace.model is self._model:
+                tensors |= _sized(trace.model, measured_shapes(trace), unknown)
+            for batch, found in trace.batches([key for key in unknown if key not in tensors]):
                 tensors |= {key: _measured(found[key]) for key in batch}
         self.counts.has_all_sizes &= all(key in tensors for key in unknown)
 
@@ -121,12 +126,19 @@ class _Counter:
 
 def _inferred(model: Snapshot, feeds: Mapping[str, Any]) -> dict[str, _Tensor]:
     given = {key: feed.shape for key, feed in feeds.items() if isinstance(feed, np.ndarray)}
-    shapes, tensors = SymbolicShapes(model, given).visit(model.graph), {}
-    for value in (value for node in model.graph for value in node.outputs):
-        shape, dtype = shapes.shape(value), model.dtype(value)
+    symbolic = SymbolicShapes(model, given).visit(model.graph)
+    shapes = {name(v): symbolic.shape(v) for node in model.graph for v in node.outputs if v.name}
+    return _sized(model, shapes, shapes)
+
+
+def _sized(model: Snapshot, shapes: Mapping[str, Any], wanted: Iterable[str]) -> dict[str, _Tensor]:
+    """Those whose shape is all numbers, and whose elements have a fixed size."""
+    tensors = {}
+    for key in wanted:
+        shape, dtype = shapes.get(key), model.dtype(model.value(key))
         sizes = tuple(size for size in shape or () if isinstance(size, int))
         if sizes == shape and dtype and dtype != ir.DataType.STRING:
-            tensors[name(value)] = _Tensor(sizes, ceil(prod(sizes) * dtype.itemsize))
+            tensors[key] = _Tensor(sizes, ceil(prod(sizes) * dtype.itemsize))
     return tensors
 
 

@@ -147,10 +147,15 @@ class Trace:
             guess, most, start = max(map(_weight, tensors.values())), 4 * len(batch) + 12, end
             yield batch, tensors
 
-    def _key(self, tensor: str) -> object:
+    def source(self, tensor: str) -> tuple[Trace, str]:
+        """The earliest trace known to have this very tensor, and its name there."""
         if self._parent and tensor in self._inherited:
-            return self._parent._key(self._inherited[tensor])
-        return self._identity, tensor
+            return self._parent.source(self._inherited[tensor])
+        return self, tensor
+
+    def _key(self, tensor: str) -> object:
+        trace, key = self.source(tensor)
+        return trace._identity, key
 
     def _leaving(self, subgraph: Subgraph) -> list[str]:
         inside = set(subgraph.nodes)

@@ -31,17 +31,21 @@ def pack(
     states: Sequence[tuple[Diff, Colouring | None]],
     clean: Callable[[str], str] = str,
     sampled: SampleShapes | None = None,
+    progress: Callable[[int, int], None] = lambda *_: None,
 ) -> str:
     """The states for `mountOffline`. What they have in common is stored once. `clean` edits each JSON text."""
     store, claimed = _JsonStore(), set[Hashable]()
     diffs: dict[Hashable, _PackedDiff] = {}
-    packers: dict[Hashable, _StatePacker] = {}
+    packers: dict[tuple[object, ...], _StatePacker] = {}
     # A switch that matches nothing adds no state.
-    keys = [(diff.before, diff.after, id(colouring or None)) for diff, colouring in states]
+    keys: list[tuple[object, ...]] = [
+        (diff.before, diff.after, id(colouring or None)) for diff, colouring in states
+    ]
     with threads(2) as start:  # Graphviz lays out one state's pages while the next is described.
         layouts = []
         for key, (diff, colouring) in zip(keys, states, strict=True):
             if key not in packers:
+                progress(0, len(set(keys)))
                 pages, is_whole = _pages_by_view(diff, is_first=not packers)
                 if key[:2] not in diffs:
                     diffs[key[:2]] = _PackedDiff(Records(diff, sampled), store, None if is_whole else pages)
@@ -49,8 +53,9 @@ def pack(
                 own_layouts = (view for view in pages if view != "side-by-side")  # That has the diff's.
                 layouts.append([start(packer.lay_out, view) for view in own_layouts])
                 packers[key] = packer
-        numbers = {}
+        numbers: dict[Hashable, int] = {}
         for (key, packer), waiting in zip(packers.items(), layouts, strict=True):
+            progress(len(numbers), len(packers))
             for result in waiting:
                 result()
             numbers[key] = store.keep(packer.pack())
@@ -91,7 +96,7 @@ class _JsonStore:
         self.texts: dict[str, int] = {}
         self.pictures: dict[Hashable, int] = {}
         """Their numbers, by what they are drawn from."""
-        self.statistics: dict[Hashable, dict[str, Any]] = {}
+        self.statistics: dict[object, dict[str, Any]] = {}
         """By the weights that they describe."""
         self._lines: dict[str, int] = {}
         self._encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

@@ -211,7 +211,7 @@ def _described(model: Snapshot, node: ir.Node) -> _Description:
             inputs + [("captured", value) for value in reads(node)[len(inputs) :]],
             [(operators.slot(model, node, i, True), v) for i, v in enumerate(node.outputs) if v.name],
             call_of(model, node),
-            schema and f"manual:{schema.domain}:{schema.name}:{schema.since_version}",
+            f"manual:{schema.domain}:{schema.name}:{schema.since_version}" if schema else None,
         )
     return known[node]
 
