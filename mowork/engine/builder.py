@@ -32,6 +32,7 @@ class Builder:
         self._pending: list[ir.Node] = []
         self._inlined: dict[ir.Graph, list[ir.Value]] = {}
         self.nodes: list[ir.Node] = []
+        self.succeeds: dict[ir.Node, str] = {}
         self.unnamed: set[ir.Value] = set()
         """New tensors whose names were not chosen, and that may therefore take over an old one."""
 
@@ -134,6 +135,7 @@ class Builder:
             values = [None if x is None else self._build(x, role=f"{kind}_{role}") for role, x in inputs]
             node = ir.Node(operation.domain, kind, values, attributes, num_outputs=operation.outputs)
             self._operations[key] = self._add(node, operation.name)
+            self.succeeds[node] = operation.succeeds
         return self._operations[key]
 
     def _add(self, node: ir.Node, chosen: str) -> ir.Node:

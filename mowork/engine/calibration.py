@@ -1,33 +1,21 @@
 """The samples as a lossy rewrite gets them: for the model as it is at that rewrite's step."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
 from mowork.cache import Cache
 from mowork.errors import listed
 from mowork.graph import name
-from mowork.runtime import Subgraph
+from mowork.runtime.onward import Run, Tensors
 
-Tensors = dict[str, Any]
 Value = TypeVar("Value")
 
 
 class Withheld(Exception):
     """The rewrite is off and only being previewed, which must not run the model."""
-
-
-class Run(Protocol):
-    """The model on one sample. `analysis` provides it, and keeps its tensors within a memory budget."""
-
-    feeds: Mapping[str, Any]
-    seeds: Mapping[str, int]
-
-    def fetch(self, names: Sequence[str], resumable: bool = False) -> Tensors: ...
-    def batches(self, names: Sequence[str]) -> Iterator[tuple[list[str], Tensors]]: ...
-    def run(self, subgraph: Subgraph, given: Mapping[str, Any]) -> Tensors: ...
 
 
 @dataclass(frozen=True, eq=False)

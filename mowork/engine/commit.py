@@ -256,7 +256,10 @@ class _Draft:
         matched = {name(node) for node in work.edit.matched} if work.builder.nodes else ()
         vacant = [node for node in work.removed if name(node) in matched]
         for node in reversed(work.builder.nodes):
-            predecessor = next((old for old in vacant if old.op_identifier() == node.op_identifier()), None)
+            alike = (old for old in vacant if old.op_identifier() == node.op_identifier())
+            predecessor = next(
+                (old for old in alike if work.builder.succeeds.get(node) in ("", None, old.name)), None
+            )
             if predecessor is not None and node.graph is not None:
                 vacant.remove(predecessor)
                 node.name, node.doc_string = predecessor.name, predecessor.doc_string

@@ -24,6 +24,8 @@ class Operation:
     name: str = ""
     domain: str = ""
     outputs: int = 1
+    succeeds: str = ""
+    """The name of the matched node that it stands for, where an edit has several of its kind."""
 
     def __getitem__(self, index: int) -> OperationOutput:
         return OperationOutput(self, range(self.outputs)[index])

@@ -81,7 +81,7 @@ def take_upstream(last: ir.Node, pool: set[ir.Node]) -> list[ir.Node]:
     return nodes[::-1]
 
 
-def downstream(graph: ir.Graph, tensors: Iterable[str]) -> list[str]:
+def downstream(graph: Iterable[ir.Node], tensors: Iterable[str]) -> list[str]:
     """The names of the graph's tensors that are computed from `tensors`, in order."""
     reached: set[str | None] = set(tensors)
     found: list[str] = []

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 Batch = TypeVar("Batch")
+Result = TypeVar("Result")
 
 
 class RunError(Exception):
@@ -34,6 +35,16 @@ class OutOfMemory(Aborted):
 
 class Crashed(Aborted):
     pass
+
+
+def unless_it_fails(run: Callable[..., Result], *arguments: Any) -> Result | None:
+    """None if the graph cannot run. That the runtime gave out says nothing of the graph, and is raised."""
+    try:
+        return run(*arguments)
+    except Aborted:
+        raise
+    except RunError:
+        return None
 
 
 class Cancelled(BaseException):

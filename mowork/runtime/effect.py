@@ -1,14 +1,10 @@
-"""What a change to one tensor does to a model's outputs, as a signal-to-noise ratio."""
+"""How far a tensor is from another, as a signal-to-noise ratio."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-
-from mowork.graph import Snapshot, name
-from mowork.graph.topology import downstream
-from mowork.runtime.subgraph import Subgraph
 
 _GAP = 10
 """A part is small when it is this many times below every slice of the rest."""
@@ -19,18 +15,6 @@ _MOST_DECIBELS = 150
 """About float32's own rounding. A higher figure comes from values near zero, as in a saturated softmax."""
 _MASK = 6e4
 """Float16 cannot hold a mask of -1e9, and converters clamp it to -1e4 or to the least that it can."""
-
-
-def onward(model: Snapshot, replaced: Collection[str], ends: Iterable[str] | None = None) -> Subgraph:
-    """The nodes from the tensors `replaced` on to the outputs, or else the `ends`, that they reach.
-
-    Run it on its `needs`: the new values of `replaced`, and the model's own for the rest. It does not
-    give an output that is itself replaced.
-    """
-    affected = set(downstream(model.graph, replaced)).difference(replaced)
-    varying = downstream(model.graph, inputs := list(map(name, model.inputs)))
-    wanted = [key for key in (map(name, model.graph.outputs) if ends is None else ends) if key in affected]
-    return Subgraph(model, wanted, {*inputs, *varying, *replaced} - affected)
 
 
 def decibels(signal: float, noise: float) -> float:

@@ -39,6 +39,19 @@ class Loss:
         return in_decibels(self.sqnr) + f" in {self.part}" * bool(self.part)
 
 
+Losses = dict[str, Loss]
+"""By tensor and part."""
+RUINED: Losses = {"": Loss(1.0, np.inf)}
+"""Of a model that does not run."""
+
+
+def added(*samples: Losses) -> Losses:
+    total: Losses = {}
+    for found in samples:
+        total |= {key: loss + total.get(key, Loss()) for key, loss in found.items()}
+    return total
+
+
 def after_choices(model: Snapshot) -> set[str]:
     """The tensors that follow from picking or sorting by values. The least noise can change them wholly."""
     data = data_tensors(model, map(name, model.inputs))
@@ -91,7 +104,7 @@ def holds_probabilities(model: Snapshot, tensor: str) -> bool:
     )
 
 
-def losses(model: Snapshot, olds: Mapping[str, Any], news: Mapping[str, Any]) -> dict[str, Loss]:
+def losses(model: Snapshot, olds: Mapping[str, Any], news: Mapping[str, Any]) -> Losses:
     """Of each tensor in `news` as a whole, and of each of its small parts."""
     found = {}
     for key, new in news.items():
@@ -111,5 +124,5 @@ def losses(model: Snapshot, olds: Mapping[str, Any], news: Mapping[str, Any]) ->
     return found
 
 
-def lowest(found: Mapping[str, Loss]) -> Loss:
+def lowest(found: Losses) -> Loss:
     return min(found.values(), key=lambda loss: loss.sqnr, default=Loss())

@@ -2,10 +2,9 @@ import math
 
 import numpy as np
 import pytest
-from support import noise, parse
+from support import noise
 
-from mowork import graph
-from mowork.runtime.effect import onward, small_parts, sqnr
+from mowork.runtime.effect import small_parts, sqnr
 from mowork.runtime.loss import losses, lowest
 
 
@@ -33,10 +32,3 @@ def test_logits_and_probabilities_have_no_small_parts(seed):
     logits = noise(1, 100, seed=seed)
     assert not list(small_parts(logits))
     assert not list(small_parts(np.exp(9 * logits) / np.exp(9 * logits).sum()))
-
-
-def test_running_on_computes_only_what_follows():
-    text = "g (float[2] x) => (float[2] y, float[2] b) { a = Neg(x) b = Abs(x) c = Relu(a) y = Add(c, b) }"
-    rest = onward(graph.load(parse(text)), ["a"])
-    assert [node.op_type for node in rest.nodes] == ["Relu", "Add"]
-    assert rest.run({"a": np.float32([1, -1]), "b": np.float32([5, 5])})["y"].tolist() == [6, 5]

@@ -50,7 +50,8 @@ def edit_of(layer: Layer, replacements: Mapping[ir.Value, Expression], note: str
 
 def same_node(node: ir.Node, inputs: Iterable[Expression | None]) -> Operation:
     """`node` again, on other inputs."""
-    return Operation(node.op_type, tuple(inputs), dict(node.attributes), outputs=len(node.outputs))
+    attributes, outputs = dict(node.attributes), len(node.outputs)
+    return Operation(node.op_type, tuple(inputs), attributes, outputs=outputs, succeeds=name(node))
 
 
 def stored(model: Snapshot, value: ir.Value | None) -> ir.Value | None:

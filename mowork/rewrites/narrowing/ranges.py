@@ -1,6 +1,6 @@
 """What each tensor holds on the samples."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -9,6 +9,9 @@ import onnx_ir as ir
 
 from mowork.engine.calibration import Calibration
 from mowork.graph import Snapshot, name
+from mowork.messages import progress_bar
+from mowork.runtime import read_ahead
+from mowork.runtime.onward import Tensors
 
 
 class Observer(Protocol):
@@ -48,8 +51,14 @@ def observe(
     names = [name(value) for value in varying if value.name in seen and model.tensor(value) is None]
     for key in seen.keys() - names:
         seen[key].add(np.asarray(model.constant(model.value(key))))
-    for index in range(len(samples)):
-        for batch, found in samples.run(index).batches(names):
+
+    def batches() -> Iterator[tuple[int, list[str], Tensors]]:
+        for index in range(len(samples) if names else 0):
+            yield from ((index, *batch) for batch in samples.run(index).batches(names))
+
+    with progress_bar() as progress:
+        for index, batch, found in read_ahead(batches()):
+            progress(index, len(samples))
             for key in batch:
                 seen[key].add(np.asarray(found[key]))
     return seen

@@ -10,43 +10,30 @@ from mowork.analysis.numeric.precision.encoding import real_values
 from mowork.analysis.numeric.precision.narrow_types import deployed
 from mowork.analysis.numeric.precision.stages import Stage, Stages, held_as
 from mowork.analysis.numeric.trace import Trace
-from mowork.cache import Cache
-from mowork.runtime import Aborted, RunError, Session, Subgraph
-from mowork.runtime.effect import onward, powers
-from mowork.runtime.loss import Loss, losses, lowest
+from mowork.runtime.control import unless_it_fails
+from mowork.runtime.effect import powers
+from mowork.runtime.loss import RUINED, Loss, Losses, losses, lowest
+from mowork.runtime.onward import Onward
 
 _FEW_VALUES = 16
 _DRAWS = 4
 
 
 class Effects:
-    """It keeps each layer's session for the next sample."""
-
-    def __init__(self, stages: Stages, sessions: int = 1) -> None:
-        self._stages = stages
-        self._rests: dict[str, Subgraph] = {}
-        self._sessions: Cache[object, Session] = Cache(sessions, Session.weight)
+    def __init__(self, stages: Stages, onward: Onward | None = None) -> None:
+        """Give an `onward` that suits many layers, if there are many."""
+        self._stages, self._onward = stages, onward
 
     def on(self, layers: Sequence[Stage], before: Trace, after: Trace) -> Iterator[tuple[Stage, Loss]]:
         return ((stage, lowest(parts)) for stage, parts in self.by_part(layers, before, after))
 
-    def by_part(
-        self, layers: Sequence[Stage], before: Trace, after: Trace
-    ) -> Iterator[tuple[Stage, dict[str, Loss]]]:
+    def by_part(self, layers: Sequence[Stage], before: Trace, after: Trace) -> Iterator[tuple[Stage, Losses]]:
         for stage, old, new in self._stages.run(layers, before, after):
-            if (
-                deployed(before) is not before
-            ):  # Running on uses other kernels, so only the error is handed over.
-                key = stage.link.old
+            if deployed(before) is not before:
+                key = stage.link.old  # Running on uses other kernels, so only the error is handed over.
                 new = real_values(before, key, before.fetch([key])[key]) + (new - old)
-            try:
-                olds, news = self._run_on(stage.link.old, new, before)
-            except Aborted:
-                raise
-            except RunError:  # What follows cannot take these values, as when an index is out of range.
-                yield stage, {"": Loss(1.0, np.inf)}
-            else:
-                yield stage, losses(before.model, olds, news)
+            sides = unless_it_fails(self._run_on, stage.link.old, new, before)
+            yield stage, losses(before.model, *sides) if sides else RUINED
 
     def beside_typical(self, loss: Loss, before: Trace) -> Loss:
         """A few logits may all be near zero by chance. They count by how far they swing with what feeds them."""
@@ -69,11 +56,7 @@ class Effects:
 
     def _run_on(self, tensor: str, real: Any, before: Trace) -> tuple[dict[str, Any], dict[str, Any]]:
         """The targets that the tensor reaches: as they were, and when it holds `real`."""
-        if tensor not in self._rests:
-            self._rests[tensor] = onward(before.model, [tensor], self._stages.targets)
-        rest = self._rests[tensor]
-        given = before.fetch(rest.needs) | {tensor: held_as(before, tensor, real)}
-        news = rest.run(given, before.runtime, self._sessions, before.seeds)
-        news |= {tensor: given[tensor]} if tensor in self._stages.targets else {}
+        self._onward = self._onward or Onward(before, self._stages.targets)
+        news = self._onward.run(before, {tensor: held_as(before, tensor, real)})
         olds = before.fetch(list(news))
         return tuple({k: real_values(before, k, v) for k, v in side.items()} for side in (olds, news))  # type: ignore[return-value]

@@ -14,7 +14,8 @@ from mowork.analysis.numeric.precision.figures import Figures, in_decibels, shar
 from mowork.analysis.numeric.precision.lossy_check import LossyCheck
 from mowork.analysis.numeric.precision.stages import Stage
 from mowork.result import Result, finite
-from mowork.runtime.loss import Loss
+from mowork.runtime.loss import Losses, added, lowest
+from mowork.runtime.onward import Onward
 
 MOST_SAMPLES = 8
 _MOST_LAYERS, _MOST_WITHOUT_WEIGHTS = 400, 40
@@ -102,8 +103,12 @@ def rank_layers(
     few = min(count, _SAMPLES_WITHOUT_WEIGHTS if len(chosen) * _SAMPLES_WITHOUT_WEIGHTS <= _MOST_RUNS else 1)
     count = max(few, min(count, (_MOST_RUNS - few * len(chosen - main)) // len(main))) if main else few
     total = count * len(main) + few * len(chosen - main)
-    effects = {index: Effects(step.stages, len(chosen) if count > 1 else 1) for index, step in steps.items()}
-    losses = {item: dict[str, Loss]() for item in every if item in chosen}
+    kept = len(chosen) if count > 1 else 1
+    effects = {
+        index: Effects(step.stages, Onward.for_many(step.before, step.stages.targets, kept))
+        for index, step in steps.items()
+    }
+    losses = {item: Losses() for item in every if item in chosen}
     figures = dict.fromkeys(chosen, Figures())
     done = samples = 0
     while samples < count and (checks := next(others, None) if samples else worst):
@@ -113,13 +118,12 @@ def rank_layers(
                 continue
             layers = [stage for stage in step.own if (index, stage) in (chosen if samples <= few else main)]
             for stage, parts in effects[index].by_part(layers, step.before, step.after):
-                sums = losses[index, stage]
-                sums |= {key: loss + sums.get(key, Loss()) for key, loss in parts.items()}
+                losses[index, stage] = added(losses[index, stage], parts)
                 figures[index, stage] += step.own[stage]
                 if progress:
                     progress(done := done + 1, total)
     found = [
-        _layer(worst, index, stage, min(loss.sqnr for loss in sums.values()), figures[index, stage])
+        _layer(worst, index, stage, lowest(sums).sqnr, figures[index, stage])
         for (index, stage), sums in losses.items()
         if sums
     ]
