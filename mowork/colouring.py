@@ -83,8 +83,7 @@ def _numbers(state: State, given: Any) -> dict[str, float]:
     if not hasattr(given, "items"):
         kind = type(given).__name__
         raise MoworkError(f"Own numbers to colour by are given as {{node name: number}}, not as a {kind}.")
-    models = [state.original, *(commit.after for commit in state.history.commits)]
-    names = {key for model in models for key in model.by_name}
+    names = {key for model in state.history.models for key in model.by_name}
     numbers = {}
     for key, value in given.items():
         if key not in names:

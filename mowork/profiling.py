@@ -9,6 +9,7 @@ from threading import Lock
 
 import numpy as np
 
+from mowork import units
 from mowork.analysis.cost.counts import count
 from mowork.analysis.cost.model_cost import ModelCost
 from mowork.analysis.cost.profile import Profile
@@ -60,12 +61,9 @@ def timed(
         sides, runtime = _sides(state, step), state.caches.checker.runtime
         times = time_sides(sides, runtime, seconds, int(threads or 0), progress)
         rounds = max(len(each.rounds) for each in times)
-        how = f"{', '.join(runtime.providers)} with graph optimisation on" + f" and threads={threads}" * bool(
-            threads
-        )
-        conditions = (
-            f"Timed on {how}, in {rounds} {'interleaved ' * (len(sides) > 1)}round{'s' * (rounds > 1)}."
-        )
+        how = f"with graph optimisation on and threads={threads}" if threads else "with graph optimisation on"
+        length = units.counted(rounds, "interleaved round" if len(sides) > 1 else "round")
+        conditions = f"Timed on {', '.join(runtime.providers)} {how}, in {length}."
         profile = _profile(state, step, sides, times, conditions if rounds else "")
         state.caches.costs.get(("timed", _key(state, step)), list)[:] = [profile]
         return profile

@@ -12,7 +12,7 @@ from mowork import graph
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.error import TOLERANCES
 from mowork.analysis.numeric.compare import compare
-from mowork.analysis.numeric.comparison import Comparison, Verdict
+from mowork.analysis.numeric.comparison import Comparison, Progress, Verdict
 from mowork.analysis.numeric.evidence import Checker, feeds_along
 from mowork.analysis.numeric.finding import SearchResult
 from mowork.analysis.numeric.precision.scan import Scan, scan
@@ -50,7 +50,6 @@ from mowork.samples.sources import read_samples
 from mowork.workers import ONNX_RUNTIME
 
 EXAMPLE_PREFIX = "example:"
-Progress = Callable[[int, int], None]
 
 
 @dataclass(eq=False)
@@ -142,20 +141,16 @@ class State:
         values, second = read_preprocessing(preprocessing), read_preprocessing(against_preprocessing)
         start = _start(original, None if against is None else _load(against, progress)[0], values, second)
         names = None if labels is None else read_labels(labels)
-        inputs, caches = (
-            _inputs(start, sample, shapes, ranges, reference),
-            Caches(checker=Checker(runtime=runtime)),
-        )
         return cls(
             start,
-            inputs,
+            _inputs(start, sample, shapes, ranges, reference),
             rewrites,
             Recipe((), values),
             names,
             example=example,
             against_preprocessing=second,
             reference=reference,
-            caches=caches,
+            caches=Caches(checker=Checker(runtime=runtime)),
         )
 
     def with_sample(self, sample: Any, shapes: Any = None) -> State:
@@ -208,6 +203,10 @@ class State:
             raise unknown("rewrite", name, self.rewrites)
         return self.rewrites[plain_name(name)]
 
+    def rewrites_before(self, name: str) -> list[str]:
+        """The names of those that apply earlier, on or off."""
+        return list(takewhile(lambda other: other != name, self.rewrites))
+
     @property
     def original(self) -> Snapshot:
         return self.start.original
@@ -246,7 +245,7 @@ class State:
     def matches(self, name: str, parameters: Mapping[str, Any] | None = None) -> Matches:
         """For a rewrite that is off, the sites that it would find at its place in the order, with `parameters`."""
         rewrite = self.rewrite(name)
-        earlier = list(self.rewrites)[: list(self.rewrites).index(rewrite.name)]
+        earlier = self.rewrites_before(rewrite.name)
         if step := next((step for step in self.history.steps if step.rewrite is rewrite), None):
             return step.matches
         turns = takewhile(lambda turn: turn.rewrite.name in earlier, self.history.turns)
@@ -257,7 +256,7 @@ class State:
         """Of the whole recipe, or of the one rewrite named."""
         start, end = self._span(step)
         commits = tuple(self.history.commits[start:end])
-        models = [self.original, *(commit.after for commit in self.history.commits)]
+        models = self.history.models
         return self.caches.diffs.get(
             (models[start], commits), lambda: Diff(models[start], models[end], commits)
         )

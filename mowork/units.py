@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def rounded(count: float, units: Sequence[str] = ("", "k", "M", "B")) -> str:
     """25.6M, for example."""
     for unit in units[:-1]:

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import shutil
 from pathlib import Path
+from weakref import WeakSet
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,14 @@ settings.load_profile("seeded")
 def require(found, reason):
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """An empty working folder, and no rewrite or workbench from an earlier test."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mowork.catalogue._own", {})
+    monkeypatch.setattr("mowork.catalogue.listeners", WeakSet())
 
 
 @pytest.fixture(scope="session")

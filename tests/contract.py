@@ -127,3 +127,8 @@ def count(bench, rewrite):
 
 def reasons(bench, rewrite):
     return " | ".join(match.reason for match in bench.matches(rewrite).refused)
+
+
+def in_float(bench):
+    """{site: reason} for the layers that the last rewrite, a lossy one, leaves alone."""
+    return {m.site: m.reason for m in bench.state.history.steps[-1].matches if m.status == "switched off"}

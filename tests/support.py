@@ -1,5 +1,6 @@
 """Building small models, and running them in plain ONNX Runtime as an independent judge."""
 
+import json
 import os
 from pathlib import Path
 
@@ -13,6 +14,8 @@ ROOT = Path(__file__).parent.parent
 CORPUS = ROOT.parent / "shared" / "corpus"
 DATA = Path(__file__).parent / "data"
 TRAPS = DATA / "traps"
+TRAP_CASES = json.loads((TRAPS / "cases.json").read_text())
+SOUND_TRAPS = [key for key, case in TRAP_CASES.items() if not case["malformed"]]
 ENDLESS = """
 endless (float[1] x) => (float[1] y) <bool go = {1}> {
     y = Loop(, go, x) <body = turn (int64 i, bool going, float[1] a) => (bool more, float[1] b) {

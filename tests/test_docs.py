@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import pytest
 from support import ROOT
 
-from mowork import catalogue, cli
+from mowork import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
@@ -17,9 +17,7 @@ each_page = pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 
 
 @each_page
-def test_the_examples_run_from_top_to_bottom(path, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(catalogue, "_own", {})
+def test_the_examples_run_from_top_to_bottom(path, scratch):
     text, names = path.read_text("utf-8"), {"__name__": "__main__"}
     for block in FENCE.finditer(text):
         language, code = block.groups()

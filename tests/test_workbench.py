@@ -13,15 +13,12 @@ from hypothesis import strategies as st
 from support import DATA, noise, parse, run
 
 import mowork
-from mowork import Edit, MoworkError, Recipe, catalogue, op
+from mowork import Edit, MoworkError, Recipe, op
 from mowork.runtime import Cancelled, Stop
 
+pytestmark = pytest.mark.usefixtures("scratch")
+
 RELUS = "g (float[N, 4] x) => (float[N, 4] y) { [a] p = Relu(x)  q = Neg(p)  [b] y = Relu(q) }"
-
-
-@pytest.fixture(autouse=True)
-def no_own_rewrites(monkeypatch):
-    monkeypatch.setattr(catalogue, "_own", {})
 
 
 def define_max(floor=0.0):

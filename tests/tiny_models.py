@@ -4,6 +4,8 @@ import numpy as np
 import support
 
 import mowork
+from mowork.analysis.diff.diff import Diff
+from mowork.graph import load
 
 AGREES, CAUGHT = ("identical", "close"), ("diverged", "suspect")
 f32 = np.float32
@@ -53,3 +55,7 @@ def assert_caught(first, second, witness, bench):
     assert result.verdict in CAUGHT
     assert result.counterexample is None or differ(first, second, result.counterexample)
     return result
+
+
+def unchanged(model):
+    return Diff(snapshot := load(model), snapshot)

@@ -29,7 +29,12 @@ def tell(bench: Workbench, args: Namespace, saved: Path | None = None) -> None:
     if args.json:
         write_text(args.json, json.dumps(_data(bench, saved, counterexample, reproducer), indent=2) + "\n")
     history = bench.state.history
-    lines = [*map(_step_text, history.steps), repr(bench.diff()), repr(bench.compare())]
+    simplifying = [step for step in history.steps if history.is_simplified and step.rewrite.simplifies]
+    unmatched = [step for step in simplifying if not (step.error or any(m.site for m in step.matches))]
+    lines = [_step_text(step) for step in history.steps if step not in unmatched]
+    if unmatched:
+        lines.append(f"Nothing to simplify for {', '.join(step.rewrite.name for step in unmatched)}")
+    lines += [repr(bench.diff()), repr(bench.compare())]
     if history.callers[-1] != history.callers[0]:
         lines.append(f"What the caller must now do\n{bench.caller!r}")
     lines += [f"Wrote {path}" for path in (saved, args.report, counterexample, reproducer) if path]

@@ -1,7 +1,6 @@
 """One check for each lesson's exercise. Each gets the right answer by running a model."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
@@ -16,7 +15,8 @@ from mowork.course.figures import lookalike_outputs, render
 from mowork.course.material import activations, classifier, naive_fold, rms_norm, transposes
 from mowork.errors import MoworkError, listed, unknown
 from mowork.messages import listening
-from mowork.samples.values import read_numbers
+from mowork.samples.values import read_numbers, without_times
+from mowork.units import counted
 
 _PASSING = ("identical", "close")
 
@@ -64,7 +64,7 @@ def reading(fork: str, shape: Any) -> str:
         count = "only one node" if readers else "no node"
         raise MoworkError(f"{fork} feeds {count}. Start at block2/add and follow its inputs up.")
     right = bench.tensor("block2/relu").after.shape
-    given = _numbers(re.sub("[x×]", ",", shape) if isinstance(shape, str) else shape, 4, "shape")
+    given = _numbers(without_times(shape), 4, "shape")
     if tuple(given) != right:
         hint = "Each Conv with strides of 2 halves the sides: how many are there?"
         if tuple(given[:2]) != right[:2]:
@@ -222,7 +222,7 @@ def _rewritten(model: onnx.ModelProto, rewrite: Any) -> Workbench:
 
 
 def _numbers(answer: Any, count: int, what: str) -> np.ndarray:
-    wanted = f"Give {count} number{'s' * (count > 1)}"
+    wanted = f"Give {counted(count, 'number')}"
     numbers = np.array(read_numbers(answer, what, f"{wanted}."))
     if len(numbers) != count:
         raise MoworkError(f"{wanted} for the {what}, not {len(numbers)}.")

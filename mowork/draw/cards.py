@@ -13,9 +13,9 @@ from mowork.draw import operators
 from mowork.draw.overlay import Item, Overlay
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.palette import family
-from mowork.draw.wording import counted, shape_text, shorten, text_width
+from mowork.draw.wording import shape_text, shorten, text_width
 from mowork.graph import Snapshot, name
-from mowork.units import rounded
+from mowork.units import counted, rounded
 
 TITLE_SIZE, ROW_SIZE = 12, 10
 HEADER, ROW, PADDING = 24, 15, 9

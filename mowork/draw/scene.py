@@ -15,8 +15,9 @@ from mowork.draw.layout import Layout, LayoutEdge, lay_out
 from mowork.draw.overlay import Edge, Item
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.repeats import find_repeats
-from mowork.draw.wording import counted, shorten, text_width
+from mowork.draw.wording import shorten, text_width
 from mowork.graph import name
+from mowork.units import counted
 
 LABEL_SIZE = 9
 MOST_PORTS = 9

@@ -60,7 +60,3 @@ def values_text(values: np.ndarray, digits: int = 4) -> str:
     flat = values.ravel().tolist()
     texts = [f"{v:.{digits}g}" if isinstance(v, float) else _LIMITS.get(v, str(v)) for v in flat]
     return texts[0] if values.ndim == 0 else f"[{', '.join(texts)}]"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

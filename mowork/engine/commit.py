@@ -16,6 +16,7 @@ from mowork.graph import Names, Snapshot, name, tensor_notes, topology
 from mowork.graph.cloning import clone
 from mowork.graph.protos import declared_shape
 from mowork.graph.provenance import Origin
+from mowork.graph.scopes import inherit_scope
 from mowork.samples.caller import Caller
 
 
@@ -265,6 +266,7 @@ class _Draft:
                 node.name, node.doc_string = predecessor.name, predecessor.doc_string
                 node.metadata_props.update(predecessor.metadata_props)
             if replaced := predecessor or next(iter(work.edit.matched), None):
+                inherit_scope(node, replaced)
                 tensor_notes.inherit_devices(node, self.before.by_name.get(name(replaced), replaced))
 
     def cut(self, work: _Work) -> None:

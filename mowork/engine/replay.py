@@ -71,10 +71,14 @@ class History:
         return first + [commit for turn in self.turns for commit in turn.commits]
 
     @cached_property
+    def models(self) -> list[Snapshot]:
+        """The original, and the model after each commit."""
+        return [self.original, *(commit.after for commit in self.commits)]
+
+    @cached_property
     def result(self) -> Snapshot:
         """`current` as it is saved: with the record of what its caller must do."""
-        models = [self.original, *(commit.after for commit in self.commits)]
-        return with_record(list(zip(models, self.callers, strict=True))[bool(self.against) :])
+        return with_record(list(zip(self.models, self.callers, strict=True))[bool(self.against) :])
 
     def is_built_in(self, commit: Commit) -> bool:
         return any(commit in step.commits and not step.rewrite.own for step in self.steps)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from threading import get_ident
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -85,6 +86,12 @@ def add_initializer(graph: onnx.GraphProto, tensor_name: str, tensor: ir.TensorP
     entry = graph.initializer.add()
     ir.serde.serialize_tensor_into(entry, tensor)
     entry.name = tensor_name
+
+
+def node_lists(proto: onnx.ModelProto) -> list[Any]:
+    """The nodes of the main graph, of each function, and then of each body."""
+    tops = [proto.graph.node, *(function.node for function in proto.functions)]
+    return [*tops, *(body.node for top in tops for body in body_protos(top))]
 
 
 def body_protos(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:

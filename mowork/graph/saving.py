@@ -28,7 +28,7 @@ def save(snapshot: Snapshot, path: PathLike, external_data: bool | None = None) 
     target = Path(path).expanduser()
     check_not_source(snapshot, target)
     check_name(path)
-    size = _weight_bytes(snapshot)
+    size = snapshot.weight_bytes
     is_text = text_formats.format_of(target) is not None
     if external_data is None:
         limit = text_formats.MAX_WEIGHT_BYTES if is_text else _PROTOBUF_LIMIT
@@ -78,15 +78,10 @@ def digest(snapshot: Snapshot) -> str:
 
 
 def _check_fits(snapshot: Snapshot) -> None:
-    if _weight_bytes(snapshot) > _PROTOBUF_LIMIT:
+    if snapshot.weight_bytes > _PROTOBUF_LIMIT:
         raise MoworkError(
             "The model is over 2 GB, more than one ModelProto holds. Save it with external data."
         )
-
-
-def _weight_bytes(snapshot: Snapshot) -> int:
-    tensors = map(snapshot.weight, snapshot.values.values())
-    return sum(tensor.nbytes for tensor in tensors if tensor is not None)
 
 
 @quiet_serde()

@@ -19,3 +19,9 @@ def scope_in_name(node: ir.Node) -> Scope | None:
         if separator in own:
             return tuple(filter(None, own.split(separator)[:-1]))
     return None
+
+
+def inherit_scope(new: ir.Node, old: ir.Node) -> None:
+    """Where a module is not told by names, a new node would otherwise belong to none."""
+    if namespace := old.metadata_props.get("namespace"):
+        new.metadata_props.setdefault("namespace", namespace)

@@ -85,6 +85,10 @@ class Snapshot:
         return {name(value): value for graph in self.graphs for value in defined(graph)}
 
     @cached_property
+    def weight_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in map(self.weight, self.values.values()) if tensor is not None)
+
+    @cached_property
     def inputs(self) -> list[ir.Value]:
         """The inputs that have no default."""
         return [value for value in self.graph.inputs if not value.is_initializer()]

@@ -77,7 +77,7 @@ def _candidates(comparison: Comparison, found: Divergence) -> Iterator[Callable[
     history, start = comparison.history, comparison.evidence.start
     given = comparison.counterexample
     feeds = feeds_along(history, Sample("", arrays=given) if given else comparison.sample)
-    models = [history.original, *(commit.after for commit in history.commits)]
+    models = history.models
     steps = [i for i, commit in enumerate(history.commits) if commit.rewrite == (found.rewrite or "")]
     for first, last in dict.fromkeys([*((i, i + 1) for i in steps), (0, len(models) - 1)]):
         before, after = (Trace(start.store, models[i], feeds[i], start.runtime) for i in (first, last))

@@ -11,7 +11,7 @@ from mowork.engine.refusals import SET_BY_CALL as SET_BY_CALL
 from mowork.engine.refusals import condensed as condensed
 from mowork.engine.refusals import why_variable as why_variable
 from mowork.errors import listed
-from mowork.graph import Snapshot
+from mowork.graph import Snapshot, is_op
 from mowork.samples.caller import Caller
 
 
@@ -48,3 +48,10 @@ def read_elsewhere(value: ir.Value, reader: ir.Node) -> bool:
     """Whether `value` is needed by more than `reader`, or reaches it from outside its body."""
     others = any(use.node is not reader for use in value.uses())
     return others or value.is_graph_output() or value.graph is not reader.graph
+
+
+def only_reader(node: ir.Node, *op_types: str) -> ir.Node | None:
+    """The node that alone needs this one's result, if it is one of these operators."""
+    reader = next(iter(node.outputs[0].consumers()), None)
+    is_only = reader and is_op(reader, *op_types) and not read_elsewhere(node.outputs[0], reader)
+    return reader if is_only else None

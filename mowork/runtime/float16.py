@@ -41,8 +41,7 @@ def _passes_on(node: ir.Node) -> bool:
 
 def force_rounding(proto: onnx.ModelProto, tensors: frozenset[str]) -> None:
     """Store each of `tensors` in its own type before anything reads it."""
-    tops = [proto.graph.node, *(function.node for function in proto.functions)]
-    scopes = [*tops, *(body.node for top in tops for body in protos.body_protos(top))]
+    scopes = protos.node_lists(proto)
     for nodes in reversed(scopes):  # Bodies first, since rebuilding a list copies the nodes in it.
         rebuilt = []
         for node in nodes:

@@ -156,8 +156,7 @@ def _for_runtime(key: str, array: Any) -> tuple[str, Any]:
 
 def _fix_seeds(proto: onnx.ModelProto, seeds: Mapping[str, int]) -> None:
     """Both sides must draw the same numbers, or any rewrite of a random model would seem to break it."""
-    tops = [proto.graph.node, *(function.node for function in proto.functions)]
-    for nodes in [*tops, *(body.node for top in tops for body in protos.body_protos(top))]:
+    for nodes in protos.node_lists(proto):
         for node in nodes:
             trains = node.op_type == "Dropout" and len(node.input) > 2
             if (node.op_type in RANDOM_OPS or trains) and all(a.name != "seed" for a in node.attribute):

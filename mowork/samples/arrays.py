@@ -20,19 +20,10 @@ from mowork.shapes import fits, show_shape
 NUMPY_SUFFIXES = frozenset({".npy", ".npz"})
 SUFFIXES = NUMPY_SUFFIXES | {".pb"}
 # What tokenisers and feature extractors return whether or not the model takes it.
-_BY_PRODUCTS = frozenset(
-    {
-        *(
-            "token_type_ids",
-            "attention_mask",
-            "position_ids",
-            "special_tokens_mask",
-            "offset_mapping",
-            "length",
-        ),
-        *("overflow_to_sample_mapping", "overflowing_tokens", "num_truncated_tokens", "labels", "pixel_mask"),
-    }
-)
+_BY_PRODUCTS = """
+    attention_mask labels length num_truncated_tokens offset_mapping overflow_to_sample_mapping
+    overflowing_tokens pixel_mask position_ids special_tokens_mask token_type_ids
+""".split()  # noqa: SIM905
 _UNREADABLE = (ValueError, EOFError, MemoryError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
 
 

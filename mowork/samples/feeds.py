@@ -33,9 +33,8 @@ def resized_for(name: str, raw: np.ndarray, prep: Preprocessing) -> np.ndarray:
 
 def feed_for(name: str, x: np.ndarray, prep: Preprocessing, batch: int | None) -> dict[str, np.ndarray]:
     """The feed for `name` and its `true_shape` input, if any, from raw values of the right size."""
-    with np.errstate(
-        over="ignore"
-    ):  # The search goes beyond float16 on purpose, and the check sees the result.
+    # The search goes beyond float16 on purpose, and the check sees the result.
+    with np.errstate(over="ignore"):
         feed = {name: with_batch(name, np.asarray(perform(prep.converting(), x)), prep, batch)}
     if prep.true_shape:
         feed[prep.true_shape] = pixels.true_shape(x, batch or len(x))

@@ -38,12 +38,16 @@ def resize_error(size: tuple[int, ...]) -> float:
     return sum(size) * 4 * 2**-24
 
 
-def resize_keeping_aspect(x: np.ndarray, shortest: int, longest: int) -> np.ndarray:
+def size_keeping_aspect(height: int, width: int, shortest: int, longest: int) -> tuple[int, int]:
     """Scale the short side to `shortest`, or less if the long side would then pass `longest`."""
-    sides = np.array(x.shape[-3:-1], np.float32)
+    sides = np.array([height, width], np.float32)
     scale = min(np.float32(shortest) / sides.min(), np.float32(longest) / sides.max())
-    height, width = np.maximum(np.rint(sides * scale), 1)
-    return resize(x, int(height), int(width))
+    rows, columns = np.maximum(np.rint(sides * scale), 1)
+    return int(rows), int(columns)
+
+
+def resize_keeping_aspect(x: np.ndarray, shortest: int, longest: int) -> np.ndarray:
+    return resize(x, *size_keeping_aspect(x.shape[-3], x.shape[-2], shortest, longest))
 
 
 def resample(x: np.ndarray, height: int, width: int, interpolation: str, antialias: bool) -> np.ndarray:

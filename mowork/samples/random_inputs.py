@@ -93,9 +93,8 @@ def _numbers(name: str, prep: Preprocessing, sizes: Sizes, guess: Guess, limits:
     if is_mask and kind != "f":
         values = np.ones(shape, np.uint8)
         if len(shape) > 1 and guess.values is not Values.ONES:
-            values[..., shape[-1] - shape[-1] // 4 :] = (
-                0  # Padding, or a model that ignores its mask would pass.
-            )
+            # Padding, or a model that ignores its mask would pass.
+            values[..., shape[-1] - shape[-1] // 4 :] = 0
         return values
     if kind == "b":
         return generator.integers(0, 2, shape, np.uint8) if count > 1 else np.full(shape, guess.flags)

@@ -57,9 +57,8 @@ def _ends(name: str, given: Any) -> Range:
             if isinstance(given, str)
             else given
         )
-        if isinstance(
-            ends, range | set | Mapping | bytes
-        ):  # These have no first and last, or leave the last out.
+        # These have no first and last, or leave the last out.
+        if isinstance(ends, range | set | Mapping | bytes):
             raise TypeError
         low, high = ends
         return _end(low, -math.inf), _end(high, math.inf)

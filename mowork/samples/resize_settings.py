@@ -1,12 +1,11 @@
 """From a user's preset, resize, size, crop and the like to one input's Resample."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from configparser import ConfigParser
 from functools import partial
 from typing import Any
 
-from mowork.errors import MoworkError, unknown
+from mowork.errors import MoworkError
 from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.resampling import (
     CROP_OFFSETS,
@@ -19,7 +18,7 @@ from mowork.samples.resampling import (
     Size,
 )
 from mowork.samples.settings import for_each_input
-from mowork.samples.values import read_numbers
+from mowork.samples.values import read_choice, read_numbers, without_times
 from mowork.shapes import show_shape
 
 PRESETS = {
@@ -108,20 +107,14 @@ def _pair(sides: Sequence[int]) -> Size:
 
 def read_sides(value: Any, what: str, most: int = 2) -> tuple[int, ...]:
     hint = "Write one number of pixels" + ", or the height and the width, as in 480, 640" * (most > 1) + "."
-    numbers = read_numbers(re.sub("[xX×*,]", " ", value) if isinstance(value, str) else value, what, hint)
+    numbers = read_numbers(without_times(value), what, hint)
     if len(numbers) > most or not all(n.is_integer() and 1 <= n <= _LONGEST_SIDE for n in numbers):
         raise MoworkError(f"The {what} cannot be {value!r}. {hint} A side is from 1 to {_LONGEST_SIDE}.")
     return tuple(map(int, numbers))
 
 
 def read_preset(value: Any) -> str:
-    return _read_choice("preset", tuple(PRESETS), value)
-
-
-def _read_choice(what: str, choices: Sequence[str], value: Any) -> str:
-    if (text := re.sub(r"[\s_]+", "-", str(value).strip().lower())) not in choices:
-        raise unknown(what, value, choices)
-    return text
+    return read_choice("preset", PRESETS, value)
 
 
 def _read_antialias(value: Any) -> bool:
@@ -139,12 +132,12 @@ def _read_pad(value: Any) -> float:
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "resize": partial(_read_choice, "resize", MODES),
+    "resize": partial(read_choice, "resize", MODES),
     "size": lambda value: read_sides(value, "size"),
     "longest": lambda value: read_sides(value, "longest", 1)[0],
     "crop": lambda value: read_sides(value, "crop"),
-    "crop_offset": partial(_read_choice, "crop_offset", CROP_OFFSETS),
-    "interpolation": partial(_read_choice, "interpolation", INTERPOLATIONS),
+    "crop_offset": partial(read_choice, "crop_offset", CROP_OFFSETS),
+    "interpolation": partial(read_choice, "interpolation", INTERPOLATIONS),
     "antialias": _read_antialias,
     "pad": _read_pad,
 }

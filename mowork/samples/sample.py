@@ -180,9 +180,8 @@ class Sample:
     ) -> list[Feed]:
         sizes = {"N": 1, "C": 1} | dict(zip(chain[0].layout or "", shape, strict=True))
         if (picture := self.picture) is None:
-            if (
-                moves_resize(chain) and name not in self._shapes
-            ):  # At the model's own size a resize may be idle.
+            # At the model's own size a resize may be idle.
+            if moves_resize(chain) and name not in self._shapes:
                 sizes |= {a: fixed_size(chain, a) or sizes[a] * n // 4 + 1 for a, n in (("H", 5), ("W", 7))}
             origin: tuple = (name, levels, *(sizes[axis] for axis in "NHWC"))
             raw = self._cached(origin, lambda: {name: random_pixels(name, origin[2:], levels)})[name]

@@ -15,8 +15,9 @@ from mowork.samples import arrays, pictures
 from mowork.samples.caller import Caller
 from mowork.samples.normalization import BGR_PRESETS, PRESETS, MeanImage, Normalization
 from mowork.samples.preprocessing import Preprocessing
-from mowork.samples.values import PER_CHANNEL, read_numbers, split_by_input
+from mowork.samples.values import PER_CHANNEL, read_choice, read_numbers, split_by_input
 from mowork.shapes import show_shape
+from mowork.units import counted
 
 
 def read_normalization(
@@ -38,9 +39,7 @@ def read_normalization(
 
 
 def read_preset(preset: Any) -> str:
-    if (name := str(preset).strip().lower()) not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
-    return name
+    return read_choice("preset", PRESETS, preset)
 
 
 def is_bgr(preset: Any) -> bool:
@@ -156,8 +155,8 @@ def fit_to_input(normalization: Normalization, name: str, prep: Preprocessing) -
             channels = channels or len(numbers)
             if len(numbers) != channels:
                 raise MoworkError(
-                    f"The {term} has {len(numbers)} values, but {described} has {channels} "
-                    f"channel{'s' * (channels != 1)}. Give one value, or one for each channel."
+                    f"The {term} has {len(numbers)} values, but {described} has {counted(channels, 'channel')}. "
+                    "Give one value, or one for each channel."
                 )
     if not isinstance(image := normalization.mean, MeanImage):
         return normalization

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mowork.errors import MoworkError, unknown
+from mowork.errors import MoworkError
 from mowork.samples import pixels
 from mowork.samples.normalization import Normalization
 from mowork.samples.pictures import read_picture
@@ -12,6 +12,7 @@ from mowork.samples.preprocessing import Preprocessing
 from mowork.samples.random_inputs import check_size
 from mowork.samples.settings import fit_to_input, is_bgr, read_normalization
 from mowork.samples.tensor_formats import MODEL_FORMATS
+from mowork.samples.values import read_choice
 
 _QUANTIZED = {"qasymm8": "uint8", "qasymmu8": "uint8", "qasymms8": "int8"}
 _OUTPUT_TYPES = {"float": "float32", "int": "int32", **_QUANTIZED}
@@ -46,9 +47,11 @@ def image_tensor(
     or any value is given. `output_type` is "float", "int", "qasymm8", "qasymmu8", "qasymms8" or NumPy's name
     for one. Channels are RGB unless `reverse_channels` is true or the preset is a BGR model's.
     """
-    dtype = _OUTPUT_TYPES[_choice("output type", output_type, tuple(_OUTPUT_TYPES))]
-    layout = _choice("layout", layout, ("NHWC", "NCHW"))
-    model_format = "caffe" if model_format is None else _choice("model format", model_format, MODEL_FORMATS)
+    dtype = _OUTPUT_TYPES[read_choice("output type", _OUTPUT_TYPES, output_type)]
+    layout = read_choice("layout", ("NHWC", "NCHW"), layout)
+    model_format = (
+        "caffe" if model_format is None else read_choice("model format", MODEL_FORMATS, model_format)
+    )
     if all(value is None for value in (preset, mean, std, multiplier, divisor)):
         normalization = Normalization() if model_format == "caffe" else _TENSORFLOW[dtype]
     else:
@@ -59,13 +62,6 @@ def image_tensor(
     normalization = fit_to_input(normalization, "the tensor", prep)
     values = normalization.apply(pixels.reverse_channels(batch) if reverse else batch)
     return pixels.arrange(values if dtype == "float32" else _truncated(values, dtype), "NHWC", layout)
-
-
-def _choice(kind: str, given: Any, choices: tuple[str, ...]) -> str:
-    for choice in choices:
-        if str(getattr(given, "__name__", given)).lower() == choice.lower():
-            return choice
-    raise unknown(kind, given, choices)
 
 
 def _resized(sources: list[Any], height: int, width: int) -> np.ndarray:

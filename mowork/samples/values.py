@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from mowork.errors import MoworkError
+from mowork.errors import MoworkError, unknown
 
 _BRACKETED = r"(?:\[[^][()]*\]|\([^][()]*\))"
 # An input's name may hold nearly anything (`image_tensor:0`, `a/b`), but no brackets, commas or semicolons.
@@ -37,6 +37,20 @@ def read_numbers(value: Any, what: str, hint: str = _HINT) -> tuple[float, ...]:
     if not numbers:
         raise MoworkError(f"The {what} holds no number. {hint}")
     return tuple(numbers)
+
+
+def without_times(sizes: Any) -> Any:
+    """Whole numbers typed as `3x224x224` or `480, 640`, made ready for `read_numbers`."""
+    return re.sub("[xX×*,]", " ", sizes) if isinstance(sizes, str) else sizes
+
+
+def read_choice(what: str, choices: Collection[str], value: Any) -> str:
+    """Whatever its letter case, and with spaces or underscores for hyphens. A type goes by its name."""
+    text = re.sub(r"[\s_]+", "-", str(getattr(value, "__name__", value)).strip().lower())
+    for choice in choices:
+        if choice.lower() == text:
+            return choice
+    raise unknown(what, value, choices)
 
 
 def split_by_input(value: Any) -> dict[str, Any] | None:

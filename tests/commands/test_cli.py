@@ -8,10 +8,11 @@ import pytest
 from support import TRAPS, run
 
 import mowork
-from mowork import catalogue
 from mowork.cli import main
 from mowork.commands.lab import copy_notebooks
 from mowork.commands.opening import read_settings
+
+pytestmark = pytest.mark.usefixtures("scratch")
 
 BROKEN = """
 import mowork
@@ -21,12 +22,6 @@ def halve(model):
     node = model.nodes("Conv")[0]
     yield mowork.Edit(node, mowork.op("Mul", node.outputs[0], 0.5))
 """
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(catalogue, "_own", {})
 
 
 def test_rewrite_saves_a_model_and_a_recipe_that_repeats_it(tmp_path, capsys):
@@ -133,3 +128,11 @@ def test_a_rewrite_that_changes_nothing_warns_or_with_strict_fails(tmp_path, cap
     command = ["rewrite", "example:classifier", "--apply", "input-format", "dtype=uint8", "-o", "out.onnx"]
     assert main([*command, "--strict"]) == 1 and not (tmp_path / "out.onnx").exists()
     assert main(command) == 0 and "input-format changed nothing" in capsys.readouterr().err
+
+
+def test_the_simplifying_rewrites_that_find_nothing_share_one_line(capsys):
+    assert main(["rewrite", "example:classifier", "--simplify", "--no-search"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert "fold-batchnorm: 3 applied" in lines
+    (line,) = (line for line in lines if "gelu" in line or "prelu" in line)
+    assert line.startswith("Nothing to simplify for")

@@ -11,19 +11,15 @@ from PIL import Image
 from support import noise, parse, run
 
 import mowork
-from mowork import MoworkError, catalogue
+from mowork import MoworkError
 from mowork.cli import main
 from mowork.graph import tensorflow
 from mowork.state import State
 from mowork.workers import ONNX_RUNTIME
 
+pytestmark = pytest.mark.usefixtures("scratch")
+
 READS = "m.json --recipe r.json --define own.py --labels labels.json --sample pictures --preprocessing mean=mean.png"
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(catalogue, "_own", {})
 
 
 @pytest.fixture

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from onnx import helper
 from PIL import Image
 from support import TRAPS, noise, parse
+from tiny_models import unchanged
 
 import mowork
 from mowork import draw
-from mowork.analysis.diff.diff import Diff
 from mowork.draw import layout, process
 from mowork.draw.cairo import font_name
 from mowork.draw.cards import with_bodies
@@ -26,7 +26,6 @@ from mowork.draw.pages import page_tree
 from mowork.draw.palette import colours
 from mowork.draw.process import GraphvizStopped
 from mowork.draw.scene import scene_of
-from mowork.graph import load
 
 SVG = "{http://www.w3.org/2000/svg}"
 AWKWARD = TRAPS / "draw_awkward_names.onnx"
@@ -67,10 +66,6 @@ def chain_with_clamps(length, places):
     ]
     text = f"g (float[2] t0) => (float[2] t{length}) {{ {' '.join(lines)} }}"
     return mowork.Workbench(parse(text, hi=np.float32(1), lo=np.float32(-1))).enable("relu1").diff()
-
-
-def unchanged(model):
-    return Diff(snapshot := load(model), snapshot)
 
 
 def assert_within_budget(diff, view="diff"):

@@ -5,13 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
+from tiny_models import unchanged
 
 import mowork
-from mowork.analysis.diff.diff import Diff
 from mowork.draw.measure import Measure
 from mowork.draw.pages import page_tree
 from mowork.draw.paint import coloured_scene
-from mowork.graph import load
 from mowork.ui.viewer.answers import Answers
 
 
@@ -42,10 +41,6 @@ def blocks(count=12, named=True, odd=None, **oddity):
             name = f"/layer.{i}/{op}" if named else f"{op}_{i}"
             nodes.append(helper.make_node(op, [x, *more], [x := f"t{i}_{j}"], name, **attributes))
     return model_of(nodes, weights)
-
-
-def unchanged(model):
-    return Diff(snapshot := load(model), snapshot)
 
 
 def boxes(diff, colouring=None):

@@ -1,15 +1,13 @@
 """float16, judged by onnx.reference, which really rounds and overflows."""
 
-import json
-
 import numpy as np
 import onnx
 import pytest
-from contract import count, decibels, narrowed, operators, reasons
+from contract import count, decibels, in_float, narrowed, operators, reasons
 from hypothesis import Phase, given, settings
 from onnx.reference import ReferenceEvaluator
 from random_graphs import models
-from support import TRAPS, noise, parse
+from support import SOUND_TRAPS, TRAPS, noise, parse
 
 import mowork
 
@@ -18,7 +16,6 @@ NORM = """g (float[1, 64] x) => (float[1, 64] y) {
     [divide] n = Div(h, r) [second] y = MatMul(n, u)
 }"""
 X = {"x": noise(1, 64)}
-SOUND = [key for key, case in json.loads((TRAPS / "cases.json").read_text()).items() if not case["malformed"]]
 
 
 def norm(scale=50, opset=17):
@@ -28,10 +25,6 @@ def norm(scale=50, opset=17):
 def exactly(model, feeds):
     with np.errstate(all="ignore"):
         return ReferenceEvaluator(model).run(None, feeds)[0]
-
-
-def in_float(bench):
-    return {m.site: m.reason for m in bench.matches("float16") if m.status == "switched off"}
 
 
 @pytest.mark.parametrize("opset", [7, 11, 17])
@@ -127,7 +120,7 @@ def test_a_model_that_does_not_run_is_refused():
     assert count(bench, "float16") == 0 and "does not run on them" in reasons(bench, "float16")
 
 
-@pytest.mark.parametrize("trap", SOUND)
+@pytest.mark.parametrize("trap", SOUND_TRAPS)
 def test_traps(trap):
     narrowed(TRAPS / trap, "float16")
 

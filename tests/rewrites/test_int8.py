@@ -1,15 +1,13 @@
 """int8, judged in plain ONNX Runtime with its optimiser on, as it is deployed."""
 
-import json
-
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from contract import count, decibels, narrowed, operators, reasons
+from contract import count, decibels, in_float, narrowed, operators, reasons
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TRAPS, noise, parse, run
+from support import SOUND_TRAPS, TRAPS, noise, parse, run
 
 import mowork
 from mowork.rewrites.int8.scales import Distribution, weight_scales, whole_numbers
@@ -24,7 +22,6 @@ RESIDUAL = """g (float[N, 3, 16, 16] x) => (float[N, 5] y) {
 }"""
 PICTURES = [{"x": noise(1, 3, 16, 16, seed=seed)} for seed in range(5)]
 ROWS = [{"x": noise(16, 64, seed=seed)} for seed in range(3)]
-SOUND = [key for key, case in json.loads((TRAPS / "cases.json").read_text()).items() if not case["malformed"]]
 
 
 def residual(opset=17):
@@ -44,10 +41,6 @@ def chain(outlier=0):
 
 def quality(model, bench, feeds):
     return decibels(run(model, feeds)["y"], run(bench.proto(), feeds, optimise=True)["y"])
-
-
-def in_float(bench):
-    return {m.site: m.reason for m in bench.matches("int8") if m.status == "switched off"}
 
 
 @pytest.mark.parametrize("opset", [13, 17, 19, 21, 23])
@@ -180,7 +173,7 @@ def test_an_old_opset_is_refused_with_the_way_out(opset, words):
     assert words in reasons(narrowed(model, "int8"), "int8")
 
 
-@pytest.mark.parametrize("trap", SOUND)
+@pytest.mark.parametrize("trap", SOUND_TRAPS)
 def test_traps(trap):
     narrowed(TRAPS / trap, "int8")
 

@@ -3,14 +3,15 @@ import json
 import numpy as np
 import onnx
 import pytest
+from contract import operators
 from PIL import Image
-from support import DATA, TRAPS, noise, parse, run
+from support import DATA, TRAPS, noise, parse, photo, run
 
 from mowork import MoworkError, Workbench
 from mowork.rewrites.mean_std.vpu import to_float16
 
 MEAN, STD = np.float32([123.675, 116.28, 103.53]), np.float32([58.395, 57.12, 57.375])
-PHOTO = np.random.default_rng(0).integers(0, 256, (9, 13, 3), np.uint8)
+PHOTO = photo(9, 13)
 
 
 def identity(shape="N, 3, 4, 5", kind="float", **versions):
@@ -26,10 +27,6 @@ def injected(model, sample=None, preprocessing=None, **parameters):
     assert bench.matches("mean-std").applied, bench.matches("mean-std")
     onnx.checker.check_model(bench.proto(), full_check=True)
     return bench
-
-
-def operators(bench):
-    return [node.op_type for node in bench.proto().graph.node]
 
 
 def refusal(model, **parameters):

@@ -1,16 +1,12 @@
 """Converting the opset, judged by the onnx checker and plain ONNX Runtime."""
 
-import json
-
 import numpy as np
 import onnx
 import pytest
 from contract import agree, operators, random_feeds, reasons
-from support import TRAPS, noise, parse, run
+from support import SOUND_TRAPS, TRAPS, noise, parse, run
 
 from mowork import MoworkError, Workbench
-
-SOUND = [key for key, case in json.loads((TRAPS / "cases.json").read_text()).items() if not case["malformed"]]
 
 
 def convert(model, version):
@@ -67,7 +63,7 @@ def test_weights_stay_constant_when_the_ir_version_rises():
     assert [value.name for value in convert(model, 17).proto().graph.input] == ["x"]
 
 
-@pytest.mark.parametrize("trap", SOUND)
+@pytest.mark.parametrize("trap", SOUND_TRAPS)
 def test_a_trap_is_converted_rightly_or_refused(trap):
     bench = Workbench(TRAPS / trap).enable("opset", version=21)
     assert not bench.state.history.steps[0].error

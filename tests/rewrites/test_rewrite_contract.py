@@ -1,6 +1,5 @@
 """One contract for every built-in rewrite: on its example, the traps, random graphs and real models."""
 
-import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,14 +9,12 @@ from contract import SAME_CALLER, agree, check_verdict, count, hold, narrowed, o
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from random_graphs import models
-from support import TRAPS, parse, run
+from support import SOUND_TRAPS, TRAP_CASES, TRAPS, parse, run
 
 import mowork
 from mowork.analysis.numeric.evidence import feeds_along
 from mowork.rewrites import BUILT_IN
 
-CASES = json.loads((TRAPS / "cases.json").read_text())
-SOUND = [key for key, case in CASES.items() if not case["malformed"]]
 # These change the interface or the opset on purpose, by names from one model. Each has a test file of its own.
 SURGERY = ("opset", "sizes", "cut")
 PARAMETERS = {
@@ -72,10 +69,10 @@ def test_work_that_has_moved_does_not_move_again(name):
     ("trap", "name"),
     [
         (trap, name)
-        for trap in SOUND
+        for trap in SOUND_TRAPS
         for name in PARAMETERS
         # test_the_detector_trap has these.
-        if CASES[trap]["kind"] != "tf-preprocessor" or name not in ("remove-preprocessor", "mean-std")
+        if TRAP_CASES[trap]["kind"] != "tf-preprocessor" or name not in ("remove-preprocessor", "mean-std")
     ],
 )
 def test_one_rewrite_on_a_trap(trap, name):
@@ -101,12 +98,12 @@ def test_the_detector_trap(batch):
     assert mowork.Workbench(trap).enable("mean-std", preset="imagenet").compare().verdict == "changed"
 
 
-@pytest.mark.parametrize("trap", [*SOUND, "malformed/unsorted_nodes.onnx"])
+@pytest.mark.parametrize("trap", [*SOUND_TRAPS, "malformed/unsorted_nodes.onnx"])
 def test_relu1_finds_every_pair(trap):
-    assert count(hold(TRAPS / trap, "relu1"), "relu1") == np.max(CASES[trap]["relu1_matches"])
+    assert count(hold(TRAPS / trap, "relu1"), "relu1") == np.max(TRAP_CASES[trap]["relu1_matches"])
 
 
-@pytest.mark.parametrize("trap", SOUND)
+@pytest.mark.parametrize("trap", SOUND_TRAPS)
 def test_every_trap_under_all_rewrites_at_once(trap):
     hold(TRAPS / trap, *SAME_CALLER)
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import noise, parse, run
+from support import noise, parse, photo, run
 
 from mowork import MoworkError
 from mowork.engine.callers import original_caller
@@ -20,7 +20,7 @@ from mowork.samples.preprocessing import KeepAspect, Preprocessing, Resize
 from mowork.samples.ranges import read_ranges
 from mowork.samples.sources import read_samples
 
-PHOTO = np.random.default_rng(0).integers(0, 256, (9, 13, 3), np.uint8)
+PHOTO = photo(9, 13)
 FREE = Preprocessing("uint8", (None, None, None, 3), "NHWC")
 FIXED = Preprocessing("float32", ("N", 3, 4, 5), "NCHW")
 PADDED = replace(FREE, shape=(1, 8, 8, 3), resize=KeepAspect(6, 8, (1.4, 2.6, 3), "true_shape"))

@@ -6,6 +6,7 @@ from typing import Any
 
 from mowork.analysis.error import Error
 from mowork.analysis.numeric.trace import Trace
+from mowork.units import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +79,6 @@ class SearchResult:
     unchecked: tuple[Unchecked, ...] = ()
 
     def __str__(self) -> str:
-        def counted(count: int, noun: str) -> str:
-            return f"{count:,} {noun}{'s' * (count != 1)}"
 
         tried = [f"{counted(self.probes, 'probe')} at {counted(self.places, 'changed place')}"] * bool(
             self.probes

@@ -51,10 +51,9 @@ def completed(
                     ) from error
                 # No sample can reach them, as behind a custom operator. All the models start from made-up ones.
                 invented = Sample("").feeds([Caller({key: new[key] for key in keys})])[0]
-                models = [history.original, *(each.after for each in history.commits)]
                 done = [
                     f | {k: invented[k] for k in keys if k in m.values}
-                    for f, m in zip(done, models, strict=False)
+                    for f, m in zip(done, history.models, strict=False)
                 ]
                 fed |= invented
         for key, shape in (item for applied in commit.edits for item in applied.edit.sizes.items()):

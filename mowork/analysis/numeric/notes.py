@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from mowork.analysis.error import default_tolerance
 from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE, Output
-from mowork.analysis.outputs.detections import pair_boxes, read_boxes
+from mowork.analysis.outputs.detections import boxes_of_sides, pair_boxes
 from mowork.engine.replay import History
 from mowork.graph.traits import unusual_types
 from mowork.samples.preprocessing import Preprocessing
@@ -70,8 +70,7 @@ def about_boxes(outputs: Sequence[Output]) -> Iterator[str]:
     """Element by element, boxes that only changed places look far apart."""
     if all(output.error.excess() <= CARRIED_ALLOWANCE for output in outputs):
         return
-    before = read_boxes({output.name: output.before for output in outputs}, (1, 1))
-    after = read_boxes({output.name: output.after for output in outputs}, (1, 1))
+    before, after = boxes_of_sides(outputs)
     if before and after:
         pairs = pair_boxes(before, after)
         gaps = [abs(old.score - new.score) for old, new in pairs if old and new]

@@ -13,7 +13,7 @@ _ADVICE = "Check for a background class."
 
 
 @dataclass(frozen=True)
-class Guess:
+class RankedClass:
     label: str
     before: float
     after: float
@@ -22,7 +22,7 @@ class Guess:
 @dataclass(frozen=True)
 class Ranking:
     output: str
-    guesses: list[Guess]
+    guesses: list[RankedClass]
     """The best classes of either side, for the batch's first item, in their order after."""
     best_before: str
     best_after: str
@@ -43,7 +43,7 @@ def rank_classes(outputs: Sequence[Output], labels: Mapping[int, str] | None) ->
             continue
         olds, news = (np.argsort(-side, kind="stable")[:TOP].tolist() for side in (before, after))
         names = {i: (labels if labels and fit else {}).get(i, f"class {i}") for i in [*news, *olds]}
-        guesses = [Guess(name, float(before[i]), float(after[i])) for i, name in names.items()]
+        guesses = [RankedClass(name, float(before[i]), float(after[i])) for i, name in names.items()]
         note = ""
         if labels and not fit:
             note = f"There are {len(labels)} labels for {after.size} classes, so they are not used. {_ADVICE}"

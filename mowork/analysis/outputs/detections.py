@@ -1,14 +1,16 @@
 """A detector's outputs, read as a set of boxes. Near-ties change their order, so no box is paired by index."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from mowork.analysis.error import Output
 from mowork.analysis.outputs.box_layouts import find_candidates
 from mowork.samples.caller import Caller
+from mowork.samples.pixels import size_keeping_aspect
 from mowork.samples.preprocessing import KeepAspect, Resize
 from mowork.samples.resampling import Resample, Size
 
@@ -53,6 +55,12 @@ def read_boxes(outputs: Mapping[str, Any], size: Size) -> list[Detection] | None
     return boxes if most_overlap is None else _without_overlaps(boxes, most_overlap)
 
 
+def boxes_of_sides(outputs: Sequence[Output]) -> tuple[list[Detection] | None, list[Detection] | None]:
+    """Before and after, in the outputs' own units."""
+    before, after = {o.name: o.before for o in outputs}, {o.name: o.after for o in outputs}
+    return read_boxes(before, (1, 1)), read_boxes(after, (1, 1))
+
+
 def boxes_on_picture(
     outputs: Mapping[str, Any], feeds: Mapping[str, Any], caller: Caller, picture: np.ndarray | None
 ) -> list[Detection] | None:
@@ -77,8 +85,7 @@ def _resized_size(resize: Resize | KeepAspect | Resample, height: int, width: in
     if isinstance(resize, Resample):
         return resize.result or resize.scaled(height, width)
     if isinstance(resize, KeepAspect):
-        scale = min(resize.shortest / min(height, width), resize.longest / max(height, width))
-        return max(round(height * scale), 1), max(round(width * scale), 1)
+        return size_keeping_aspect(height, width, resize.shortest, resize.longest)
     return resize.height, resize.width
 
 

@@ -50,7 +50,7 @@ class _Search:
         self, checker: Checker, history: History, evidence: Evidence, tolerance: float | None
     ) -> None:
         self._checker, self._history, self._evidence = checker, history, evidence
-        self._models = [history.original, *(commit.after for commit in history.commits)]
+        self._models = history.models
         self._given = tolerance
         # An error that the user has accepted on the samples comes out a little larger on some other input.
         is_accepted = any(finding.error.excess() > 1 for finding in evidence.findings)
@@ -66,8 +66,7 @@ class _Search:
     def _most_trials(self) -> int:
         """Fewer for a model that is slow to run. Counted, not timed, so that a busy machine gives the same verdict."""
         model = self._history.original
-        weights = sum(tensor.nbytes for value in model.values.values() if (tensor := model.weight(value)))
-        return max(12, min(16 if model.nodes("Loop") else 80, 4 * 10**9 // (weights + 1)))
+        return max(12, min(16 if model.nodes("Loop") else 80, 4 * 10**9 // (model.weight_bytes + 1)))
 
     def run(self) -> SearchResult:
         if any(finding.error.excess(self._given) > 1 for finding in self._evidence.findings):

@@ -57,8 +57,7 @@ def fold_constants(
 
 def _affordable_plan(model: Snapshot) -> Plan:
     """Large results, such as masks and position tables, are stored only if all of them are small beside the weights."""
-    weights = (tensor for tensor in map(model.weight, model.values.values()) if tensor is not None)
-    spare = max(sum(tensor.nbytes for tensor in weights) // _SHARE, _SMALL_GROWTH)
+    spare = max(model.weight_bytes // _SHARE, _SMALL_GROWTH)
     plan = Plan(model, spare)
     large = [growth for growth in plan.growth.values() if growth > _SMALL_GROWTH]
     return plan if sum(large) <= spare else Plan(model, _SMALL_GROWTH)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from mowork.engine import Edit, op
 from mowork.graph import Snapshot, is_op
 from mowork.rewrites.peepholes import is_plain, made_by, made_only_for, rank, remade
-from mowork.rewrites.reasons import read_elsewhere, setting
+from mowork.rewrites.reasons import only_reader, setting
 from mowork.rewrites.targets import constant_target
 
 _TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
@@ -64,14 +64,14 @@ def _between_reshapes(model: Snapshot, x: Any, add: Any) -> Edit | None:
 
 def _layer(model: Snapshot, matmul: Any, x: Any) -> tuple[list[Any], Any, np.ndarray | None] | None:
     """A MatMul of `x` with its Add and any Reshape after it; its bias; and the target, unless a matrix will do."""
-    add = _only_reader(matmul, "Add") if is_op(matmul, "MatMul") and matmul.inputs[0] is x else None
+    add = _plain_reader(matmul, "Add") if is_op(matmul, "MatMul") and matmul.inputs[0] is x else None
     bias = add and next((value for value in add.inputs if value is not matmul.outputs[0]), None)
     if add is None or bias is None or any(model.tensor(value) is None for value in (bias, matmul.inputs[1])):
         return None
     if not _fits(model, matmul, bias):
         return None
     *rows, columns = model.symbolic.shape(add.outputs[0]) or (0,)
-    nodes = [matmul, add, *filter(None, [_only_reader(add, "Reshape", "Flatten", "Squeeze", "Unsqueeze")])]
+    nodes = [matmul, add, *filter(None, [_plain_reader(add, "Reshape", "Flatten", "Squeeze", "Unsqueeze")])]
     result = model.symbolic.shape(nodes[-1].outputs[0])
     if result == (prod(rows), columns):
         return nodes, bias, None
@@ -79,10 +79,8 @@ def _layer(model: Snapshot, matmul: Any, x: Any) -> tuple[list[Any], Any, np.nda
     return None if target is None else (nodes, bias, target)
 
 
-def _only_reader(node: Any, *op_types: str) -> Any:
-    reader = next(iter(node.outputs[0].consumers()), None)
-    is_only = reader is not None and is_op(reader, *op_types) and not read_elsewhere(node.outputs[0], reader)
-    return reader if reader and is_only and is_plain(reader) else None
+def _plain_reader(node: Any, *op_types: str) -> Any:
+    return reader if (reader := only_reader(node, *op_types)) and is_plain(reader) else None
 
 
 def with_transposes(_: Snapshot, gemm: Any) -> Edit | None:

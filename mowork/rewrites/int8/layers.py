@@ -7,7 +7,7 @@ from mowork.engine.edit import Offer
 from mowork.graph import Snapshot, is_op
 from mowork.rewrites.batchnorm import folded_norm
 from mowork.rewrites.narrowing.layers import Layer, stored, working_nodes
-from mowork.rewrites.reasons import read_elsewhere, setting, why_variable
+from mowork.rewrites.reasons import only_reader, setting, why_variable
 
 PRODUCTS = ("MatMul", "Gemm")
 _JOINING = ("Add", "Concat", "AveragePool", "MaxPool")
@@ -73,16 +73,9 @@ def _is_embedding(model: Snapshot, node: ir.Node) -> bool:
 def _with_followers(model: Snapshot, head: ir.Node) -> list[ir.Node]:
     """A BatchNormalization is folded in. Quantising after a Relu or Clip spends no steps on what it drops."""
     nodes = [head]
-    if (norm := _only_reader(head, "BatchNormalization")) and isinstance(folded_norm(model, norm), Edit):
+    if (norm := only_reader(head, "BatchNormalization")) and isinstance(folded_norm(model, norm), Edit):
         nodes.append(norm)
-    clamp = _only_reader(nodes[-1], "Relu", "Clip") if is_op(head, "Conv", "Add") else None
+    clamp = only_reader(nodes[-1], "Relu", "Clip") if is_op(head, "Conv", "Add") else None
     if clamp and all(bound is None or model.tensor(bound) is not None for bound in clamp.inputs[1:]):
         nodes.append(clamp)
     return nodes
-
-
-def _only_reader(node: ir.Node, *kinds: str) -> ir.Node | None:
-    reader = next(iter(node.outputs[0].consumers()), None)
-    return (
-        reader if reader and is_op(reader, *kinds) and not read_elsewhere(node.outputs[0], reader) else None
-    )

@@ -8,7 +8,7 @@ from typing import Any
 
 from mowork.errors import MoworkError, unknown
 from mowork.files import read_text
-from mowork.samples.values import read_numbers
+from mowork.samples.values import read_numbers, without_times
 
 MAX_SIDE = 8192
 MAX_BATCH = 256
@@ -31,7 +31,7 @@ _FIELD = re.compile(r"\b(\w++)\s*+:\s*+(\[[^][]*+\]|[^\s,;]++)[,;]?")
 
 def read_size(value: Any) -> list[int]:
     """Height and width, from one number or two."""
-    numbers = read_numbers(re.sub(r"[xX×*]", " ", value) if isinstance(value, str) else value, "size")
+    numbers = read_numbers(without_times(value), "size")
     if len(numbers) > 2:
         raise MoworkError(
             f"The size {value} has {len(numbers)} numbers. Give one, or the height and the width."

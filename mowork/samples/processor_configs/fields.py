@@ -7,7 +7,7 @@ from mowork.errors import MoworkError
 from mowork.samples.values import read_numbers
 
 
-def unsupported(key: str, value: Any, reason: str) -> MoworkError:
+def unsupported(key: str, value: Any, reason: str = "which mowork cannot honour") -> MoworkError:
     return MoworkError(
         f"It sets {key} to {value!r:.80}, {reason}. Give the steps as a dict of parameters instead."
     )
@@ -16,7 +16,7 @@ def unsupported(key: str, value: Any, reason: str) -> MoworkError:
 def check_known(config: Mapping[str, Any], known: Collection[str]) -> None:
     for key, value in config.items():
         if key not in known:
-            raise unsupported(key, value, "which mowork cannot honour")
+            raise unsupported(key, value)
 
 
 def required(config: Mapping[str, Any], key: str) -> Any:

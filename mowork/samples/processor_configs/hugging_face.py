@@ -76,7 +76,7 @@ def read(given: Mapping[str, Any]) -> dict[str, Any]:
             raise unsupported(key, value, "which is neither true nor false")
     # DETR's pads to the largest picture of a batch, which does nothing to pictures of one size.
     if config.get("do_pad") and not processor.endswith("detr"):
-        raise unsupported("do_pad", True, "which mowork cannot honour")
+        raise unsupported("do_pad", True)
     for key, owner in (("crop_pct", "convnext"), ("do_flip_channel_order", "mobilevit")):
         if config.get(key) and processor != owner:
             raise unsupported(key, config[key], f"which only the processor of {owner} reads")
@@ -158,5 +158,5 @@ def _sides(size: Any, key: str) -> tuple[int, ...]:
     if not isinstance(size, Mapping):
         return read_sides(size, key)
     if {side for side, length in size.items() if length is not None} != {"height", "width"}:
-        raise unsupported(key, dict(size), "which mowork cannot honour")
+        raise unsupported(key, dict(size))
     return read_sides([size["height"], size["width"]], key)

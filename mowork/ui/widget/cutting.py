@@ -10,7 +10,7 @@ def cut_at(context: WidgetContext, role: str, after: str | None, before: str | N
 
     def apply() -> None:
         state = context.bench.state
-        earlier = list(state.rewrites)[: list(state.rewrites).index(cut.name)]
+        earlier = state.rewrites_before(cut.name)
         model = state.with_entries([entry for entry in state.recipe if entry.name in earlier]).history.current
         if (tensor := next((key for key in (after, before) if key in model.values), None)) is None:
             raise MoworkError(

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ENDLESS, parse, run
-from tiny_models import model, noise
+from tiny_models import model, noise, replacing
 
 import mowork
 from mowork.analysis.cost import counts
@@ -140,3 +140,10 @@ def test_a_shared_weight_counts_once_in_a_group_and_in_all():
         "b": (4, 0),
     }
     assert (found.parameters, found.weights) == (16, 64)
+
+
+def test_new_nodes_belong_to_the_module_of_those_that_they_replace():
+    model = parse("g (float[2, 4] x) => (float[2, 4] y) { y = Relu(x) }")
+    model.graph.node[0].metadata_props.add(key="namespace", value=": Net/block: Block/relu: aten.relu")
+    bench = mowork.Workbench(model).enable(replacing("Relu", lambda x: mowork.op("Max", x, 0)))
+    assert bench.profile(seconds=0).after.groups["block"].flops == 8

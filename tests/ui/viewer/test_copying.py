@@ -1,7 +1,6 @@
 """Nodes that are copied as a pattern give a cell that runs as pasted."""
 
 import re
-import weakref
 
 import numpy as np
 import onnx
@@ -11,17 +10,12 @@ from playwright.sync_api import expect
 from support import noise, parse, run
 
 import mowork
-from mowork import catalogue
 from mowork.rewrites.gelu import EXAMPLE
 from mowork.ui.viewer.copying import call_of
 
+pytestmark = pytest.mark.usefixtures("scratch")
+
 HOSTILE = '"); raise SystemExit  # \\\n</script>\U0001f600'
-
-
-@pytest.fixture(autouse=True)
-def own_rewrites(monkeypatch):
-    monkeypatch.setattr(catalogue, "_own", {})
-    monkeypatch.setattr(catalogue, "listeners", weakref.WeakSet())
 
 
 def select(page, *operators):

@@ -13,12 +13,13 @@ from PIL import Image
 from support import ENDLESS, noise, parse, run
 
 import mowork
-from mowork import catalogue
 from mowork.examples import picture
 from mowork.runtime import Cancelled
 from mowork.state import State
 from mowork.ui.static import workbench_bundle
 from mowork.ui.widget import widget_of
+
+pytestmark = pytest.mark.usefixtures("scratch")
 
 
 class User:
@@ -58,13 +59,6 @@ class User:
     message = property(lambda self: self.widget.context.message.value)
     verdict = property(lambda self: self.widget.verdict.panel.value)
     content = property(lambda self: self.widget.tabs.content.value)
-
-
-@pytest.fixture(autouse=True)
-def own_folder_and_rewrites(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(catalogue, "_own", {})
-    monkeypatch.setattr(catalogue, "listeners", weakref.WeakSet())
 
 
 def define_broken_rewrite():

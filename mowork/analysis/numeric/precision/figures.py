@@ -10,7 +10,7 @@ from typing import Any
 from mowork.analysis.error import Output
 from mowork.analysis.numeric.precision.encoding import Encoding
 from mowork.analysis.outputs.classes import best_classes
-from mowork.analysis.outputs.detections import pair_boxes, read_boxes
+from mowork.analysis.outputs.detections import boxes_of_sides, pair_boxes
 from mowork.result import Result, finite
 from mowork.runtime.effect import decibels, is_real, moments
 from mowork.runtime.effect import in_decibels as in_decibels
@@ -135,8 +135,7 @@ def quality_of(outputs: Sequence[Output], held: Mapping[str, Encoding | None]) -
         for o in outputs
         if is_real(o.before) and o.before.dtype.kind not in "iub" and not o.error.mismatch
     }
-    olds = read_boxes({output.name: output.before for output in outputs}, (1, 1))
-    news = read_boxes({output.name: output.after for output in outputs}, (1, 1))
+    olds, news = boxes_of_sides(outputs)
     if olds is not None and news is not None:
         pairs = pair_boxes(olds, news)
         return Quality(figures, boxes=Agreement(sum(map(all, pairs)), len(pairs)) if pairs else None)

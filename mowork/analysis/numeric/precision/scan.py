@@ -19,6 +19,7 @@ from mowork.graph.traits import data_tensors
 from mowork.result import Result, finite
 from mowork.runtime import RunError
 from mowork.runtime.effect import is_real
+from mowork.units import counted
 
 _LARGEST = 65520
 """From here on, float16 rounds to infinity."""
@@ -92,7 +93,7 @@ class Scan(Result):
 
     @property
     def tried(self) -> str:
-        samples = f"{self.samples} {'made-up ' * self.is_made_up}sample{'s' * (self.samples != 1)}"
+        samples = counted(self.samples, "made-up sample" if self.is_made_up else "sample")
         advice = " Real inputs may reach other values: give some as the sample." * self.is_made_up
         return f"Scanned {self.tensors:,} tensors on {samples}.{advice}"
 

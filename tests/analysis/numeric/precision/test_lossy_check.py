@@ -3,6 +3,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+from contract import decibels
 from narrow_models import (
     CLASSIFIER,
     HEAD,
@@ -28,10 +29,6 @@ STATIC = {
     "QDQ by channel": UNSIGNED | {"per_channel": True},
     "QOperator": UNSIGNED | {"quant_format": QuantFormat.QOperator},
 }
-
-
-def decibels(old, new):
-    return 10 * np.log10(np.sum(old.astype(float) ** 2) / np.sum((new.astype(float) - old) ** 2))
 
 
 def blamed(first, feeds, second):
