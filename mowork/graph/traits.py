@@ -20,6 +20,7 @@ COPYING = (
 )
 """Operators whose every output value is a copy of one in their first input."""
 RANKING = ("TopK", "NonMaxSuppression", "NonZero", "Unique")
+"""One near-tie that flips in these shifts all that follows in their output."""
 RANDOM_OPS = (
     "RandomNormal",
     "RandomNormalLike",

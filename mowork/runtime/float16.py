@@ -41,8 +41,8 @@ def _passes_on(node: ir.Node) -> bool:
 
 def force_rounding(proto: onnx.ModelProto, tensors: frozenset[str]) -> None:
     """Store each of `tensors` in its own type before anything reads it."""
-    scopes = protos.node_lists(proto)
-    for nodes in reversed(scopes):  # Bodies first, since rebuilding a list copies the nodes in it.
+    # Bodies first, since rebuilding a list copies the nodes in it.
+    for nodes in reversed(protos.node_lists(proto)):
         rebuilt = []
         for node in nodes:
             rebuilt.append(node)

@@ -13,7 +13,7 @@ from mowork.analysis.diff.node_matching import match_functions, match_interface,
 from mowork.engine.commit import Commit
 from mowork.graph import Snapshot, bodies, name
 
-COPYING = ("Identity",)
+SHARING = ("Identity",)
 """Exporters share a weight between nodes through these."""
 
 _Match = tuple[ir.Value | None, ir.Value | None]
@@ -153,7 +153,7 @@ def _by_wiring(
         (a, b)
         for new, old in nodes.items()
         for a, b in zip(old.inputs, new.inputs, strict=False)
-        if a and b and before.weight(a, COPYING) is None and after.weight(b, COPYING) is None
+        if a and b and before.weight(a, SHARING) is None and after.weight(b, SHARING) is None
     ]
     graphs = [pair for new, old in nodes.items() for pair in zip(bodies(old), bodies(new), strict=False)]
     graphs += match_functions(before, after)
@@ -172,8 +172,8 @@ def _by_wiring(
 def _weights(before: Snapshot, after: Snapshot, nodes: Mapping[ir.Node, ir.Node]) -> Iterator[_Match]:
     """Those of partner nodes, in order; then namesakes."""
     for new, old in nodes.items():
-        olds = [v for v in old.inputs if v and before.weight(v, COPYING) is not None]
-        news = [v for v in new.inputs if v and after.weight(v, COPYING) is not None]
+        olds = [v for v in old.inputs if v and before.weight(v, SHARING) is not None]
+        news = [v for v in new.inputs if v and after.weight(v, SHARING) is not None]
         if len(olds) == len(news):
             yield from zip(olds, news, strict=True)
         else:

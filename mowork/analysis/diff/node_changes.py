@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.diff.attributes import settings, summary
-from mowork.analysis.diff.correspondence import COPYING, Correspondence
+from mowork.analysis.diff.correspondence import SHARING, Correspondence
 from mowork.analysis.error import are_identical, measure
 from mowork.graph import is_op, name
 
@@ -56,7 +56,7 @@ def is_unchanged(pairs: Correspondence, new: ir.Node) -> bool:
         a is None
         or b is None
         or pairs.tensors.earlier.get(name(b)) == a.name
-        or None not in (pairs.before.weight(a, COPYING), pairs.after.weight(b, COPYING))
+        or None not in (pairs.before.weight(a, SHARING), pairs.after.weight(b, SHARING))
         for a, b in zip(old.inputs, new.inputs, strict=False)
     )
 
@@ -64,7 +64,7 @@ def is_unchanged(pairs: Correspondence, new: ir.Node) -> bool:
 def _operand_change(pairs: Correspondence, old: ir.Value | None, new: ir.Value | None) -> str:
     if old is None or new is None:
         return "" if old is new else "added" if new else "removed"
-    a, b = pairs.before.weight(old, COPYING), pairs.after.weight(new, COPYING)
+    a, b = pairs.before.weight(old, SHARING), pairs.after.weight(new, SHARING)
     if a is not None and b is not None:
         return _compare(a, b)
     earlier, later = pairs.tensors.earlier.get(name(new)), pairs.tensors.later.get(name(old))

@@ -294,9 +294,8 @@ class Comparison(Result):
         ]
         if len(self.samples) > 1:
             notes.append(f"The worst of {len(self.samples)} samples is {self.sample.name}.")
-        notes += [f"{each}." for each in self.unchecked[:3]][
-            self.verdict is Verdict.SUSPECT and not self.first_divergence :
-        ]
+        is_first_in_reason = self.verdict is Verdict.SUSPECT and not self.first_divergence
+        notes += [f"{each}." for each in self.unchecked[1 if is_first_in_reason else 0 : 3]]
         weak = self.weaknesses if self.verdict is not Verdict.DIVERGED else ()
         return list(
             dict.fromkeys([*notes, *self.evidence.notes, *(f"Weak evidence. {words}" for words in weak)])

@@ -79,9 +79,6 @@ class SearchResult:
     unchecked: tuple[Unchecked, ...] = ()
 
     def __str__(self) -> str:
-
-        tried = [f"{counted(self.probes, 'probe')} at {counted(self.places, 'changed place')}"] * bool(
-            self.probes
-        )
-        tried += [f"{counted(self.inputs, 'more input')}"] * bool(self.inputs)
-        return " and ".join(tried)
+        probes = f"{counted(self.probes, 'probe')} at {counted(self.places, 'changed place')}"
+        tried = [(self.probes, probes), (self.inputs, counted(self.inputs, "more input"))]
+        return " and ".join(words for count, words in tried if count)

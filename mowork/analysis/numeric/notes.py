@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from mowork.analysis.error import default_tolerance
-from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE, Output
+from mowork.analysis.error import Output, default_tolerance
+from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE
 from mowork.analysis.outputs.detections import boxes_of_sides, pair_boxes
 from mowork.engine.replay import History
 from mowork.graph.traits import unusual_types

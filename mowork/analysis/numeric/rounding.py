@@ -18,8 +18,6 @@ JITTERS = range(4)
 _UNITS = 4
 _MARGIN = 8
 """One jitter shows one draw of the noise, and the other side's rounding is another."""
-
-"""One flip in these shifts all that follows, so their flips cannot be counted."""
 STEPPING = (
     *("ArgMax", "ArgMin", "Hardmax", "Mod", "Round", "Floor", "Ceil", "Sign", "ThresholdedRelu", "Shrink"),
     *("QuantizeLinear", "DynamicQuantizeLinear", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"),

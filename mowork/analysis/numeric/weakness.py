@@ -19,9 +19,8 @@ def weaknesses(evidence: Evidence) -> list[str]:
         o.name: o.before for o in evidence.outputs if isinstance(o.before, np.ndarray) and o.before.size != 1
     }
     flaws = {key: flaw for key, values in arrays.items() if (flaw := _flaw(values))}
-    if len(flaws) < len(
-        arrays
-    ):  # Beside outputs that vary, it is normal for all detections to be of one class.
+    # Beside outputs that vary, it is normal for all detections to be of one class.
+    if len(flaws) < len(arrays):
         flaws = {key: flaw for key, flaw in flaws.items() if not _is_class_number(arrays[key])}
     found += [
         f"The output {key} {flaw}, so its agreement shows little. Try another sample."
