@@ -36,6 +36,12 @@ def test_links_and_images_resolve(path):
     assert [link for link in links if not re.match(r"\w+:", link) and not resolves(path, link)] == []
 
 
+@each_page
+def test_the_files_that_it_names_exist(path):
+    named = re.findall(r"[` ]((?:tests|benchmarks|mowork)/[\w/.-]*\w)", path.read_text("utf-8"))
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
 def test_the_api_page_says_what_the_docstrings_say():
     script = runpy.run_path(ROOT / "docs" / "api.py")
     assert script["PAGE"].read_text("utf-8") == script["reference"](), "Run python docs/api.py"
