@@ -4,17 +4,16 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.diff.correspondence import Correspondence
 from mowork.analysis.diff.node_changes import is_unchanged
-from mowork.analysis.error import Error, measure, spread_positions
+from mowork.analysis.error import Error, measure
 from mowork.analysis.numeric.promises import Equalities, Promise, carried, joint_precision, rounded_inputs
+from mowork.analysis.numeric.sketches import Sketch, Sketches, sketch_of
 from mowork.analysis.numeric.trace import Tensors, Trace
 from mowork.graph import is_op, name, reads
 from mowork.graph.topology import downstream
@@ -40,24 +39,6 @@ _INVARIANT = (
 
 
 @dataclass(frozen=True)
-class Sketch:
-    """A few of a tensor's values."""
-
-    kind: tuple[object, ...]
-    values: np.ndarray
-
-    def distance(self, other: "Sketch | None") -> float:
-        if other is None or self.kind != other.kind:
-            return np.inf
-        gap = np.abs(self.values - other.values).sum()
-        return float(gap and gap / max(self.total, other.total))
-
-    @cached_property
-    def total(self) -> float:
-        return float(np.abs(self.values).sum())
-
-
-@dataclass(frozen=True)
 class _Proposal:
     distance: float
     promise: Promise
@@ -70,7 +51,8 @@ def equalities_by_values(
     """The tensors that must be equal, and the error that each carries."""
     chosen = {new: Promise(old, new) for new, old in pairs.outputs.earlier.items()}
     claimed = {promise.before for promise in chosen.values()}
-    proposals = _propose(pairs, before, after)
+    sketches = Sketches(before)
+    proposals = _propose(pairs, sketches, after)
     data = data_tensors(after.model, after.feeds)
     # Shapes and their parts are too much alike for a pair that differs to be believed.
     proposals = [p for p in proposals if p.promise.after in data or not p.distance]
@@ -93,10 +75,7 @@ def equalities_by_values(
     off = [key for key in _varying(after) if key in errors and errors[key].excess() > 1]
     # The outputs agree. Is that a hidden fault, or has one twin been taken for another?
     if not set(off).isdisjoint(ordered) and pairs.outputs.earlier.keys().isdisjoint(off):
-        sketches = {key: sketch_of(t) for _, tensors in after.batches(off) for key, t in tensors.items()}
-        found = {
-            p.promise.after: p.promise for p in _search(before, {k: s for k, s in sketches.items() if s})
-        }
+        found = {p.promise.after: p.promise for p in _search(sketches, Sketches(after).of(off))}
         chosen |= found
         errors |= carried({key: promise.before for key, promise in found.items()}, before, after)
         ordered = _without_false_pairs(pairs, errors)
@@ -106,9 +85,9 @@ def equalities_by_values(
     }
 
 
-def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Proposal]:
+def _propose(pairs: Correspondence, earlier: Sketches, after: Trace) -> list[_Proposal]:
     """One pass through both models, in step. The likeliest pair is measured while its tensors are at hand."""
-    proposals, strays, inexact = [], {}, {}
+    before, proposals, strays, inexact = earlier.trace, [], {}, {}
     # A rounded input is paired where it is widened again, so that the nodes behind it are judged strictly.
     rounded = rounded_inputs(after.model, before.model)
     fetchable = [*(old for new, old in pairs.inputs.earlier.items() if new in rounded), *_varying(before)]
@@ -121,7 +100,7 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
             yield wired, before.fetch([key for key in fetchable if key in candidates], resumable=True), news
 
     for wired, olds, news in read_ahead(in_step()):
-        sketches = {old: sketch_of(tensor) for old, tensor in olds.items()}
+        sketches = earlier.add(olds)
         for key, (made, read) in wired.items():
             if (sketch := sketch_of(news[key])) is None:
                 continue
@@ -149,12 +128,12 @@ def _propose(pairs: Correspondence, before: Trace, after: Trace) -> list[_Propos
             # A count or an index often equals another by chance, so only the wiring pairs it.
             if distances.get(nearest, 1) >= _SAME and (is_varied or news[key].dtype.kind != "i"):
                 inexact[key] = sketch
-    proposals += _search(before, strays)
-    return proposals + _look_ahead(pairs, before, inexact, proposals)
+    proposals += _search(earlier, strays)
+    return proposals + _look_ahead(pairs, earlier, inexact, proposals)
 
 
 def _look_ahead(
-    pairs: Correspondence, before: Trace, inexact: dict[str, Sketch], proposals: list[_Proposal]
+    pairs: Correspondence, earlier: Sketches, inexact: dict[str, Sketch], proposals: list[_Proposal]
 ) -> list[_Proposal]:
     """Beside a changed node the wiring misleads. So try all that closely follows the last tensors that agreed."""
     exact = {p.promise.after: p.promise.before for p in proposals if p.distance < _SAME} | dict(
@@ -167,13 +146,12 @@ def _look_ahead(
             lambda v: reads(n) if (n := v.producer()) and v.name not in exact else (),
             3,
         )
-        starts = [before.model.value(exact[name(value)]) for value in sources if value.name in exact]
+        starts = [pairs.before.value(exact[name(value)]) for value in sources if value.name in exact]
         if ahead := _near(starts, lambda value: (v for node in value.consumers() for v in node.outputs), 5):
             wanted[key] = {name(value) for value in ahead}
     firsts = [key for key in inexact if key in wanted][:_MOST_AHEAD]
     needed = set().union(*(wanted[key] for key in firsts))
-    batches = before.batches([key for key in _varying(before) if key in needed])
-    sketches = {old: sketch_of(tensor) for _, tensors in batches for old, tensor in tensors.items()}
+    sketches = earlier.of([key for key in _varying(earlier.trace) if key in needed])
     return [
         _Proposal(distance, Promise(old, key))
         for key in firsts
@@ -193,13 +171,11 @@ def _near(
     return found
 
 
-def _search(before: Trace, strays: dict[str, Sketch]) -> list[_Proposal]:
+def _search(earlier: Sketches, strays: dict[str, Sketch]) -> list[_Proposal]:
     """Where the wiring leads nowhere, look for the same values anywhere in the model before."""
     by_kind = defaultdict(list)
-    for _, tensors in before.batches(_varying(before) if strays else ()):
-        for old, tensor in tensors.items():
-            if sketch := sketch_of(tensor):
-                by_kind[sketch.kind].append((old, sketch))
+    for old, sketch in earlier.of(_varying(earlier.trace) if strays else ()).items():
+        by_kind[sketch.kind].append((old, sketch))
 
     def total(entry: tuple[str, Sketch]) -> float:
         return entry[1].total
@@ -243,14 +219,6 @@ def _is_gone(pairs: Correspondence, tensor: str) -> bool:
 def _varying(trace: Trace) -> list[str]:
     """The tensors that depend on the input, in order."""
     return downstream(trace.model.graph, trace.feeds)
-
-
-def sketch_of(tensor: Any) -> Sketch | None:
-    if not isinstance(tensor, np.ndarray) or tensor.dtype.kind in "OUSc":
-        return None
-    values = tensor.ravel()[spread_positions(tensor.size)].astype(np.float64)
-    # Clipped, so that a mask of -1e9 does not drown the values beside it.
-    return Sketch((tensor.shape, tensor.dtype), np.where(np.isnan(values), 0, values).clip(-1e4, 1e4))
 
 
 def _without_false_pairs(pairs: Correspondence, errors: dict[str, Error]) -> list[str]:

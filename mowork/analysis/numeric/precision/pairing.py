@@ -16,8 +16,8 @@ from mowork.analysis.numeric.precision.narrow_types import (
     stored,
     unconverted,
 )
+from mowork.analysis.numeric.sketches import Sketch, sketch_of
 from mowork.analysis.numeric.trace import Trace
-from mowork.analysis.numeric.value_pairing import Sketch, sketch_of
 from mowork.graph import Snapshot, name
 from mowork.graph.topology import downstream
 
