@@ -1,6 +1,6 @@
 """Whether a model draws random numbers or uses narrow types, which limits how its runs can be compared."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -8,16 +8,15 @@ from weakref import WeakKeyDictionary
 import onnx_ir as ir
 
 from mowork.graph.snapshot import Snapshot, is_op
-from mowork.graph.topology import name, reads
+from mowork.graph.topology import name, producers, reachable, reads
 from mowork.graph.weights import PLAIN_TYPES
 
 Fact = TypeVar("Fact")
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
-COPYING = (
-    *("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
-    *("Expand", "Tile", "Slice", "Split", "Gather"),
-)
+RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+"""Operators that keep their first input's values in their order."""
+COPYING = (*RESHAPING, "Identity", "Transpose", "Expand", "Tile", "Slice", "Split", "Gather")
 """Operators whose every output value is a copy of one in their first input."""
 RANKING = ("TopK", "NonMaxSuppression", "NonZero", "Unique")
 """One near-tie that flips in these shifts all that follows in their output."""
@@ -94,3 +93,8 @@ def unusual_types(model: Snapshot) -> frozenset[ir.DataType]:
                 found.add(attribute.value.dtype)
     usual = PLAIN_TYPES - {ir.DataType.FLOAT16} | {ir.DataType.STRING}
     return frozenset(dtype for dtype in found if dtype is not None and dtype not in usual)
+
+
+def makers(value: ir.Value, through: Sequence[str]) -> Iterator[ir.Node]:
+    """The node that gives `value`, and those further back for as long as the operators are among `through`."""
+    return reachable(producers([value]), lambda node: producers(node.inputs) if is_op(node, *through) else ())

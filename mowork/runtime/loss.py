@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from mowork.graph import Snapshot, is_op, name, reachable, reads
 from mowork.graph.inputs import REARRANGING
-from mowork.graph.topology import downstream, producers
-from mowork.graph.traits import RANKING, data_tensors
+from mowork.graph.topology import downstream
+from mowork.graph.traits import RANKING, data_tensors, makers
 from mowork.runtime.effect import decibels, in_decibels, is_real, powers, small_parts
 
 _CHOOSING = (*RANKING, "ArgMax", "ArgMin", "Hardmax")
@@ -96,11 +96,9 @@ def targets(model: Snapshot, paired: Container[str], scaled: Container[str]) -> 
 
 def holds_probabilities(model: Snapshot, tensor: str) -> bool:
     passing = (*REARRANGING, "QuantizeLinear", "DequantizeLinear", "Mul", "ReduceMax")
-    makers = reachable(
-        producers([model.value(tensor)]), lambda node: producers(node.inputs) if is_op(node, *passing) else ()
-    )
+    nodes = makers(model.value(tensor), passing)
     return any(
-        node.op_type.endswith(("Sigmoid", "Softmax")) and node.op_type != "LogSoftmax" for node in makers
+        node.op_type.endswith(("Sigmoid", "Softmax")) and node.op_type != "LogSoftmax" for node in nodes
     )
 
 

@@ -19,13 +19,14 @@ from mowork.graph import Snapshot, is_op, name, reads
 from mowork.graph.extraction import named_bodies
 from mowork.graph.symbolic.inference import SymbolicShapes
 from mowork.graph.topology import downstream
+from mowork.graph.traits import RESHAPING
 from mowork.runtime import RunError, check_stop, time_limit
 
 BODY_SECONDS = 20
 """For stepping through all of a model's bodies."""
 _MOST_FETCHED = 16
 """For more tensors of unknown size, one run for their shapes alone is quicker than fetching them."""
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+_VIEWS = (*RESHAPING, "Identity")
 
 
 @dataclass

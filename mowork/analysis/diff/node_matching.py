@@ -11,9 +11,9 @@ import onnx_ir as ir
 
 from mowork.analysis.diff.attributes import settings
 from mowork.graph import Snapshot, bodies, is_op
+from mowork.graph.traits import RESHAPING
 
-_RESHAPING = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
-_REARRANGING = ("Identity", *_RESHAPING, "Cast", "DequantizeLinear")
+_REARRANGING = ("Identity", "Transpose", *RESHAPING, "Cast", "DequantizeLinear")
 _MOST_SKIPPED = 6
 _MOST_CANDIDATES = 48
 

@@ -9,10 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.error import Error, is_float, measure, typical_magnitude
-from mowork.graph import Snapshot, is_op, reachable
+from mowork.graph import Snapshot, is_op
 from mowork.graph.inputs import REARRANGING
-from mowork.graph.topology import producers
-from mowork.graph.traits import RANKING
+from mowork.graph.traits import RANKING, makers
 
 JITTERS = range(4)
 _UNITS = 4
@@ -40,11 +39,8 @@ def are_few(flips: int, size: int) -> bool:
 
 def resolution(model: Snapshot, tensor: str) -> float:
     """Runtimes work out a Sigmoid as 0.5 plus something, so near zero it is only as fine as numbers near 1."""
-    makers = reachable(
-        producers([model.value(tensor)]),
-        lambda node: producers(node.inputs) if is_op(node, *REARRANGING) else (),
-    )
-    return 2.0**-21 if any(is_op(node, "Sigmoid", "HardSigmoid") for node in makers) else 0.0
+    nodes = makers(model.value(tensor), REARRANGING)
+    return 2.0**-21 if any(is_op(node, "Sigmoid", "HardSigmoid") for node in nodes) else 0.0
 
 
 def usual_rounding(values: Any) -> float:

@@ -9,10 +9,10 @@ import numpy as np
 
 from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.references.reference import Reference, Run
-from mowork.analysis.search.probes import can_probe
 from mowork.analysis.search.trials import Trials
 from mowork.errors import MoworkError
 from mowork.runtime import RunError, check_stop, time_limit
+from mowork.runtime.effect import is_real
 from mowork.samples.caller import Caller
 from mowork.samples.sample import Sample
 
@@ -43,9 +43,7 @@ def try_other_inputs(
         with suppress(MoworkError, RunError), time_limit():
             trace = Trace(first.store, first.model, trial.feeds([caller])[0], first.runtime)
             run = reference.run(trace, trial, 0)
-            if run.failure or any(
-                can_probe(o.before) and not np.isfinite(o.before).all() for o in run.outputs
-            ):
+            if run.failure or any(is_real(o.before) and not np.isfinite(o.before).all() for o in run.outputs):
                 return False
             tried.append(trial.name)
             if any(error.excess(max(tolerance or 0, error.tolerance)) > 1 for error in run.errors):
@@ -63,7 +61,7 @@ def try_other_inputs(
 
 
 def _other_values(trials: Trials, first: Trace, caller: Caller) -> Iterator[Sample]:
-    arrays = {key: first.feeds[key] for key in caller if can_probe(first.feeds.get(key))}
+    arrays = {key: first.feeds[key] for key in caller if is_real(first.feeds.get(key))}
     masks = {key: feed for key, feed in arrays.items() if "mask" in key.lower()}
     floats = {k: a for k, a in arrays.items() if a.dtype.kind == "f" and k not in (*masks, *trials.pictures)}
     # Padding often takes another branch. A mask of zeros, though, is no valid input.

@@ -88,10 +88,6 @@ class Prober:
         return Probe(words, values)
 
 
-def can_probe(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind not in "OUSc"
-
-
 def neighbours(constants: Sequence[float]) -> list[float]:
     """Each constant, values just either side of it and well past it, and halves."""
     near = [

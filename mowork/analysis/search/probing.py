@@ -22,7 +22,7 @@ from mowork.analysis.numeric.rounding import (
 from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.search.intervals import ANY, Interval, hull, of_array
 from mowork.analysis.search.operator_kinds import is_elementwise
-from mowork.analysis.search.probes import WIDE_INTEGERS, Probe, Prober, can_probe, neighbours
+from mowork.analysis.search.probes import WIDE_INTEGERS, Probe, Prober, neighbours
 from mowork.analysis.search.region_traits import (
     changed_rows,
     constants_of,
@@ -36,6 +36,7 @@ from mowork.graph import is_op
 from mowork.graph.extraction import extract
 from mowork.graph.protos import declared_shape
 from mowork.runtime import RunError, Session, Subgraph, time_limit
+from mowork.runtime.effect import is_real
 
 Tensors = Mapping[str, Any]
 _SMALL = 4096
@@ -112,7 +113,7 @@ class RegionTest:
     def _shrunk(self) -> dict[str, np.ndarray] | None:
         """Smaller inputs, which are quicker and mostly do as well. What fails on them is tried again at full size."""
         region, arrays = self._region, self._sample.values()
-        if not all(map(can_probe, arrays)) or sum(a.size for a in arrays) <= _SMALL:
+        if not all(map(is_real, arrays)) or sum(a.size for a in arrays) <= _SMALL:
             return None
         if (
             region.before.fixed
@@ -132,7 +133,7 @@ class RegionTest:
         )
 
     def _run(self, like: Tensors, bounds: Mapping[str, Interval], mild: bool) -> Failure | None:
-        for probe in self._probes({k: a for k, a in like.items() if can_probe(a)}, bounds, mild):
+        for probe in self._probes({k: a for k, a in like.items() if is_real(a)}, bounds, mild):
             if (error := self._error({**like, **probe.values})) and error.excess(self._allowed(error)) > 1:
                 return Failure(probe, error, self._at_fault(probe, error))
         return None
@@ -200,7 +201,7 @@ class RegionTest:
             if isinstance(new, RunError):
                 return failure(f"cannot be computed: {new}")
             error = measure(old, new, self._slack)
-            if error.mismatch or error.excess(self._allowed(error)) <= 1 or not can_probe(old):
+            if error.mismatch or error.excess(self._allowed(error)) <= 1 or not is_real(old):
                 return error
             new = np.where(np.isfinite(old), new, old)  # A side that overflows less is no worse.
             error, nodes = measure(old, new, self._slack), self._region.nodes
@@ -208,9 +209,9 @@ class RegionTest:
                 return error
             olds, news = zip(*(self._sides(jitter(values, turn)) for turn in JITTERS), strict=True)
             if any(
-                can_probe(moved) and (np.isnan(moved) != np.isnan(news[0])).any()
+                is_real(moved) and (np.isnan(moved) != np.isnan(news[0])).any()
                 for moved in news[1:]
-                if np.shape(moved) == np.shape(news[0]) and can_probe(news[0])
+                if np.shape(moved) == np.shape(news[0]) and is_real(news[0])
             ):
                 return None  # Whether it holds a NaN is a matter of rounding.
             jittered = [*((old, moved) for moved in olds), *((new, moved) for moved in news)]

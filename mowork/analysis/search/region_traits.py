@@ -8,11 +8,11 @@ import onnx_ir as ir
 
 from mowork.analysis.numeric.rounding import STEPPING
 from mowork.analysis.search.operator_kinds import LAYERS, SELECTING
-from mowork.analysis.search.probes import can_probe
 from mowork.analysis.search.regions import Region, Side
 from mowork.graph import ARITHMETIC, is_op, name
 from mowork.graph.inputs import REARRANGING
 from mowork.graph.traits import RANKING
+from mowork.runtime.effect import is_real
 
 _LIMITING = (
     "Slice",
@@ -71,7 +71,7 @@ def constants_of(side: Side, known: Mapping[str, Any]) -> Iterator[np.ndarray]:
     stored = [side.model.constant(value) for node in members for value in node.inputs]
     settings = [a.value for node in members for a in node.attributes.values() if isinstance(a.value, float)]
     arrays = [*stored, *(known[key] for key in side.fixed), *map(np.array, settings)]
-    return (a for a in arrays if can_probe(a) and a.dtype.kind in "fiu")  # type: ignore[misc, union-attr]
+    return (a for a in arrays if is_real(a) and a.dtype.kind in "fiu")  # type: ignore[misc, union-attr]
 
 
 def tables(side: Side, known: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -88,7 +88,7 @@ def tables(side: Side, known: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
 def changed_rows(old: np.ndarray, new: np.ndarray) -> list[int]:
     """The most changed first, after the last row."""
-    if old.shape != new.shape or not can_probe(old) or not old.size:
+    if old.shape != new.shape or not is_real(old) or not old.size:
         return [len(old) - 1]
     gaps = np.abs(old.astype(np.float32) - new.astype(np.float32)).reshape(len(old), -1).max(1)
     return [*np.argsort(-gaps, kind="stable")[: np.count_nonzero(gaps)].tolist(), len(old) - 1]

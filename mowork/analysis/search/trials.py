@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from mowork.analysis.search.intervals import ANY, UNIT, Interval, hull, of_array, of_type
-from mowork.analysis.search.probes import Probe, Prober, can_probe
+from mowork.analysis.search.probes import Probe, Prober
+from mowork.runtime.effect import is_real
 from mowork.samples.caller import Caller
 from mowork.samples.feeds import feed_for
 from mowork.samples.preprocessing import Preprocessing
@@ -28,7 +29,7 @@ class Trials:
         """`feeds` is the sample as the original model takes it."""
         self._callers, self._caller, self._ranges, self._feeds = callers, callers[0], sample.ranges, feeds
         self._generator = np.random.default_rng(0)
-        self._arrays = {key: feeds[key] for key in self._caller if can_probe(feeds.get(key))}
+        self._arrays = {key: feeds[key] for key in self._caller if is_real(feeds.get(key))}
         self.pictures = [
             key
             for key in self._caller.pictures

@@ -8,7 +8,6 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.graph import Snapshot
-from mowork.shapes import Shape
 
 _ROUNDING = {"float32": 1e-5, "float64": 1e-7}
 """People type √2 as 1.4142. Any coarser, and the numeric check would see the difference."""
@@ -39,7 +38,7 @@ def one_number(model: Snapshot, value: ir.Value | None) -> np.ndarray | None:
     return array if array.dtype.kind != "c" and (array.size == 1 or (array == array.flat[0]).all()) else None
 
 
-def fits(sizes: Sequence[Any], shape: Shape | None) -> bool:
+def fits(sizes: Sequence[Any], shape: Sequence[Any] | None) -> bool:
     """Whether broadcasting with `sizes` is certain to leave `shape` as it is."""
     if shape is None or len(sizes) > len(shape):
         return not len(sizes)

@@ -7,7 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Edit, op
+from mowork.engine.patterns.numbers import fits
 from mowork.graph import Snapshot, is_op
+from mowork.graph.traits import RESHAPING
 from mowork.rewrites.peepholes import is_plain, made_by, made_only_for, rank, remade
 from mowork.rewrites.reasons import only_reader, setting
 from mowork.rewrites.targets import constant_target
@@ -35,8 +37,7 @@ def _fits(model: Snapshot, matmul: Any, bias: Any) -> bool:
         return False
     if len(sizes) > 2 or (len(result) > 2 and len(sizes) > 1):
         return False
-    stretches = all(size in (1, full) for size, full in zip(sizes[::-1], result[::-1], strict=False))
-    return stretches and model.dtype(matmul.inputs[1]) in _TYPES
+    return fits(sizes, result) and model.dtype(matmul.inputs[1]) in _TYPES
 
 
 def _between_reshapes(model: Snapshot, x: Any, add: Any) -> Edit | None:
@@ -45,7 +46,7 @@ def _between_reshapes(model: Snapshot, x: Any, add: Any) -> Edit | None:
     layers = [layer for reader in x.consumers() if (layer := _layer(model, reader, x))]
     if not isinstance(width, int) or not width or not any(add in nodes for nodes, _, _ in layers):
         return None
-    before = made_by(x, "Reshape", "Flatten", "Unsqueeze", "Squeeze")
+    before = made_by(x, *RESHAPING)
     if before and (x.is_graph_output() or len(x.uses()) > len(layers) or before.graph is not add.graph):
         before = None
     source = before.inputs[0] if before else x
@@ -71,7 +72,7 @@ def _layer(model: Snapshot, matmul: Any, x: Any) -> tuple[list[Any], Any, np.nda
     if not _fits(model, matmul, bias):
         return None
     *rows, columns = model.symbolic.shape(add.outputs[0]) or (0,)
-    nodes = [matmul, add, *filter(None, [_plain_reader(add, "Reshape", "Flatten", "Squeeze", "Unsqueeze")])]
+    nodes = [matmul, add, *filter(None, [_plain_reader(add, *RESHAPING)])]
     result = model.symbolic.shape(nodes[-1].outputs[0])
     if result == (prod(rows), columns):
         return nodes, bias, None

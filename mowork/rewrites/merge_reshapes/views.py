@@ -10,12 +10,12 @@ from mowork.engine import Edit, Expression, Operation, op
 from mowork.graph import Snapshot, is_op
 from mowork.graph.symbolic.formula import Size, at_least
 from mowork.graph.symbolic.operands import Sizes
+from mowork.graph.traits import RESHAPING
 from mowork.rewrites.peepholes import from_front, integers, made_by, made_only_for, rank
 from mowork.rewrites.reasons import read_elsewhere, setting
 from mowork.rewrites.targets import constant_target
 
-_RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-MOVING = (*_RESHAPING, "Transpose")
+MOVING = (*RESHAPING, "Transpose")
 _LONGEST_CHAIN = 8
 _ANY_RANK = 32
 _REDUCING = tuple(f"Reduce{kind}" for kind in ("Mean", "Sum", "Max", "Min", "Prod", "L1", "L2", "SumSquare"))
