@@ -1,7 +1,7 @@
 """The tensors that a narrow model's loss is measured on, and the measure."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,16 +27,19 @@ class Loss:
     noise: float = 0.0
     tensor: str = ""
     part: str = ""
+    is_beside_usual: bool = False
+    """Whether `signal` is that of the tensor's usual size, as it is near zero here."""
 
     @property
     def sqnr(self) -> float:
         return decibels(self.signal, self.noise)
 
     def __add__(self, other: "Loss") -> "Loss":
-        return Loss(self.signal + other.signal, self.noise + other.noise, self.tensor, self.part)
+        return replace(self, signal=self.signal + other.signal, noise=self.noise + other.noise)
 
     def __str__(self) -> str:
-        return in_decibels(self.sqnr) + f" in {self.part}" * bool(self.part)
+        where = f" in {self.part}" * bool(self.part) + " beside its usual size" * self.is_beside_usual
+        return in_decibels(self.sqnr) + where
 
 
 Losses = dict[str, Loss]
@@ -116,9 +119,9 @@ def losses(model: Snapshot, olds: Mapping[str, Any], news: Mapping[str, Any]) ->
         for part, (a, b) in parts.items():
             signal, noise = powers(a, b)
             peak = float(np.abs(a).max(initial=0))
-            if 0 < peak < _LEAST_PROBABILITY and holds_probabilities(model, key):
+            if is_small := 0 < peak < _LEAST_PROBABILITY and holds_probabilities(model, key):
                 signal *= (_LEAST_PROBABILITY / peak) ** 2
-            found[f"{key} {part}"] = Loss(signal, noise, key, part)
+            found[f"{key} {part}"] = Loss(signal, noise, key, part, is_small)
     return found
 
 

@@ -11,8 +11,10 @@ import onnx_ir as ir
 from mowork.analysis.cost.counts import Counts
 from mowork.analysis.cost.speed import Timing
 from mowork.analysis.cost.times import Times, own_seconds
-from mowork.graph import Snapshot, name
+from mowork.graph import Snapshot, is_op, name, reachable, reads
 from mowork.graph.scopes import scope_in_name
+
+_PREPARING = ("DequantizeLinear", "QuantizeLinear", "Cast", "Identity", "Transpose")
 
 
 @dataclass(frozen=True)
@@ -97,16 +99,7 @@ class ModelCost:
         return Counter((self.model.node(key).op_type, reason) for key, reason in self.uncounted.items())
 
     def data(self) -> dict[str, Any]:
-        totals = (
-            "flops",
-            "uncounted",
-            "parameters",
-            "weights",
-            "memory",
-            "has_all_sizes",
-            "seconds",
-            "failure",
-        )
+        totals = ("flops", "parameters", "weights", "memory", "seconds", "uncounted", "has_all_sizes", "failure")
         tables: dict[str, Mapping[str, Cost]] = {
             "nodes": self.nodes,
             "groups": self.groups,
@@ -125,11 +118,24 @@ class ModelCost:
         is_counted = not any(member.name in counts.uncounted for member in members)
         flops = sum(counts.flops.get(name(node), 0) for node in nodes)
         memory = max(counts.memory.get(name(node), 0) for node in nodes)
-        read = {value for member in members for value in member.inputs if value is not None}
+        read = {value for member in members for value in self._inputs(member)}
         # The runtime inlines a function, and its time goes to the call.
         is_timed = self.kernels is not None and not model.function_of(nodes[0])
         seconds = sum(self._seconds[name(member)] for member in members) if is_timed else None
         return Cost(flops if flops or is_counted else None, is_counted, *self._stored(read), memory, seconds)
+
+    def _inputs(self, node: ir.Node) -> list[ir.Value]:
+        """A weight counts for the node that uses it, and not for those that only prepare it."""
+
+        def prepares(maker: ir.Node | None) -> bool:
+            if maker is None or not is_op(maker, *_PREPARING) or not maker.outputs[0].uses():
+                return False
+            return self.model.weight(maker.inputs[0], _PREPARING) is not None
+
+        def sources(value: ir.Value) -> list[ir.Value]:
+            return reads(maker) if (maker := value.producer()) and prepares(maker) else []
+
+        return [] if prepares(node) else list(reachable(filter(None, node.inputs), sources))
 
     def _stored(self, values: Iterable[ir.Value]) -> tuple[int, int]:
         tensors = [tensor for value in values if (tensor := self.model.weight(value)) is not None]

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from mowork.analysis.diff.causes import Cause, Substitution, as_causes, guessed_substitutions, substitution
 from mowork.analysis.diff.correspondence import Correspondence, across, correspond
 from mowork.analysis.diff.interface import InterfaceChange, interface_changes, opset_changes
-from mowork.analysis.diff.node_changes import NodeChange, node_changes
+from mowork.analysis.diff.node_changes import NodeChange, node_changes, type_changes
 from mowork.engine.commit import Commit
 from mowork.errors import listed
 from mowork.graph import Snapshot, name
@@ -42,7 +42,7 @@ class Diff(Result):
 
     @cached_property
     def changed(self) -> list[ir.Node]:
-        """Nodes with other attributes, weights or operands. Reading a tensor's replacement is no change."""
+        """Nodes with other attributes, weights, operands or types. Reading a tensor's replacement is no change."""
         return [self.after.node(key) for key in self.details]
 
     @cached_property
@@ -52,7 +52,7 @@ class Diff(Result):
         return {
             key: changes
             for key, node in self.after.by_name.items()
-            if key in touched and (changes := node_changes(self.pairs, node))
+            if key in touched and (changes := node_changes(self.pairs, node) or type_changes(self.pairs, node))
         }
 
     @cached_property

@@ -10,6 +10,7 @@ from mowork.analysis.diff.attributes import settings, summary
 from mowork.analysis.diff.correspondence import SHARING, Correspondence
 from mowork.analysis.error import are_identical, measure
 from mowork.graph import is_op, name
+from mowork.graph.traits import unusual_types
 
 
 class NodeChange(NamedTuple):
@@ -46,6 +47,14 @@ def node_changes(pairs: Correspondence, new: ir.Node) -> list[NodeChange]:
             texts = (_operand_change(pairs, *pair) for pair in outputs)
             changes += [NodeChange(f"{key} output {slot}", text) for slot, text in enumerate(texts) if text]
     return changes
+
+
+def type_changes(pairs: Correspondence, new: ir.Node) -> list[NodeChange]:
+    """For a node that now computes in a narrower or wider type. One with weights shows that in those."""
+    if unusual_types(pairs.before) == unusual_types(pairs.after) or (old := pairs.old_node(new)) is None:
+        return []
+    was, now = pairs.before.dtype(old.outputs[0]), pairs.after.dtype(new.outputs[0])
+    return [NodeChange("type", f"{was.numpy()} → {now.numpy()}")] if was and now and was != now else []
 
 
 def is_unchanged(pairs: Correspondence, new: ir.Node) -> bool:

@@ -173,6 +173,11 @@ class Comparison(Result):
         return [step for step in self.evidence.checks if isinstance(step, LossyCheck)]
 
     @property
+    def _has_several_steps(self) -> bool:
+        """If so, one step's loss is not that of the outputs."""
+        return len(self.evidence.checks) > 1
+
+    @property
     def is_lossy(self) -> bool:
         """Whether a step or the second model gives up precision, as float16 and int8 do."""
         return self.evidence.is_lossy
@@ -250,8 +255,8 @@ class Comparison(Result):
         largest = max(sample.largest_error for sample in self.samples)
         size = f"differ by up to {largest:.3g}" if math.isfinite(largest) else "differ"
         if self.verdict in (Verdict.CLOSE, Verdict.CHANGED) and self.is_lossy:
-            uses = " and ".join(dict.fromkeys(kind for step in self._lossy for kind in step.formats))
-            loss = min((step.loss for step in self._lossy), key=lambda loss: loss.sqnr)
+            uses = " and ".join(dict.fromkeys(kind for step in self._lossy for kind in step.kinds))
+            loss, commit = min(((step.loss, step.commit) for step in self._lossy), key=lambda s: s[0].sqnr)
             others = [
                 c.rstrip(".")
                 for step in self.evidence.checks
@@ -259,7 +264,8 @@ class Comparison(Result):
                 for c in step.changes
             ]
             if uses and loss.noise:
-                worst = ", on the worst sample" * (len(self.samples) > 1)
+                worst = f" through {commit.rewrite or 'the second model'} alone" * self._has_several_steps
+                worst += ", on the worst sample" * (len(self.samples) > 1)
                 also = f" Also on purpose: {'; '.join(dict.fromkeys(others))}." * bool(others)
                 return f"With {uses}, {loss.tensor} keeps an SQNR of {loss}{worst}. Outputs {size}.{also}"
         match self.verdict:
@@ -373,7 +379,8 @@ class Comparison(Result):
             )
             lines.append(f"{output.name} {shape}: {output.error}{relative}")
             if self.is_lossy and (figures := self.quality.outputs.get(output.name)):
-                scope = " over all samples; on the worst," if len(self.samples) > 1 else ";"
+                scope = " from end to end" * self._has_several_steps
+                scope += " over all samples; on the worst," if len(self.samples) > 1 else ";"
                 lines[-1] = f"{output.name} {shape}: {figures}{scope} {output.error}"
         lines += self.quality.agreements if self.is_lossy or len(self.samples) > 1 else []
         lines += self.layers.lines()

@@ -20,6 +20,11 @@ from mowork.samples.caller import Caller
 IsOff = Callable[[str, str], bool]
 _SHARE, _GAIN = 0.2, 1.0
 """A layer hurts if it makes this share of the error that is left, and leaving it in float gains this many dB."""
+MOST_RANKED = 2000
+
+
+class _TooManyLayers(Exception):
+    pass
 
 
 def _read_quality(value: object) -> float:
@@ -71,6 +76,9 @@ def narrow(
         scheme = samples.once("scheme", lambda: form.calibrate(model, samples, layers))
         meter = samples.once("meter", lambda: Meter(model, caller, samples, scheme, layers, form.runtime))
         harms = samples.once(("harms", quality), lambda: _choose(form, scheme, meter, quality))
+    except _TooManyLayers as error:
+        yield Refusal([], str(error))
+        return
     except RunError as error:
         yield Refusal([], f"it calibrates on the samples, and the model does not run on them: {error}")
         return
@@ -83,6 +91,12 @@ def _choose(form: Format, scheme: Scheme, meter: Meter, asked: float | None) -> 
     """Why each layer that should stay in float should."""
     if meter.reaches(scheme.risks, asked) if asked else meter.quality(scheme.risks) >= form.enough:
         return dict(scheme.risks)
+    if len(meter.candidates) > MOST_RANKED:
+        level = meter.quality(scheme.risks)
+        raise _TooManyLayers(
+            f"all its layers together give {_shown(level)}, and finding the worst takes a run for each. There are "
+            f"{len(meter.candidates):,}, and the limit is {MOST_RANKED:,}. Ask for a lower quality, or cut out a part"
+        )
     effects = meter.effects
     order = sorted(effects, key=effects.__getitem__)
 

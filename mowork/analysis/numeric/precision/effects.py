@@ -52,7 +52,7 @@ class Effects:
             return loss
         runs = (self._run_on(key, real * generator.uniform(0, 2, real.shape), before) for _ in range(_DRAWS))
         swing = np.mean([powers(olds[target], news[target])[1] for olds, news in runs])
-        return replace(loss, signal=max(loss.signal, float(swing))) if np.isfinite(swing) else loss
+        return replace(loss, signal=float(swing), is_beside_usual=True) if loss.signal < swing < np.inf else loss
 
     def _run_on(self, tensor: str, real: Any, before: Trace) -> tuple[dict[str, Any], dict[str, Any]]:
         """The targets that the tensor reaches: as they were, and when it holds `real`."""

@@ -57,6 +57,11 @@ class LossyCheck(Check):
         return sorted({kind for stage in self.stages.all for kind in stage.formats})
 
     @property
+    def kinds(self) -> list[str]:
+        """The formats to name. An int8 embedding has no quantised operator, and so passes for an approximation."""
+        return [kind for kind in self.formats if kind != APPROXIMATE] or self.formats
+
+    @property
     def ruined_below(self) -> float:
         return _RUINED_FLOAT16_DB if self.formats == ["float16"] else _RUINED_DB
 
@@ -155,7 +160,7 @@ class LossyCheck(Check):
             self.loss = Effects(self.stages).beside_typical(self.loss, self.before)
         if self.loss.noise or self.own:
             is_rounding = self.loss.sqnr >= CLOSE_DB and {QUANTISED, APPROXIMATE}.isdisjoint(self.formats)
-            self.changes += [f"it uses {' and '.join(self.formats)}"] * (not is_rounding)
+            self.changes += [f"it uses {' and '.join(self.kinds)}"] * (not is_rounding)
         if not self.loss.noise:
             return
         plain = measure(olds[target], news[target])
