@@ -28,10 +28,10 @@ def test_only_the_ends_that_follow_are_computed():
     assert list(Onward(trace, ["y", "side"]).run(trace, {"t1": noise(4, seed=1)})) == ["y"]
 
 
-@pytest.mark.parametrize("keys", [["t0"], ["s31"], ["t32"], ["t100"], ["t5", "s70"]])
+@pytest.mark.parametrize("keys", [["t0"], ["s23"], ["t24"], ["s50"], ["t100"], ["t5", "s70"]])
 def test_parts_give_what_one_piece_does(keys):
     trace, changed = chain(100), {key: noise(4, seed=len(key)) for key in keys}
-    found = Onward.for_many(trace, ["y"]).run(trace, changed)
+    found = Onward(trace, ["y"]).run(trace, changed)
     np.testing.assert_array_equal(found["y"], in_one_piece(trace, changed))
 
 
@@ -40,5 +40,5 @@ def test_a_sequence_that_would_cross_a_cut_keeps_the_model_in_one_piece():
         100, "held = SequenceConstruct(t0)", "Add(t{last}, back) back = ConcatFromSequence<axis=0>(held)"
     )
     changed = {"t0": noise(4, seed=1)}
-    found = Onward.for_many(trace, ["y"]).run(trace, changed)
+    found = Onward(trace, ["y"]).run(trace, changed)
     np.testing.assert_array_equal(found["y"], in_one_piece(trace, changed))

@@ -99,7 +99,16 @@ class ModelCost:
         return Counter((self.model.node(key).op_type, reason) for key, reason in self.uncounted.items())
 
     def data(self) -> dict[str, Any]:
-        totals = ("flops", "parameters", "weights", "memory", "seconds", "uncounted", "has_all_sizes", "failure")
+        totals = (
+            "flops",
+            "parameters",
+            "weights",
+            "memory",
+            "seconds",
+            "uncounted",
+            "has_all_sizes",
+            "failure",
+        )
         tables: dict[str, Mapping[str, Cost]] = {
             "nodes": self.nodes,
             "groups": self.groups,

@@ -52,7 +52,8 @@ class Diff(Result):
         return {
             key: changes
             for key, node in self.after.by_name.items()
-            if key in touched and (changes := node_changes(self.pairs, node) or type_changes(self.pairs, node))
+            if key in touched
+            and (changes := node_changes(self.pairs, node) or type_changes(self.pairs, node))
         }
 
     @cached_property

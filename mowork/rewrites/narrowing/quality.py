@@ -61,7 +61,7 @@ class Meter:
         again = min(len(layers), max(_FEWEST_MEASURED_TWICE, len(layers) // 4))
         with progress_bar("layer runs") as progress:
             alone, done = self._alone(), 0
-            onward = Onward.for_many(runs[0], self._judged)
+            onward = Onward(runs[0], self._judged)
             for run in runs:
                 for layer, changed in alone(layers, run):
                     progress(done := done + 1, len(sums) + again * (len(runs) - 1))

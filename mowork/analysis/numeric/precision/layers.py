@@ -15,7 +15,6 @@ from mowork.analysis.numeric.precision.lossy_check import LossyCheck
 from mowork.analysis.numeric.precision.stages import Stage
 from mowork.result import Result, finite
 from mowork.runtime.loss import Losses, added, lowest
-from mowork.runtime.onward import Onward
 
 MOST_SAMPLES = 8
 _MOST_LAYERS, _MOST_WITHOUT_WEIGHTS = 400, 40
@@ -103,11 +102,7 @@ def rank_layers(
     few = min(count, _SAMPLES_WITHOUT_WEIGHTS if len(chosen) * _SAMPLES_WITHOUT_WEIGHTS <= _MOST_RUNS else 1)
     count = max(few, min(count, (_MOST_RUNS - few * len(chosen - main)) // len(main))) if main else few
     total = count * len(main) + few * len(chosen - main)
-    kept = len(chosen) if count > 1 else 1
-    effects = {
-        index: Effects(step.stages, Onward.for_many(step.before, step.stages.targets, kept))
-        for index, step in steps.items()
-    }
+    effects = {index: Effects(step.stages, len(chosen) if count > 1 else 1) for index, step in steps.items()}
     losses = {item: Losses() for item in every if item in chosen}
     figures = dict.fromkeys(chosen, Figures())
     done = samples = 0

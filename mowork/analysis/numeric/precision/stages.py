@@ -113,7 +113,7 @@ class Stages:
             members = self._nodes(after, link.stored, stop, own)
             return {kind for node in members for kind in self._formats(after, node)}
 
-        lost, inside = kinds(theirs), kinds(self.alike)
+        lost = kinds(theirs)
         touched = [v for node in reversed(olds) for v in (*node.outputs, *reads(node))]
         own_olds = [key for key in map(name, touched) if key == link.old or key not in self.olds]
         site = next(filter(None, map(self._sites.get, own_olds)), None)
@@ -132,7 +132,7 @@ class Stages:
             name(main) if main else link.old,
             name(main_after) if main_after else link.stored,
             frozenset(lost),
-            not (inside or earlier or site) and link.stored in self.alike,
+            link.stored in self.alike and not (earlier or site or kinds(self.alike)),
             bool(main and _weight(before, main) > 1),
             site,
         )
