@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from mowork.files import PathLike, write_text
+from mowork.messages import working
 from mowork.safeguards import writable
 from mowork.workbench import BaseWorkbench
 
@@ -15,7 +16,8 @@ class Workbench(BaseWorkbench):
         """Write one HTML file that works offline. Options: title, notes, picture (False leaves the sample out)."""
         from mowork.ui.report import render_report
 
-        write_text(writable(self.state, path), render_report(self.state, **options))
+        with working("Writing the report"):
+            write_text(writable(self.state, path), render_report(self.state, **options))
         return Path(path)
 
     def _ipython_display_(self) -> None:

@@ -4,12 +4,13 @@ import argparse
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
 
 from mowork.commands import own_process, tensor
 from mowork.errors import MoworkError
-from mowork.messages import listening
+from mowork.messages import listening, say, working
 from mowork.version import __version__
 
 _MODEL = "an ONNX, TensorFlow or TFLite model, or example:NAME"
@@ -36,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if argv is None and args.command not in ("tensor", "lab"):
             own_process.import_onnx_ir()
-        with listening(_complain):
+        with listening(_complain), nullcontext() if args.command == "lab" else working():
             return int(import_module(f"mowork.commands.{args.command}").run(args))
     except MoworkError as error:
         _complain(error)
@@ -47,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _complain(message: object) -> None:
-    print(f"mowork: {message}", file=sys.stderr)
+    say(f"mowork: {message}", sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -58,7 +58,7 @@ def obstacle_to_saving(state: State) -> str:
             return f"{step.rewrite.name} could not be applied. {step.error}"
     if not history.commits:
         return ""
-    with progress_bar() as progress:
+    with progress_bar(label="Comparing") as progress:
         comparison = state.compare(progress)
     if comparison.verdict in (Verdict.DIVERGED, Verdict.SUSPECT):
         return f"the verdict is {comparison.verdict}. {comparison.reason}"

@@ -42,6 +42,7 @@ from mowork.examples import EXAMPLES, Example
 from mowork.files import FilesRead
 from mowork.graph import Snapshot
 from mowork.graph.loading import Model
+from mowork.messages import working
 from mowork.runtime import DEFAULT, Runtime
 from mowork.samples.labels import read_labels
 from mowork.samples.ranges import Ranges, read_ranges
@@ -222,7 +223,10 @@ class State:
 
     @cached_property
     def history(self) -> History:
-        return self.caches.replayer.replay(self.start, self.recipe.entries, self.rewrites, self._calibration)
+        with working("Rewriting"):
+            return self.caches.replayer.replay(
+                self.start, self.recipe.entries, self.rewrites, self._calibration
+            )
 
     def _calibration(self, history: History, key: Hashable) -> Calibration:
         inputs, checker = self.calibrates_on or self.inputs, self.caches.checker
@@ -285,9 +289,10 @@ class State:
         if is_strict or not history.commits:
             return replace(found, search=SearchResult())
         run = partial(search_for_faults, caches.checker, history, found.evidence, loose)
-        return caches.comparisons.get(
-            (found, loose), lambda: replace(found, search=caches.searches.get((key, loose), run))
-        )
+        with working("Searching"):
+            return caches.comparisons.get(
+                (found, loose), lambda: replace(found, search=caches.searches.get((key, loose), run))
+            )
 
     def tensor(
         self, name: str | None, before: str | None = None, step: str | None = None, iteration: int = 0

@@ -27,7 +27,7 @@ from mowork.files import PathLike, atomic_write
 from mowork.graph import saving
 from mowork.graph.loading import Model
 from mowork.graph.topology import to_networkx
-from mowork.messages import progress_bar, warn
+from mowork.messages import progress_bar, say, warn, working
 from mowork.reproducer import write_reproducer
 from mowork.runtime import Runtime
 from mowork.safeguards import kept_from_recipes, obstacle_to_saving, protects_what_it_reads, writable
@@ -73,19 +73,20 @@ class BaseWorkbench:
         self._lock = RLock()
         self._undo = UndoStack()
         self._observers: list[Callable[[], None]] = []
-        self.state = State.open(
-            model,
-            catalogue.available(),
-            sample,
-            preprocessing,
-            labels,
-            against,
-            shapes,
-            _say,
-            runtime,
-            ranges=ranges,
-            against_preprocessing=against_preprocessing,
-        )
+        with working("Opening"):
+            self.state = State.open(
+                model,
+                catalogue.available(),
+                sample,
+                preprocessing,
+                labels,
+                against,
+                shapes,
+                _say,
+                runtime,
+                ranges=ranges,
+                against_preprocessing=against_preprocessing,
+            )
         """All that is shown, as of now. It is replaced on each change, never altered."""
         if recipe is not None:
             recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
@@ -107,17 +108,7 @@ class BaseWorkbench:
         if name.startswith("_") or name == "state" or hasattr(type(self), name):
             return super().__setattr__(name, value)
         # Otherwise `bench.model = ...` would be accepted, and change nothing.
-        settings = [
-            "sample",
-            "shapes",
-            "ranges",
-            "preprocessing",
-            "against_preprocessing",
-            "labels",
-            "tolerance",
-            "colour_by",
-            "recipe",
-        ]
+        settings = [key for key, member in inspect.getmembers(type(self)) if getattr(member, "fset", None)]
         raise MoworkError(
             f"{unknown('setting', name, settings)} For another model, call open(model, against=...)."
         )
@@ -143,7 +134,7 @@ class BaseWorkbench:
 
     def simplify(self) -> Self:
         """Switch on every rewrite that keeps the outputs, the interface and the opset."""
-        with self._lock:
+        with self._lock, working("Simplifying"):
             state = self.state
             chosen = [r for r in state.rewrites.values() if r.simplifies and r.name not in state.recipe]
             for rewrite in chosen:
@@ -172,14 +163,14 @@ class BaseWorkbench:
     @protects_what_it_reads
     def open(self, model: Model | graph.Snapshot | None = None, sample: Any = None, **settings: Any) -> Self:
         """Start afresh on another model. Takes the constructor's arguments, but for `recipe`. The runtime stays."""
-        with self._lock:
+        with self._lock, working("Opening"):
             settings.setdefault("runtime", self.state.caches.checker.runtime)
             self._adopt(State.open(model, self.state.rewrites, sample, **{"progress": _say, **settings}))
         return self
 
     def reopen(self, model: Model | graph.Snapshot, progress: Callable[[str], None] | None = None) -> Self:
         """Take a new version of the model, and keep the recipe and every setting."""
-        with self._lock:
+        with self._lock, working("Opening"):
             against = self.state.against or self.state.reference
             self._adopt(self.state.with_models(model, against, progress or _say))
         return self
@@ -187,7 +178,7 @@ class BaseWorkbench:
     @protects_what_it_reads
     def compare_with(self, model: Any, progress: Callable[[str], None] | None = None) -> Self:
         """Set `against`, or remove it with None. The recipe stays, and acts on a second model if there is one."""
-        with self._lock:
+        with self._lock, working("Opening"):
             self._adopt(self.state.with_models(self.state.original, model, progress or _say))
         return self
 
@@ -214,7 +205,7 @@ class BaseWorkbench:
     @protects_what_it_reads
     def set_sample(self, sample: Any = None, shapes: Any = None) -> Self:
         """Change the sample and the shapes at once."""
-        with self._lock:
+        with self._lock, working("Reading the samples"):
             self._adopt(self.state.with_sample(sample, shapes))
         return self
 
@@ -360,12 +351,12 @@ class BaseWorkbench:
         """Run both sides on the samples and judge each step; then search for inputs that break an edit."""
         state = self.state if tolerance is None else replace(self.state, tolerance=check_tolerance(tolerance))
         state.caches.forget_aborted()
-        with progress_bar() as progress:
+        with progress_bar(label="Comparing") as progress:
             return state.compare(progress, search)
 
     def scan(self) -> Scan:
         """Run the rewritten model alone, for its first NaN or infinity and the tensors that float16 cannot hold."""
-        with progress_bar() as progress:
+        with progress_bar(label="Scanning") as progress:
             return self.state.scan(progress)
 
     def profile(
@@ -376,7 +367,7 @@ class BaseWorkbench:
         seconds: how long to time for; 0 only counts.
         threads: the runtime's, by default one for each core.
         """
-        with progress_bar("parts of the timing") as show:
+        with progress_bar("", "Profiling") as show:
             return profiling.timed(
                 self.state, step, seconds, threads, lambda s: show(int(100 * s), 100), again=True
             )
@@ -386,11 +377,13 @@ class BaseWorkbench:
 
         In a Loop, a Scan or a function, `iteration` counts the times that it is computed. -1 is the last.
         """
-        return self.state.tensor(name, step=step, iteration=iteration)
+        with working("Running"):
+            return self.state.tensor(name, step=step, iteration=iteration)
 
     def feeds(self, sample: int = 0) -> dict[str, Any]:
         """The sample, ready for the rewritten model."""
-        return deepcopy(self.state.feeds(sample))
+        with working("Preparing the sample"):
+            return deepcopy(self.state.feeds(sample))
 
     def networkx(self, side: str = "after") -> Any:
         """The main graph "before" or "after", as a networkx.DiGraph of node names."""
@@ -401,7 +394,8 @@ class BaseWorkbench:
 
     def proto(self) -> onnx.ModelProto:
         """The rewritten model, whatever its verdict."""
-        return saving.to_proto(self.state.history.result)
+        with working("Building the model"):
+            return saving.to_proto(self.state.history.result)
 
     def svg(self, view: str = "diff", **options: Any) -> str:
         """The current picture. Takes the options of `draw`."""
@@ -433,11 +427,13 @@ class BaseWorkbench:
             raise MoworkError(
                 f"Nothing was saved: {obstacle.rstrip('.')}. Switch that off, or save with force=True."
             )
-        return graph.save(state.history.result, target, external_data)
+        with working("Saving"):
+            return graph.save(state.history.result, target, external_data)
 
     def reproducer(self, folder: PathLike) -> Path:
         """Write the first divergence alone: before.onnx, after.onnx, inputs.npz, and reproduce.py to run them."""
-        return write_reproducer(self.state, folder)
+        with working("Writing a reproducer"):
+            return write_reproducer(self.state, folder)
 
     def _render(
         self,
@@ -450,14 +446,15 @@ class BaseWorkbench:
         **options: Any,
     ) -> bytes:
         state = self.state
-        options["sampled"] = state.compare(search=False).sample_shapes() if sizes else None
         if errors or colour_by is not None:
             state = replace(
                 state, colour_by=colouring.read_colour_by(state, "error" if errors else colour_by)
             )
         by = colouring.NOTHING if state.colour_by is None else colouring.chosen(state)
-        colours = colouring.colouring(state, by, step)
-        return draw.render(state.diff(step), view=view, format=kind, colouring=colours, **options)
+        with working("Drawing"):
+            options["sampled"] = state.compare(search=False).sample_shapes() if sizes else None
+            colours = colouring.colouring(state, by, step)
+            return draw.render(state.diff(step), view=view, format=kind, colouring=colours, **options)
 
     def _switch(self, rewrite: str | Rewrite, match: str | int | Match, on: bool) -> Self:
         with self._lock:
@@ -490,18 +487,17 @@ def _with(state: State, entry: Entry) -> State:
 
 def _checked(state: State, names: set[str]) -> State:
     """Replay now, so that bad parameters are an error at once and leave the workbench as it was."""
-    for step in state.history.steps:
-        if step.error and step.rewrite.name in names:
-            if step.bad_parameters:
-                raise MoworkError(step.error)
+    for step in (step for step in state.history.steps if step.rewrite.name in names):
+        rewrite = step.rewrite
+        if step.error and step.bad_parameters:
+            raise MoworkError(step.error)
+        if step.error:
             warn(step.error, stacklevel=4)
-        elif step.rewrite.name in names:
-            if step.warning:
-                warn(f"{step.rewrite.name} {step.warning}.", stacklevel=4)
-            if lost := {*(step.rewrite.excluded(step.entry.parameters) or ())} - {
-                m.site for m in step.matches
-            }:
-                warn(f"{step.rewrite.name} is to exclude {min(lost)}, which is no match here.", stacklevel=4)
+            continue
+        if step.warning:
+            warn(f"{rewrite.name} {step.warning}.", stacklevel=4)
+        if lost := {*(rewrite.excluded(step.entry.parameters) or ())} - {m.site for m in step.matches}:
+            warn(f"{rewrite.name} is to exclude {min(lost)}, which is no match here.", stacklevel=4)
     return state
 
 
@@ -529,4 +525,4 @@ def _name_of(rewrite: Any, state: State) -> str:
 
 
 def _say(message: str) -> None:
-    print(message, file=sys.stderr)
+    say(message, sys.stderr)

@@ -1,13 +1,12 @@
 """From command-line arguments to a workbench."""
 
 import re
-import runpy
 from argparse import Namespace
 from dataclasses import replace
 
 from mowork.api import Workbench
 from mowork.commands.outputs import check_outputs, outputs
-from mowork.commands.references import check_reproducer, read_against
+from mowork.commands.references import check_reproducer, read_against, run_file
 from mowork.errors import MoworkError
 from mowork.files import check_not_read, recording_reads
 from mowork.runtime import DEFAULT, Runtime
@@ -31,10 +30,7 @@ def open_workbench(args: Namespace) -> Workbench:
 def _open(args: Namespace) -> Workbench:
     given = vars(args)
     for path in given.get("define", ()):
-        try:
-            runpy.run_path(path)
-        except Exception as error:
-            raise MoworkError(f"{path} failed with {type(error).__name__}: {error}") from error
+        run_file(path)
     bench = Workbench(
         args.model,
         against=read_against(given.get("against")),

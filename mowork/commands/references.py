@@ -1,4 +1,4 @@
-"""The arguments that name a reference or a reproducer."""
+"""The arguments that name a Python file, a reference or a reproducer."""
 
 import re
 import runpy
@@ -8,10 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from mowork.errors import MoworkError, unknown
-from mowork.files import FilesRead, check_not_read, reading, same_file
+from mowork.files import FilesRead, PathLike, check_not_read, reading, same_file
 from mowork.reproducer import check_folder
 from mowork.reproducer.folder import FILES
 from mowork.state import State
+
+
+def run_file(path: PathLike) -> dict[str, Any]:
+    """The names that a user's Python file defines."""
+    try:
+        return runpy.run_path(str(path))
+    except Exception as error:
+        raise MoworkError(f"{path} failed with {type(error).__name__}: {error}") from error
 
 
 def read_against(text: str | None) -> Any:
@@ -21,14 +29,9 @@ def read_against(text: str | None) -> Any:
     path, key = Path(found[1]).expanduser(), found[2]
     if not key:
         raise MoworkError(f"Name the module or function in {path}, as in {path}:model.")
-    with reading(path, "reference"):
-        sys.path.insert(
-            0, str(path.absolute().parent)
-        )  # As when Python runs it: it may import its neighbours.
-    try:
-        names = runpy.run_path(str(path))
-    except Exception as error:
-        raise MoworkError(f"{path} failed with {type(error).__name__}: {error}") from error
+    with reading(path, "reference"):  # As when Python runs it, it may import its neighbours.
+        sys.path.insert(0, str(path.absolute().parent))
+    names = run_file(path)
     if not callable(names.get(key)):
         raise unknown(
             f"module or function in {path.name} named", key, (k for k, v in names.items() if callable(v))

@@ -1,8 +1,11 @@
 """A workbench's results for the terminal: as text for people, as JSON for programs."""
 
 import json
+import sys
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,38 +15,41 @@ from mowork.api import Workbench
 from mowork.engine.step import Step
 from mowork.errors import MoworkError
 from mowork.files import atomic_write, write_text
-from mowork.messages import warn
+from mowork.messages import say, warn
 from mowork.samples.arrays import save_arrays
 
 _MOST_REFUSALS = 5
 
 
 def tell(bench: Workbench, args: Namespace, saved: Path | None = None) -> None:
+    """The rewrites, the diff and the verdict."""
     counterexample = _write_counterexample(bench, args.counterexample)
     reproducer = _write_reproducer(bench, args.reproducer)
+
+    def as_json() -> str:
+        return json.dumps(_data(bench, saved, counterexample, reproducer), indent=2)
+
+    give(bench, args, partial(_text, bench), as_json, [saved, counterexample, reproducer])
+
+
+def give(
+    bench: Workbench,
+    args: Namespace,
+    text: Callable[[], str],
+    as_json: Callable[[], str],
+    written: Sequence[Path | str | None] = (),
+) -> None:
+    """A command's result, in the forms that `--report` and `--json` ask for."""
     if args.report:
         bench.report(args.report)
     if args.json == "-":
-        print(json.dumps(_data(bench, saved, counterexample, reproducer), indent=2))
+        say(as_json(), sys.stdout)
         return
     if args.json:
-        write_text(args.json, json.dumps(_data(bench, saved, counterexample, reproducer), indent=2) + "\n")
-    history = bench.state.history
-    simplifying = [step for step in history.steps if history.is_simplified and step.rewrite.simplifies]
-    unmatched = [step for step in simplifying if not (step.error or any(m.site for m in step.matches))]
-    lines = [_step_text(step) for step in history.steps if step not in unmatched]
-    if unmatched:
-        lines.append(f"Nothing to simplify for {', '.join(step.rewrite.name for step in unmatched)}")
-    lines += [repr(bench.diff()), repr(bench.compare())]
-    if history.callers[-1] != history.callers[0]:
-        lines.append(f"What the caller must now do\n{bench.caller!r}")
-    lines += [f"Wrote {path}" for path in (saved, args.report, counterexample, reproducer) if path]
-    say(lines)
-
-
-def say(lines: list[str]) -> None:
-    """A model's names must not be able to steer the terminal."""
-    print("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in "\n".join(lines)))
+        write_text(args.json, as_json() + "\n")
+    shown = "\n".join([text(), *(f"Wrote {path}" for path in (*written, args.json, args.report) if path)])
+    # A model's names must not be able to steer the terminal.
+    say("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in shown), sys.stdout)
 
 
 def _write_counterexample(bench: Workbench, path: str | None) -> str | None:
@@ -66,6 +72,19 @@ def _write_reproducer(bench: Workbench, folder: str | None) -> str | None:
     except MoworkError as error:
         warn(f"{folder} was not written. {error}", stacklevel=1)
         return None
+
+
+def _text(bench: Workbench) -> str:
+    history = bench.state.history
+    simplifying = [step for step in history.steps if history.is_simplified and step.rewrite.simplifies]
+    unmatched = [step for step in simplifying if not (step.error or any(m.site for m in step.matches))]
+    lines = [_step_text(step) for step in history.steps if step not in unmatched]
+    if unmatched:
+        lines.append(f"Nothing to simplify for {', '.join(step.rewrite.name for step in unmatched)}")
+    lines += [repr(bench.diff()), repr(bench.compare())]
+    if history.callers[-1] != history.callers[0]:
+        lines.append(f"What the caller must now do\n{bench.caller!r}")
+    return "\n".join(lines)
 
 
 def _step_text(step: Step) -> str:

@@ -1,10 +1,10 @@
-import sys
 from argparse import Namespace
 
 from mowork.analysis.numeric.comparison import Verdict
 from mowork.commands.opening import open_workbench
 from mowork.commands.results import tell
 from mowork.errors import MoworkError, listed
+from mowork.messages import warn
 
 
 def run(args: Namespace) -> int:
@@ -15,7 +15,7 @@ def run(args: Namespace) -> int:
         )
     idle = bench.state.history.idle
     for step in idle:
-        print(f"mowork: {step.rewrite.name} changed nothing: {step.idle_because}.", file=sys.stderr)
+        warn(f"{step.rewrite.name} changed nothing: {step.idle_because}.", stacklevel=1)
     result = bench.compare()
     # Without the search, nothing at all is known of the edits in a model that does not run.
     is_unchecked = result.unchecked or (
@@ -31,5 +31,5 @@ def run(args: Namespace) -> int:
         bench.recipe.save(args.save_recipe)
     tell(bench, args, saved)
     if args.output and not saved:
-        print("mowork: the model was not saved. --force saves it regardless.", file=sys.stderr)
+        warn("the model was not saved. --force saves it regardless.", stacklevel=1)
     return int(failed)

@@ -55,7 +55,7 @@ def export(source: Path, folder: Path, progress: Callable[[str], None]) -> Path:
 
 def execute(notebook: nbformat.NotebookNode, folder: Path) -> None:
     """Fill in the outputs, with this very Python, whichever kernels the user has installed."""
-    # Coalescing plays a progress bar's carriage returns, which leaves nothing of it.
+    # Coalescing joins what a cell prints bit by bit.
     client = NotebookClient(
         notebook,
         store_widget_state=False,

@@ -45,7 +45,7 @@ def check_folder(state: State, path: PathLike) -> Path:
 
 def write_reproducer(state: State, path: PathLike) -> Path:
     check_folder(state, path)
-    with progress_bar() as progress:
+    with progress_bar(label="Comparing") as progress:
         comparison = state.compare(progress)
     case = smallest_case(comparison)
     contents = _contents(case, repr(comparison.first_divergence))

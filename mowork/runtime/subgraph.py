@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping, Sequence
 from copy import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,13 @@ class Subgraph:
             if value.name not in known and value.is_initializer() and value.const_value is not None
         }
 
+    @cached_property
+    def _large(self) -> list[str]:
+        """The weights that are worth feeding."""
+        return [
+            k for k, t in self._weights.items() if t.dtype in PLAIN_TYPES and t.nbytes > protos.SMALL_BYTES
+        ]
+
     def run(
         self,
         given: Mapping[str, Any],
@@ -64,7 +72,7 @@ class Subgraph:
         self.model.source.check_unchanged()
         feeds = {key: given[key] for key in self.needs}
         # Weights fed as inputs are not copied, so a session opens in milliseconds. The optimiser needs them inside.
-        feeds |= {key: t.numpy() for key, t in self._weights.items() if not optimise and _is_worth_feeding(t)}
+        feeds |= {} if optimise else {key: self._weights[key].numpy() for key in self._large}
         computed = [value for value in self.wanted if value.producer() is not None]
         results = {
             name(value): feeds[name(value)] if value.name in feeds else self._weights[name(value)].numpy()
@@ -143,10 +151,6 @@ class Subgraph:
                 onnx.helper.make_tensor_value_info(f"{value.name} in", ir.DataType.FLOAT, shape)
             )
             graph.node.insert(0, onnx.helper.make_node("Cast", [f"{value.name} in"], [name(value)], to=dtype))
-
-
-def _is_worth_feeding(tensor: ir.TensorProtocol) -> bool:
-    return tensor.dtype in PLAIN_TYPES and tensor.nbytes > protos.SMALL_BYTES
 
 
 def _for_runtime(key: str, array: Any) -> tuple[str, Any]:

@@ -10,6 +10,7 @@ from random_graphs import models
 from support import SOUND_TRAPS, TRAPS, noise, parse
 
 import mowork
+from mowork.rewrites.narrowing import choice
 
 NORM = """g (float[1, 64] x) => (float[1, 64] y) {
     [first] h = MatMul(x, w) [square] s = Mul(h, h) [mean] m = ReduceMean<axes = [-1]>(s) [root] r = Sqrt(m)
@@ -129,3 +130,34 @@ def test_traps(trap):
 @given(models())
 def test_random_graphs(model):
     narrowed(model, "float16")
+
+
+def test_each_of_a_layers_reshapes_keeps_its_own_name():
+    text = """g (float[N, 12] x) => (float[N, 2, 3] y, float[N, 3, 2] z) <int64[2] two = {6, 6}> {
+        n = Shape<end = 1>(x)
+        parts = Constant<value_ints = [3, 2]>() deep = Concat<axis = 0>(n, parts)
+        [layer] h = MatMul(x, w) [same] s = Reshape(h, keep) a, b = Split<axis = 1>(s, two)
+        [first] c = Reshape(a, deep) y = Transpose<perm = [0, 2, 1]>(c) [second] z = Reshape(b, deep)
+    }"""
+    model = parse(text, w=noise(12, 12), keep=np.int64([0, 12]))
+    bench = narrowed(model, "float16", {"x": noise(1, 12)})
+    nodes = {node.name: node for node in bench.proto().graph.node}
+    assert nodes["same"].input[0] == nodes["layer"].output[0]
+    assert bench.compare().verdict == "close"
+
+
+def test_every_match_shows_as_a_change_and_each_sqnr_says_what_it_is_of():
+    bench = mowork.Workbench("example:classifier").enable("float16")
+    changed = {node.name for node in bench.diff().changed}
+    assert changed >= {match.site for match in bench.matches("float16").applied}
+    assert "alone" not in bench.compare().reason and "end to end" not in repr(bench.compare())
+    result = bench.enable("int8").compare()
+    assert " dB through int8 alone." in result.reason and " from end to end; " in repr(result)
+
+
+def test_too_many_layers_to_rank_are_refused_before_any_is_run_alone(monkeypatch):
+    monkeypatch.setattr(choice, "MOST_RANKED", 2)
+    monkeypatch.setattr(choice.Meter, "effects", None)
+    (refusal,) = mowork.Workbench(norm(), X).enable("float16", quality=140).matches("float16").refused
+    assert "There are 3, and the limit is 2" in refusal.reason
+    assert mowork.Workbench(norm(), X).enable("float16", quality=20).matches("float16").applied

@@ -14,6 +14,7 @@ from mowork.analysis.diff.node_changes import NodeChange, node_changes, type_cha
 from mowork.engine.commit import Commit
 from mowork.errors import listed
 from mowork.graph import Snapshot, name
+from mowork.messages import working
 from mowork.result import Result
 
 
@@ -24,6 +25,7 @@ class Diff(Result):
     commits: Sequence[Commit] = ()
 
     @cached_property
+    @working("Pairing the nodes")
     def pairs(self) -> Correspondence:
         return across(self.before, [correspond(commit) for commit in self.commits])
 
@@ -46,6 +48,7 @@ class Diff(Result):
         return [self.after.node(key) for key in self.details]
 
     @cached_property
+    @working("Comparing the nodes")
     def details(self) -> dict[str, list[NodeChange]]:
         """How each changed node changed."""
         touched = {key for commit in self.commits for key in _touched(commit)}

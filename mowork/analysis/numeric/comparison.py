@@ -185,7 +185,7 @@ class Comparison(Result):
     @property
     def layers(self) -> Layers:
         """Where precision is lost, worst first. They are measured when first asked for."""
-        with progress_bar("layer runs") as progress:
+        with progress_bar("runs", "Ranking the layers") as progress:
             return self.rank_layers(progress)
 
     def rank_layers(self, progress: Progress | None = None) -> Layers:

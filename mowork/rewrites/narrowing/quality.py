@@ -59,7 +59,7 @@ class Meter:
         runs = list(map(self._samples.run, sorted(wholes, key=lambda index: lowest(wholes[index]).sqnr)[:2]))
         layers, sums = self.candidates, {layer.site: Losses() for layer in self.candidates}
         again = min(len(layers), max(_FEWEST_MEASURED_TWICE, len(layers) // 4))
-        with progress_bar("layer runs") as progress:
+        with progress_bar("runs", "Ranking the layers") as progress:
             alone, done = self._alone(), 0
             onward = Onward(runs[0], self._judged)
             for run in runs:

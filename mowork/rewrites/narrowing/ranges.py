@@ -56,7 +56,7 @@ def observe(
         for index in range(len(samples) if names else 0):
             yield from ((index, *batch) for batch in samples.run(index).batches(names))
 
-    with progress_bar() as progress:
+    with progress_bar(label="Calibrating") as progress:
         for index, batch, found in read_ahead(batches()):
             progress(index, len(samples))
             for key in batch:

@@ -147,3 +147,13 @@ def test_new_nodes_belong_to_the_module_of_those_that_they_replace():
     model.graph.node[0].metadata_props.add(key="namespace", value=": Net/block: Block/relu: aten.relu")
     bench = mowork.Workbench(model).enable(replacing("Relu", lambda x: mowork.op("Max", x, 0)))
     assert bench.profile(seconds=0).after.groups["block"].flops == 8
+
+
+def test_a_dequantised_weight_counts_for_its_conv():
+    after = mowork.Workbench("example:classifier").enable("int8").profile(seconds=0).after
+    assert 24 * 24 * 9 < after.nodes["block2/conv"].weights < 24 * 24 * 9 * 1.1
+    assert (
+        after.operators["Conv"].weights
+        > 0.8 * after.weights
+        > 100 * after.operators["DequantizeLinear"].weights
+    )

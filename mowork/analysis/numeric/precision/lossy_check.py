@@ -31,6 +31,7 @@ from mowork.analysis.numeric.trace import Trace
 from mowork.engine.commit import Commit
 from mowork.graph import is_op, name
 from mowork.graph.topology import downstream
+from mowork.messages import working
 from mowork.runtime.effect import is_real, sqnr
 from mowork.runtime.loss import Loss, losses, lowest
 
@@ -70,6 +71,7 @@ class LossyCheck(Check):
         is_end = stage.link.old in self.stages.targets
         return stage.has_weights or is_end or self.own[stage].sqnr < self.ruined_below
 
+    @working("Finding the layer to blame")
     def culprit(self, finding: Finding) -> Finding:
         """Put a loss down to a layer. That is the first to overflow to any effect, or the first of the worst."""
         effects, found = Effects(self.stages), dict[Stage, float]()
