@@ -136,7 +136,10 @@ class Trace:
         while start < len(names):
             end, total = start, 0
             while end < len(names) and end - start < most:
-                size = self._sizes.get(names[end]) if len(names) > 4 else None
+                if names[end] in self.feeds:
+                    size: int | None = 0
+                else:
+                    size = self._sizes.get(names[end]) if len(names) > 4 else None
                 total += guess if size is None else size
                 if total > self.store.batch_bytes and end > start:
                     break

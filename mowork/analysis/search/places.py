@@ -26,6 +26,7 @@ from mowork.graph.extraction import named_bodies
 from mowork.runtime import RunError, check_stop, time_limit
 
 Tensors = Mapping[str, Any]
+_MOST_SUSPICIONS = 8
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Probed:
     takes_sizes: bool = False
     """Whether a changed node could hold a size."""
     limits: set[int] = field(default_factory=set)
+    varying: dict[Promise, bool] = field(default_factory=dict)
+    """The main graph's promises that other inputs could break, and whether each holds data or only sizes."""
 
 
 @dataclass
@@ -69,10 +72,36 @@ class PlaceProber:
 
     def probe(self, step: Check, inputs: Iterable[str], ran: bool, under: Promise | None = None) -> None:
         """`inputs` hold data. `ran` says whether the sample has been through these nodes."""
-        regions, waiting = Regions(step, inputs), dict[object, list[Region]]()
+        regions = Regions(step, inputs)
+        groups = self._group_regions(step, regions, under)
+        firsts = [alike[0] for alike in groups]
+        # A fetch may take a run of the whole model, so only what will be compared or probed is fetched.
+        probed = {r for r in firsts if not r.computes_alike and (not ran or regions.holds_data(r.promise))}
+        wanted = probed | {region for region in firsts if region.computes_alike}
+        olds = _fetched(
+            step.before, [r.before.data * (r in probed) + r.before.fixed * (r in wanted) for r in firsts]
+        )
+        news = _fetched(step.after, [region.after.fixed * (region in wanted) for region in firsts])
+        for first, alike, *known in zip(firsts, groups, olds, news, strict=True):
+            if not self._is_changed(first, *known):
+                continue
+            self.found.places += len(alike) * regions.holds_data(first.promise)
+            self.found.takes_sizes |= regions.depends_on_sizes(first)
+            self.found.limits.update(*map(size_limits, (first.before, first.after)))
+            for region in alike:
+                if region.key in self._passed or len(self.found.suspicions) > _MOST_SUSPICIONS:
+                    break
+                self._probe_region(step, regions, region, known if region in probed else None, ran, under)
+
+    def _group_regions(self, step: Check, regions: Regions, under: Promise | None) -> list[list[Region]]:
+        """The regions that need probing, by their keys. Bodies are probed on the way."""
+        groups: dict[object, list[Region]] = {}
         for promise in (promise for promise in step.equal.promises if promise.is_probed):
             check_stop()
             region = regions.find(promise)
+            may_differ = region.before.fixed or region.after.fixed or not region.computes_alike
+            if may_differ and under is None and regions.can_vary(region):
+                self.found.varying[promise] = regions.holds_data(promise)
             if holder := step.holder(promise.after):
                 if promise.after == name(next(v for v in holder[1].outputs if v.name in step.equal.partners)):
                     self._probe_bodies(step, regions, holder, under is None, under or promise)
@@ -83,27 +112,15 @@ class PlaceProber:
             ):
                 self.found.places += 1
                 self.found.at_inputs.append(under or promise)
-            elif region.before.fixed or region.after.fixed or not region.computes_alike():
-                waiting.setdefault(region.key, []).append(region)
-        firsts = [alike[0] for alike in waiting.values()]
-        olds = _fetched(step.before, [[*r.before.data, *r.before.fixed] for r in firsts])
-        news = _fetched(step.after, [region.after.fixed for region in firsts])
-        for alike, *known in zip(waiting.values(), olds, news, strict=True):
-            if not self._is_changed(alike[0], *known):
-                continue
-            self.found.places += len(alike) * regions.holds_data(alike[0].promise)
-            self.found.takes_sizes |= regions.depends_on_sizes(alike[0])
-            self.found.limits.update(*map(size_limits, (alike[0].before, alike[0].after)))
-            for region in alike:
-                if region.key in self._passed or len(self.found.suspicions) > 8:
-                    break
-                self._probe_region(step, regions, region, known if region is alike[0] else None, ran, under)
+            elif may_differ:
+                groups.setdefault(region.key, []).append(region)
+        return list(groups.values())
 
     @staticmethod
     def _is_changed(region: Region, olds: Tensors, news: Tensors) -> bool:
         fixed = zip(region.before.fixed, region.after.fixed, strict=False)
         are_equal = (a in olds and b in news and are_identical(olds[a], news[b]) for a, b in fixed)
-        return not (region.computes_alike() and all(are_equal))
+        return not (region.computes_alike and all(are_equal))
 
     def _probe_region(
         self,

@@ -89,6 +89,7 @@ class Region:
         large = [id(w) for side in (self.before, self.after) for w in side.weights if w.nbytes > SMALL_BYTES]
         return self.signatures, *large
 
+    @cached_property
     def computes_alike(self) -> bool:
         """Given that the fixed inputs are equal."""
         pairs = zip(self.before.weights, self.after.weights, strict=False)
@@ -129,6 +130,14 @@ class Regions:
         if not self._sizes.isdisjoint([region.promise.before, *region.before.fixed]):
             return True
         return self.holds_data(region.promise) and not is_size_free(region.nodes)
+
+    def can_vary(self, region: Region) -> bool:
+        """False if both sides give a constant."""
+        return (
+            self.holds_data(region.promise)
+            or region.promise.before in self._sizes
+            or bool(region.after.fixed)
+        )
 
     def holds_data(self, promise: Promise) -> bool:
         return promise.before in self.data_before or promise.after in self._data_after

@@ -9,6 +9,8 @@ from functools import cache, cached_property
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
 from mowork.analysis.diff.correspondence import across, correspond
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.error import Error
@@ -32,10 +34,12 @@ from mowork.analysis.search.trials import Trials
 from mowork.engine.replay import History
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot, name, reads, upstream
-from mowork.runtime import RunError, time_limit
+from mowork.runtime import DEFAULT, RunError, Subgraph, time_limit
 from mowork.samples.sample import Sample
 
 Feeds = list[dict[str, Any]]
+_MOST_HELD = 16
+"""How many promised tensors of data are held at once, to spare a run."""
 
 
 def search_for_faults(
@@ -61,6 +65,7 @@ class _Search:
         self._trials = Trials(history.callers, evidence.sample, self._feeds[0])
         self._inputs = 0
         self._unchecked: list[Unchecked] = []
+        self._probed: list[Probed] = []
 
     @cached_property
     def _most_trials(self) -> int:
@@ -85,6 +90,7 @@ class _Search:
             found = self._checker.probed.get(key, lambda: self._probe(index, step))  # noqa: B023
             result = replace(result, places=result.places + found.places, probes=result.probes + found.probes)
             self._unchecked += found.unchecked
+            self._probed.append(found)
             if reached := self._at_inputs(index, step, found.at_inputs) or self._reach(
                 index, step, found.suspicions
             ):
@@ -235,6 +241,8 @@ class _Search:
         if not self._evidence.outputs:
             steps = [(index, step) for index in range(len(feeds) - 1) if (step := self._step(index))]
             return next(filter(None, (self._broken(i, s, s.equal.promises, feeds) for i, s in steps)), None)
+        if self._holds_in_one_run(feeds):
+            return None
         # The checker keeps the original's outputs, which the next toggle needs again.
         before = self._checker.trace(self._models[0], feeds[0], self._evidence.start.runtime)
         after = self._trace(len(feeds) - 1, feeds)
@@ -254,6 +262,32 @@ class _Search:
         return next(
             (f for f in findings if f.error.excess(max(self._tolerance, f.error.tolerance)) > 1), None
         )
+
+    def _holds_in_one_run(self, feeds: Feeds) -> bool:
+        """True if every edit is seen to hold after a run of the original alone. If not, both models must run."""
+        history, checks = self._history, self._evidence.checks
+        if not (
+            len(checks) == len(self._probed) == len(history.commits)
+            and self._evidence.start.runtime == DEFAULT
+            and not self._evidence.is_lossy
+            and all(caller == history.callers[0] for caller in history.callers)
+            and all(history.is_built_in(commit) for commit in history.commits)
+            and not any(e.edit.changes_interface for commit in history.commits for e in commit.edits)
+            and not any(found.at_inputs for found in self._probed)
+            and sum(sum(found.varying.values()) for found in self._probed) <= _MOST_HELD
+        ):
+            return False
+        promises = [list(found.varying) for found in self._probed]
+        with time_limit():
+            fetched = _tensors_for(checks, promises, self._trace(0, feeds))
+        for index, (step, own, tensors) in enumerate(zip(checks, promises, fetched, strict=True)):
+            given = [*feeds[:index], feeds[index] | tensors, *feeds[index + 1 :]]
+            try:
+                if own and self._broken(index, step, own, given):
+                    return False
+            except RunError:
+                return False
+        return True
 
     def _freed_sizes(self) -> tuple[Fault, None] | None:
         def trace(index: int, feeds: Mapping[str, Any]) -> Trace:
@@ -276,6 +310,23 @@ class _Search:
             feeds[0] for _, feeds in self._fed(islice(samples, self._most_trials // 2)) if self._shows(feeds)
         )
         return self._finished(SearchResult(), None, next(shown, None))
+
+
+def _tensors_for(checks: Sequence[Check], promises: Sequence[Sequence[Promise]], start: Trace) -> Feeds:
+    """For each check, the tensors that judging its promises reads, as far as the first model has their partners."""
+    originals = []
+    for index, (step, own) in enumerate(zip(checks, promises, strict=True)):
+        before, partners = step.commit.before, step.equal.partners
+        needs = [partners[key] for key in Subgraph(step.commit.after, [p.after for p in own], partners).needs]
+        names = {
+            key: key for key in (*needs, *(p.before for p in own)) if before.weight(before.value(key)) is None
+        }
+        for earlier in (check.equal.partners for check in reversed(checks[:index])):
+            names = {key: earlier[old] for key, old in names.items() if old in earlier}
+        originals.append(names)
+    found = start.fetch(list(dict.fromkeys(old for names in originals for old in names.values())))
+    arrays = {key: tensor for key, tensor in found.items() if isinstance(tensor, np.ndarray)}
+    return [{key: arrays[old] for key, old in names.items() if old in arrays} for names in originals]
 
 
 def _inputs_of(model: Snapshot, tensors: Sequence[str]) -> set[str]:

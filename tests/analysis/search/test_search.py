@@ -6,6 +6,8 @@ from tiny_models import AGREES, CAUGHT, assert_caught, f32, model, noise, replac
 
 import mowork
 from mowork import Workbench, op
+from mowork.engine.replay import History
+from mowork.runtime import Session
 
 ROW, SEQUENCE = "(float[N,8] x) => (float[N,8] y)", "(float[N,T,4] x) => (float[N,?,4] y)"
 UNIT = {"x": np.linspace(0.05, 0.95, 8, dtype=f32)[None]}
@@ -347,6 +349,43 @@ def test_a_length_past_a_constant_is_tried():
     first = model(SEQUENCE + "{y = Slice(x, start, end, axis)}", start=[0], end=[300], axis=[1])
     result = Workbench(first).enable(replacing("Slice", lambda x, *_: op("Identity", x))).compare()
     assert result.counterexample["x"].shape[1] == 301
+
+
+AT_OTHER_SIZES = {
+    "a folded shape": ("s = Shape(r) y = Reshape(r, s)", "Shape", lambda _: np.array([1, 16, 4])),
+    "a length as a number": (
+        "y = ReduceMean<axes = [1]>(r)",
+        "ReduceMean",
+        lambda r: op("Div", op("ReduceSum", r, np.array([1])), 16.0),
+    ),
+    "a length in a shape": (
+        "y = Neg(r)",
+        "Neg",
+        lambda r: op("Reshape", op("Neg", r), np.array([-1, 16, 4])),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AT_OTHER_SIZES)
+def test_a_built_in_edit_that_holds_only_at_the_samples_size_is_caught(name, monkeypatch):
+    monkeypatch.setattr(History, "is_built_in", lambda *_: True)
+    text, op_type, make = AT_OTHER_SIZES[name]
+    first = model(SEQUENCE + "{i = Identity(x) r = Relu(i) " + text + "}")
+    bench = Workbench(first, {"x": noise(1, 16, 4)}).enable("cleanup").enable(replacing(op_type, make))
+    assert bench.compare(search=False).verdict in AGREES
+    assert assert_caught(first, bench.proto(), {"x": noise(1, 5, 4)}, bench).counterexample is not None
+
+
+def test_built_in_edits_of_sizes_take_one_run_for_each_other_size(monkeypatch):
+    text = """{i = Identity(x) r = Relu(i) s = Shape(r) w = Gather(s, last)
+        t = Concat<axis = 0>(rest, w) y = Reshape(r, t)}"""
+    bench = Workbench(model("(float[N,T,4] x) => (float[?,4] y)" + text, last=[2], rest=[-1]))
+    assert bench.enable("cleanup").enable("fold-constants").compare(search=False).verdict == "identical"
+    whole, run = [], Session.run
+    monkeypatch.setattr(
+        Session, "run", lambda it, fed, *rest: whole.append("x" in fed) or run(it, fed, *rest)
+    )
+    assert bench.compare().search.inputs == sum(whole) > 0
 
 
 BLIND = "(float[N,8] x) => (float[N,8] y) {u = l.Unknown(x) %s}"
