@@ -7,48 +7,14 @@ import onnx_ir as ir
 from mowork.graph import ARITHMETIC, is_op
 
 SELECTING = ("Min", "Max", "Clip", "Relu", "Abs", "Neg", "Where", "Not", "And", "Or", "Xor")
+ORDERING = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _ELEMENTWISE = (
-    *(
-        *ARITHMETIC,
-        *SELECTING,
-        "Identity",
-        "Dropout",
-        "Cast",
-        "CastLike",
-        "Sum",
-        "Mean",
-        "Pow",
-        "Mod",
-        "Reciprocal",
-    ),
-    *(
-        "Sqrt",
-        "Exp",
-        "Log",
-        "Erf",
-        "Sin",
-        "Cos",
-        "Tanh",
-        "Sigmoid",
-        "Softplus",
-        "Softsign",
-        "LeakyRelu",
-        "PRelu",
-        "Elu",
-    ),
-    *(
-        "Selu",
-        "Celu",
-        "Gelu",
-        "Mish",
-        "HardSigmoid",
-        "HardSwish",
-        "ThresholdedRelu",
-        "Shrink",
-        "IsNaN",
-        "IsInf",
-    ),
-    *("Round", "Floor", "Ceil", "Sign", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"),
+    *ARITHMETIC,
+    *SELECTING,
+    *("Identity", "Dropout", "Cast", "CastLike", "Sum", "Mean", "Pow", "Mod", "Reciprocal", "Sqrt"),
+    *("Exp", "Log", "Erf", "Sin", "Cos", "Tanh", "Sigmoid", "Softplus", "Softsign", "LeakyRelu", "PRelu"),
+    *("Elu", "Selu", "Celu", "Gelu", "Mish", "HardSigmoid", "HardSwish", "ThresholdedRelu", "Shrink"),
+    *("IsNaN", "IsInf", "Round", "Floor", "Ceil", "Sign", "Equal", *ORDERING),
 )
 LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "BatchNormalization")
 

@@ -17,15 +17,14 @@ from mowork.analysis.numeric.check import Check
 from mowork.analysis.numeric.finding import Finding, Unchecked
 from mowork.analysis.numeric.promises import Promise
 from mowork.analysis.numeric.trace import Trace
-from mowork.analysis.search.intervals import Intervals
-from mowork.analysis.search.probing import RegionTest, made_up
+from mowork.analysis.search.intervals import Interval, Intervals
+from mowork.analysis.search.probing import Failure, RegionTest, Tensors, made_up
 from mowork.analysis.search.region_traits import size_limits
 from mowork.analysis.search.regions import Region, Regions
 from mowork.graph import Snapshot, is_op, name, upstream
 from mowork.graph.extraction import named_bodies
 from mowork.runtime import RunError, check_stop, time_limit
 
-Tensors = Mapping[str, Any]
 _MOST_SUSPICIONS = 8
 
 
@@ -136,21 +135,21 @@ class PlaceProber:
             return
         if not under and promise.after in self.accepted:
             return
-        mild = (
-            step.tolerances(promise.before, promise.after) > 1e-3
-        )  # A narrow type is meant for the sample's range.
+        # A narrow type is meant for the sample's range.
+        mild = step.tolerances(promise.before, promise.after) > 1e-3
         test = self._test(step, region, known)
-        failure = test and self._failure(test, {}, mild)
+        failure = self._failure(test, {}, mild) if test else None
         if test and not failure and test.runs:
             self._passed.add(region.key)
             return
+        # The probe may have held values that cannot arrive, so try again with only those that can.
         wide = regions.find(promise, wide=True)
         if None not in wide.sources.values() and (not failure or wide.nodes != region.nodes):
             region, test = wide, self._test(step, wide, None)
         bounds = {key: self.intervals()[key] for key in region.before.data}
         if (key := (region.key, *bounds.values())) in self._passed:
             return
-        if not (failure := test and self._failure(test, bounds, mild)) or not test:
+        if not test or not (failure := self._failure(test, bounds, mild)):
             if test and test.runs:
                 self._passed.add(key)
             elif not ran:
@@ -162,7 +161,7 @@ class PlaceProber:
             Suspicion(finding, str(failure), under or promise, hints, failure.probe.values)
         )
 
-    def _failure(self, test: RegionTest, bounds: Mapping[str, Any], mild: bool) -> Any:
+    def _failure(self, test: RegionTest, bounds: Mapping[str, Interval], mild: bool) -> Failure | None:
         done = test.runs
         failure = test.first_failure(bounds, mild)
         self.found.probes += test.runs - done
@@ -212,12 +211,10 @@ class PlaceProber:
                 )
                 continue
             start = len(self.found.suspicions)
-            if faults := [
-                f for f in inner.findings if f.error.excess(max(self.tolerance, f.error.tolerance)) > 1
-            ]:
+            if fault := first_fault(inner.findings, self.tolerance):
                 self.found.places += 1
                 where = f"the sample's values, in the {key.replace('_', ' ')} of {new.name}"
-                self.found.suspicions.append(Suspicion(faults[0], where, under))
+                self.found.suspicions.append(Suspicion(fault, where, under))
             else:
                 captured = regions.data_before.intersection(inner.before.feeds)
                 self.probe(inner, data | captured, inner.before.runs(), under)
@@ -239,6 +236,11 @@ class PlaceProber:
     def _give_up(self, step: Check, promise: Promise, reason: str) -> None:
         node = step.finding(promise, Error()).node
         self.found.unchecked.append(Unchecked(step.commit.rewrite or None, node, reason))
+
+
+def first_fault(findings: Iterable[Finding], tolerance: float) -> Finding | None:
+    """The first beyond both its type's tolerance and this one."""
+    return next((finding for finding in findings if finding.error.at_least(tolerance).excess() > 1), None)
 
 
 def _differ(step: Check, old: ir.Graph, new: ir.Graph) -> bool:

@@ -39,7 +39,8 @@ from mowork.runtime import RunError, Session, Subgraph, time_limit
 from mowork.runtime.effect import is_real
 
 Tensors = Mapping[str, Any]
-_SMALL = 4096
+_FEW_VALUES = 4096
+"""Inputs with no more values than this are not worth shrinking."""
 _SMALL_SIZES = (7, 5, 9, 3, 6, 4)
 
 
@@ -76,6 +77,8 @@ class _Runner:
 
 
 class RegionTest:
+    """Looks for values on which a region's two sides differ."""
+
     def __init__(
         self, region: Region, traces: tuple[Trace, Trace], known: tuple[Tensors, Tensors], tolerance: float
     ) -> None:
@@ -113,7 +116,7 @@ class RegionTest:
     def _shrunk(self) -> dict[str, np.ndarray] | None:
         """Smaller inputs, which are quicker and mostly do as well. What fails on them is tried again at full size."""
         region, arrays = self._region, self._sample.values()
-        if not all(map(is_real, arrays)) or sum(a.size for a in arrays) <= _SMALL:
+        if not all(map(is_real, arrays)) or sum(a.size for a in arrays) <= _FEW_VALUES:
             return None
         if (
             region.before.fixed
@@ -134,12 +137,12 @@ class RegionTest:
 
     def _run(self, like: Tensors, bounds: Mapping[str, Interval], mild: bool) -> Failure | None:
         for probe in self._probes({k: a for k, a in like.items() if is_real(a)}, bounds, mild):
-            if (error := self._error({**like, **probe.values})) and error.excess(self._allowed(error)) > 1:
+            if (error := self._error({**like, **probe.values})) and self._excess(error) > 1:
                 return Failure(probe, error, self._at_fault(probe, error))
         return None
 
-    def _allowed(self, error: Error) -> float:
-        return max(error.tolerance, self._tolerance)
+    def _excess(self, error: Error) -> float:
+        return error.at_least(self._tolerance).excess()
 
     def _probes(self, like: Tensors, given: Mapping[str, Interval], mild: bool) -> Iterator[Probe]:
         region, nodes = self._region, self._region.nodes
@@ -201,11 +204,11 @@ class RegionTest:
             if isinstance(new, RunError):
                 return failure(f"cannot be computed: {new}")
             error = measure(old, new, self._slack)
-            if error.mismatch or error.excess(self._allowed(error)) <= 1 or not is_real(old):
+            if error.mismatch or self._excess(error) <= 1 or not is_real(old):
                 return error
             new = np.where(np.isfinite(old), new, old)  # A side that overflows less is no worse.
             error, nodes = measure(old, new, self._slack), self._region.nodes
-            if error.excess(self._allowed(error)) <= 1 or is_exact(self._region):
+            if self._excess(error) <= 1 or is_exact(self._region):
                 return error
             olds, news = zip(*(self._sides(jitter(values, turn)) for turn in JITTERS), strict=True)
             if any(

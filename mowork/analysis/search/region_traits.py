@@ -7,27 +7,14 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.analysis.numeric.rounding import STEPPING
-from mowork.analysis.search.operator_kinds import LAYERS, SELECTING
+from mowork.analysis.search.operator_kinds import LAYERS, ORDERING, SELECTING
 from mowork.analysis.search.regions import Region, Side
 from mowork.graph import ARITHMETIC, is_op, name
 from mowork.graph.inputs import REARRANGING
 from mowork.graph.traits import RANKING
 from mowork.runtime.effect import is_real
 
-_LIMITING = (
-    "Slice",
-    "Gather",
-    "Min",
-    "Max",
-    "Clip",
-    "Mod",
-    "TopK",
-    "Range",
-    "Less",
-    "LessOrEqual",
-    "Greater",
-    "GreaterOrEqual",
-)
+_LIMITING = ("Slice", "Gather", "Min", "Max", "Clip", "Mod", "TopK", "Range", *ORDERING)
 
 
 def is_linear(side: Side) -> bool:
@@ -97,12 +84,11 @@ def changed_rows(old: np.ndarray, new: np.ndarray) -> list[int]:
 def size_limits(side: Side) -> set[int]:
     """The lengths at which these nodes may begin to behave otherwise: bounds, and the sides of tables."""
     found: set[int] = set()
-    for node in (
-        member for top in side.nodes for member in side.model.nested(top) if is_op(member, *_LIMITING)
-    ):
+    members = (member for node in side.nodes for member in side.model.nested(node))
+    for node in (member for member in members if is_op(member, *_LIMITING)):
         for tensor in filter(None, map(side.model.tensor, node.inputs)):
             is_bound = tensor.size <= 8 and tensor.dtype.is_integer()
-            found.update(abs(n) + 1 for n in tensor.numpy().ravel().tolist()) if is_bound else found.update(
-                tensor.shape.numpy()
+            found.update(
+                (abs(n) + 1 for n in tensor.numpy().ravel().tolist()) if is_bound else tensor.shape.numpy()
             )
     return found

@@ -29,7 +29,7 @@ from mowork.analysis.numeric.propagation import CARRIED_ALLOWANCE
 from mowork.analysis.numeric.trace import Trace
 from mowork.analysis.search.freed_sizes import FreedSizes
 from mowork.analysis.search.intervals import Intervals, hull, of_array
-from mowork.analysis.search.places import PlaceProber, Probed, Suspicion
+from mowork.analysis.search.places import PlaceProber, Probed, Suspicion, first_fault
 from mowork.analysis.search.trials import Trials
 from mowork.engine.replay import History
 from mowork.errors import MoworkError
@@ -38,6 +38,7 @@ from mowork.runtime import DEFAULT, RunError, Subgraph, time_limit
 from mowork.samples.sample import Sample
 
 Feeds = list[dict[str, Any]]
+"""One input, as each model of the history takes it."""
 _MOST_HELD = 16
 """How many promised tensors of data are held at once, to spare a run."""
 
@@ -161,9 +162,7 @@ class _Search:
         """The first of these promises that does not hold on this input. Raises RunError if the side before fails."""
         with time_limit():
             findings = step.on(self._trace(index, feeds), feeds[index + 1]).judge(promises).findings
-        return next(
-            (f for f in findings if f.error.excess(max(self._tolerance, f.error.tolerance)) > 1), None
-        )
+        return first_fault(findings, self._tolerance)
 
     def _shows(self, feeds: Feeds) -> bool:
         """Whether the outputs differ on this input."""
@@ -241,7 +240,7 @@ class _Search:
         if not self._evidence.outputs:
             steps = [(index, step) for index in range(len(feeds) - 1) if (step := self._step(index))]
             return next(filter(None, (self._broken(i, s, s.equal.promises, feeds) for i, s in steps)), None)
-        if self._holds_in_one_run(feeds):
+        if self._is_one_run_enough and self._holds_in_one_run(feeds):
             return None
         # The checker keeps the original's outputs, which the next toggle needs again.
         before = self._checker.trace(self._models[0], feeds[0], self._evidence.start.runtime)
@@ -253,21 +252,18 @@ class _Search:
                 if after.runs()
                 else None
             )
-        if outputs and all(
-            o.error.excess(max(self._tolerance, o.error.tolerance)) <= CARRIED_ALLOWANCE for o in outputs
-        ):
+        if outputs and all(o.error.at_least(self._tolerance).excess() <= CARRIED_ALLOWANCE for o in outputs):
             return None
         # A narrow type is meant for the samples' range, so what it loses on a made-up input does not count.
         findings = [f for f in self._checker.examine(self._history, sample).findings if not f.is_loss]
-        return next(
-            (f for f in findings if f.error.excess(max(self._tolerance, f.error.tolerance)) > 1), None
-        )
+        return first_fault(findings, self._tolerance)
 
-    def _holds_in_one_run(self, feeds: Feeds) -> bool:
-        """True if every edit is seen to hold after a run of the original alone. If not, both models must run."""
-        history, checks = self._history, self._evidence.checks
-        if not (
-            len(checks) == len(self._probed) == len(history.commits)
+    @cached_property
+    def _is_one_run_enough(self) -> bool:
+        """Whether the promises say all there is to know at another size, and their tensors fit in memory."""
+        history = self._history
+        return (
+            len(self._evidence.checks) == len(self._probed) == len(history.commits)
             and self._evidence.start.runtime == DEFAULT
             and not self._evidence.is_lossy
             and all(caller == history.callers[0] for caller in history.callers)
@@ -275,8 +271,11 @@ class _Search:
             and not any(e.edit.changes_interface for commit in history.commits for e in commit.edits)
             and not any(found.at_inputs for found in self._probed)
             and sum(sum(found.varying.values()) for found in self._probed) <= _MOST_HELD
-        ):
-            return False
+        )
+
+    def _holds_in_one_run(self, feeds: Feeds) -> bool:
+        """Judge every edit on the original's tensors. If one does not hold, both models must run to tell more."""
+        checks = self._evidence.checks
         promises = [list(found.varying) for found in self._probed]
         with time_limit():
             fetched = _tensors_for(checks, promises, self._trace(0, feeds))

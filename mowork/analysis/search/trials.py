@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import chain, combinations, zip_longest
 from math import prod
 from typing import Any
 
@@ -40,8 +40,11 @@ class Trials:
         """The inputs that are known to hold pixels from 0 to 255."""
 
     def _takes_pixels(self, key: str) -> bool:
-        chain = [caller[key] for caller in self._callers if key in caller]
-        return any(prep.normalization or prep.resize or prep.is_integer for prep in chain)
+        return any(prep.normalization or prep.resize or prep.is_integer for prep in self._preprocessings(key))
+
+    def _preprocessings(self, key: str) -> list[Preprocessing]:
+        """What each caller does for this input."""
+        return [caller[key] for caller in self._callers if key in caller]
 
     def sample(self, words: str, values: Mapping[str, Any]) -> Sample:
         return Sample(words, arrays={**self._feeds, **values}, ranges=self._ranges)
@@ -88,12 +91,8 @@ class Trials:
         streams = [
             self._values(some, hints, mild) for some in [chosen, *([key] for key in chosen[:4] if chosen[1:])]
         ]
-        while streams := [stream for stream in streams if stream]:
-            for index, stream in enumerate(streams):
-                if (probe := next(stream, None)) is None:
-                    streams[index] = None  # type: ignore[call-overload]
-                else:
-                    yield self.sample(*probe)
+        in_turn = chain.from_iterable(zip_longest(*streams))
+        return (self.sample(*probe) for probe in in_turn if probe is not None)
 
     def shuffled(self) -> Iterator[Sample]:
         """A few that are drawn from the sample's own values. Floats shrink towards their least, for another range."""
@@ -198,8 +197,7 @@ class Trials:
 
     def frames(self) -> Iterator[Sample]:
         """For the inputs whose resize has moved into the model: upright, lying, and smaller than it takes."""
-        chains = {key: [caller[key] for caller in self._callers if key in caller] for key in self._arrays}
-        keys = [key for key, chain in chains.items() if moves_resize(chain)]
+        keys = [key for key in self._arrays if moves_resize(self._preprocessings(key))]
         for height, width in _FRAMES if keys else ():
             lengths = {"H": height, "W": width}
             axes = {k: zip(self._caller[k].layout or "", self._arrays[k].shape, strict=True) for k in keys}
@@ -235,7 +233,7 @@ class Trials:
             first = self._caller[key]
             for axis, dimension in self._dimensions(key):
                 found[dimension] = array.shape[axis]
-                if any(_is_fixed(caller[key], first, axis) for caller in self._callers if key in caller):
+                if any(_is_fixed(prep, first, axis) for prep in self._preprocessings(key)):
                     fixed.add(dimension)
         return {dimension: length for dimension, length in found.items() if dimension not in fixed}
 
