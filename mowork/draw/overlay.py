@@ -11,6 +11,7 @@ import onnx_ir as ir
 from mowork.draw.ids import DiffIds
 from mowork.graph import is_op, reads
 from mowork.graph.topology import bodies
+from mowork.graph.traits import MEASURING
 from mowork.runtime import check_stop
 
 
@@ -98,7 +99,7 @@ class OverlayBuilder:
         ordered = _in_order(inputs + nodes + outputs)
         for item in ordered:
             reads_data = any(edge.source.holds_data for edge in item.incoming)
-            reads_size = reads_data and item.kind == "node" and is_op(item.latest, "Shape", "Size")
+            reads_size = reads_data and item.kind == "node" and is_op(item.latest, *MEASURING)
             item.holds_data = item.kind == "input" or (reads_data and not reads_size)
         has_functions = any(model.model.functions for model in self.ids.models.values())
         for item in nodes:

@@ -34,6 +34,8 @@ class Recorded:
     input: str
     fingerprint: str
     preprocessing: Preprocessing
+    is_inner: bool = False
+    """Whether it is a tensor from inside a model that was cut. It then has no layout, whatever its use suggests."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,7 @@ def _data(entry: Recorded) -> dict[str, Any]:
     terms = prep.normalization.terms()
     if isinstance(prep.normalization.mean, MeanImage) and "mean" in terms:
         terms["mean"] = terms["mean"].transpose(2, 0, 1)
+    optional = {"model_resize": _resize_data(prep.model_resize), "inner": entry.is_inner}
     return {
         "name": entry.input,
         "fingerprint": entry.fingerprint,
@@ -134,7 +137,7 @@ def _data(entry: Recorded) -> dict[str, Any]:
         "reverse_channels": prep.reverse_channels,
         "normalization": None if prep.could_normalize else terms,
         "in_model": sorted(prep.in_model),
-    } | ({"model_resize": _resize_data(prep.model_resize)} if prep.model_resize else {})
+    } | {key: value for key, value in optional.items() if value}
 
 
 def _resize_data(resize: Any) -> dict[str, Any] | None:
@@ -163,4 +166,4 @@ def _recorded(data: dict[str, Any]) -> Recorded:
     )
     prep = declare_layout(data["name"], prep, data["layout"])
     prep = replace(prep, normalization=fit_to_input(Normalization(**terms), data["name"], prep))
-    return Recorded(data["name"], data["fingerprint"], prep)
+    return Recorded(data["name"], data["fingerprint"], prep, bool(data.get("inner")))

@@ -73,6 +73,9 @@ def original_caller(model: Snapshot, preprocessing: Any = None, other: Snapshot 
     values = read_preprocessing(preprocessing)
     if values is None and not own.entries:
         recalled = assume(preps, others) | recalled
+    if values is not None and not any(prep.is_picture for prep in (preps | recalled).values()):
+        # The model was cut behind its preprocessing, which the user now declares.
+        recalled = {key: prep for key, prep in recalled.items() if prep.layout or not preps[key].layout}
     preps |= recalled
     true_shapes = {prep.true_shape for prep in preps.values()}
     overridable = [value for value in model.graph.inputs if model.is_overridable(value)]

@@ -89,6 +89,7 @@ def commit(
     for phase in (draft.declare_inputs, draft.rewire, draft.sweep, draft.hand_over_names, draft.cut):
         for work in works:
             phase(work)
+        draft.remove_disconnected()
     after = draft.finish(works)
     applied = []
     for work in works:
@@ -123,6 +124,9 @@ class _Draft:
         self.moved: dict[ir.Value, ir.Value] = {}
         self.outputs: dict[ir.Value, ir.Value] = {}
         """For each tensor that became an output, the output whose place and name it takes."""
+        self.slots: dict[ir.Value, list[int]] = {}
+        """Where each output stands among those of its graph."""
+        self.disconnected: set[ir.Node] = set()
         self.reshaped: list[ir.Value] = []
         self.readers: dict[ir.Value, int] = {}
         """Counted once: asking a much-shared constant for its uses takes as long as it has them."""
@@ -146,7 +150,7 @@ class _Draft:
         return work
 
     def declare_inputs(self, work: _Work) -> None:
-        inputs = self.model.graph.inputs
+        inputs, own = self.model.graph.inputs, set(work.builder.nodes)
         for new in work.builder.inputs.values():
             old = self.index.values.get(name(new))
             if old is None:
@@ -160,7 +164,7 @@ class _Draft:
             copy_denotations(old, new, was.layout if was else None, now.layout if now else None)
             new.metadata_props.update(old.metadata_props)
             for reader, slot in old.uses():
-                if old not in work.swaps or reader in work.builder.nodes:
+                if old not in work.swaps or reader in own:
                     tensor_notes.redirect(reader, slot, new)
             if old not in work.swaps:
                 tensor_notes.inherit(new, old)
@@ -192,9 +196,11 @@ class _Draft:
             new = work.builder.identity(new, beside=old)
         new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
         new.metadata_props.update(old.metadata_props)
-        for slot, output in enumerate(graph.outputs):
-            if output is old:
-                graph.outputs[slot] = new
+        for slot, output in enumerate(graph.outputs) if old not in self.slots else ():
+            self.slots.setdefault(output, []).append(slot)
+        self.slots[new] = self.slots.pop(old)
+        for slot in self.slots[new]:
+            graph.outputs[slot] = new
         self.outputs[new] = self.outputs.pop(old, old)
         return new
 
@@ -206,13 +212,13 @@ class _Draft:
         while waiting:
             value = waiting.pop()
             node, graph = value.producer(), value.graph
-            if graph is None or any(map(self._in_use, node.outputs if node else [value])):
+            if graph is None or node in self.disconnected:
+                continue
+            if any(map(self._in_use, node.outputs if node else [value])):
                 continue
             if node is not None:
                 waiting += topology.reads(node)
-                self._disconnect(node)
-                graph.remove(node)
-                work.removed.append(node)
+                self._disconnect(node, work)
             elif value.is_initializer() and self._may_drop(value, work):
                 del graph.initializers[name(value)]
                 self.dropped.add(value)
@@ -238,12 +244,24 @@ class _Draft:
             self.readers[value] = len(value.uses())
         return value.is_graph_output() or self.readers[value] > 0
 
-    def _disconnect(self, node: ir.Node) -> None:
+    def _disconnect(self, node: ir.Node, work: _Work) -> None:
+        self.disconnected.add(node)
+        work.removed.append(node)
         for member in topology.walk([node]):
             for slot, value in enumerate(member.inputs):
                 if value in self.readers:
                     self.readers[value] -= 1
                 member.replace_input_with(slot, None)
+
+    def remove_disconnected(self) -> None:
+        """All at once, since onnx-ir goes through the graph's outputs for each call."""
+        by_graph: dict[ir.Graph | None, list[ir.Node]] = {}
+        while self.disconnected:
+            node = self.disconnected.pop()
+            by_graph.setdefault(node.graph, []).append(node)
+        for graph, nodes in by_graph.items():
+            assert graph is not None
+            graph.remove(nodes)
 
     def hand_over_names(self, work: _Work) -> None:
         new_inputs = {value.name for value in work.builder.inputs.values()}
@@ -255,25 +273,26 @@ class _Draft:
                 new.name = old.name
         # A new node of a matched node's kind is that node, changed: a Conv that absorbed a BatchNorm.
         matched = {name(node) for node in work.edit.matched} if work.builder.nodes else ()
-        vacant = [node for node in work.removed if name(node) in matched]
+        vacant: dict[ir.OperatorIdentifier, dict[str, ir.Node]] = {}
+        for node in reversed(work.removed):
+            if name(node) in matched:
+                vacant.setdefault(node.op_identifier(), {})[name(node)] = node
+        first = next(iter(work.edit.matched), None)
         for node in reversed(work.builder.nodes):
-            alike = (old for old in vacant if old.op_identifier() == node.op_identifier())
-            predecessor = next(
-                (old for old in alike if work.builder.succeeds.get(node) in ("", None, old.name)), None
-            )
-            if predecessor is not None and node.graph is not None:
-                vacant.remove(predecessor)
+            predecessor = None
+            if node.graph is not None and (alike := vacant.get(node.op_identifier())):
+                chosen = work.builder.succeeds.get(node)
+                predecessor = alike.pop(chosen, None) if chosen else alike.popitem()[1]
+            if predecessor is not None:
                 node.name, node.doc_string = predecessor.name, predecessor.doc_string
                 node.metadata_props.update(predecessor.metadata_props)
-            if replaced := predecessor or next(iter(work.edit.matched), None):
+            if replaced := predecessor or first:
                 inherit_scope(node, replaced)
                 tensor_notes.inherit_devices(node, self.before.by_name.get(name(replaced), replaced))
 
     def cut(self, work: _Work) -> None:
         for node in set_ends(self.before, self.index, work.edit.cut, self.names) if work.edit.cut else ():
-            self._disconnect(node)
-            self.model.graph.remove(node)
-            work.removed.append(node)
+            self._disconnect(node, work)
 
     def finish(self, works: list[_Work]) -> Snapshot:
         inputs = self.model.graph.inputs

@@ -142,7 +142,7 @@ class _AtNodes:
 
     @property
     def matched(self) -> list[ir.Node]:
-        return [self.nodes] if isinstance(self.nodes, ir.Node) else list(self.nodes)
+        return list(self.nodes) if isinstance(self.nodes, Iterable) else [self.nodes]
 
 
 @dataclass(eq=False)

@@ -11,11 +11,11 @@ import onnx_ir as ir
 from mowork.engine.edit import Constant, Operation, OperationOutput
 from mowork.errors import MoworkError
 from mowork.graph import Snapshot, frozen, name
+from mowork.graph.element_types import only_type
 from mowork.graph.schemas import NEWEST_OPSET, find_schema
 
 LITERAL = (int, float, list, tuple)
 
-_TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
 _KIND = ir.AttributeType
 _CASTS: dict[ir.AttributeType, Any] = {
     _KIND.FLOAT: float,
@@ -34,7 +34,7 @@ class _Signature:
     """Each input's type variable, such as "T"."""
     result: str
     fixed: dict[str, ir.DataType | None]
-    """The names among `types` and `result` that stand for just one type."""
+    """For the names among `types` and `result`, the type, if they stand for just one."""
     attributes: dict[str, ir.AttributeType]
     newest_inputs: list[str]
 
@@ -44,8 +44,7 @@ def _signature(op_type: str, opset: int) -> _Signature:
     schema, newest = find_schema(op_type, opset), find_schema(op_type)
     if schema is None or newest is None:
         raise MoworkError(f"opset {opset} has no operator {op_type!r}")
-    formals = [formal for formal in (*schema.inputs, *schema.outputs) if len(formal.types) == 1]
-    only_types = {formal.type_str: _TENSOR_TYPES.get(min(formal.types)) for formal in formals}
+    only_types = {formal.type_str: only_type(formal) for formal in (*schema.inputs, *schema.outputs)}
     return _Signature(
         range(schema.min_input, schema.max_input + 1),
         [formal.type_str for formal in schema.inputs],

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from mowork.engine.caller_record import KEY, Record, Recorded, fingerprint, read_record
 from mowork.engine.image_metadata import restate_image_metadata
-from mowork.graph import Snapshot
+from mowork.graph import Snapshot, name
 from mowork.graph.cloning import clone
+from mowork.graph.inputs import find_axes
 from mowork.samples.caller import Caller
 from mowork.samples.preprocessing import Preprocessing
 
@@ -21,12 +22,12 @@ def recall(
         if not (entries := [entry for entry in own.entries + other.entries if entry.input == key]):
             continue
         actual = fingerprint(model, model.value(key))
-        usable = [entry for entry in entries if _fits(entry.preprocessing, prep, inferred)]
+        usable = [entry for entry in entries if _fits(entry, prep, inferred)]
         true = [entry for entry in usable if entry.fingerprint == actual]
         # Another tool's copy of the other model has that model's record, and is to be fed like it.
         true += [entry for entry in usable if entry in own.inputs and entry in other.inputs]
         if true:
-            found[key] = _merged(prep, true[0].preprocessing)
+            found[key] = _merged(prep, true[0])
         elif stale := next((entry for entry in own.inputs if entry.input == key), None):
             notes.append(f"{title} is not used: another tool has changed how it reads {key!r}.")
             # Tools hardly ever take these steps out again, and doing one twice would go unnoticed.
@@ -39,27 +40,32 @@ def recall(
 def assume(inferred: Mapping[str, Preprocessing], other: Record) -> dict[str, Preprocessing]:
     """A model with no record is taken to be fed like the earliest of the other's line that has its input."""
     return {
-        entry.input: _merged(inferred[entry.input], entry.preprocessing)
+        entry.input: _merged(inferred[entry.input], entry)
         for entry in other.entries
-        if entry.input in inferred and _fits(entry.preprocessing, inferred[entry.input], inferred)
+        if entry.input in inferred and _fits(entry, inferred[entry.input], inferred)
     }
 
 
-def _fits(recorded: Preprocessing, prep: Preprocessing, inputs: Mapping[str, Preprocessing]) -> bool:
+def _fits(entry: Recorded, prep: Preprocessing, inputs: Mapping[str, Preprocessing]) -> bool:
     def sizes(prep: Preprocessing) -> list[int | None]:
         return [size if isinstance(size, int) else None for size in (prep.shape or ())[1:]]
 
-    is_alike = recorded.dtype == prep.dtype and (prep.shape is None or sizes(recorded) == sizes(prep))
+    recorded = entry.preprocessing
+    # The inferred shape has the channels of the first Conv filled in, which that of an inner tensor has not.
+    is_open = prep.shape is None or (entry.is_inner and None in (sizes(recorded) or [None]))
+    is_alike = recorded.dtype == prep.dtype and (is_open or sizes(recorded) == sizes(prep))
     return is_alike and recorded.true_shape in (None, *inputs)
 
 
-def _merged(inferred: Preprocessing, recorded: Preprocessing) -> Preprocessing:
+def _merged(inferred: Preprocessing, entry: Recorded) -> Preprocessing:
+    recorded = replace(entry.preprocessing, valid_range=inferred.valid_range, choices=inferred.choices)
+    if entry.is_inner:
+        return recorded
     return replace(
         recorded,
         shape=inferred.shape or recorded.shape,
         layout=recorded.layout or inferred.layout,
         layout_is_guess=inferred.layout_is_guess and not recorded.layout,
-        valid_range=inferred.valid_range,
     )
 
 
@@ -94,5 +100,10 @@ def _says_more(prep: Preprocessing) -> bool:
 
 
 def _entries(model: Snapshot, caller: Caller, keys: set[str]) -> tuple[Recorded, ...]:
-    inputs = [value for value in model.inputs if value.name in keys and value.name in caller]
-    return tuple(Recorded(str(v.name), fingerprint(model, v), caller[str(v.name)]) for v in inputs)
+    entries = []
+    for value in model.inputs:
+        if (prep := caller.get(key := name(value))) is not None:
+            is_inner = not prep.layout and prep.dtype != "object" and bool(find_axes(model, value).layout)
+            if is_inner or key in keys:
+                entries.append(Recorded(key, fingerprint(model, value), prep, is_inner))
+    return tuple(entries)

@@ -23,22 +23,25 @@ def type_source(node: ir.Node, index: int, opset: int) -> ir.Value | ir.DataType
     return node.inputs[source] if source < len(node.inputs) else None
 
 
+def only_type(parameter: onnx.defs.OpSchema.FormalParameter) -> ir.DataType | None:
+    """The element type, if the operator allows just one there."""
+    return _BY_TEXT.get(min(parameter.types)) if len(parameter.types) == 1 else None
+
+
 @lru_cache(1024)
 def _source(op_type: str, opset: int, domain: str, index: int) -> ir.DataType | int | None:
     schema = find_schema(op_type, opset, domain)
     if schema is None or index >= schema.max_output:
         return None
     output = schema.outputs[min(index, len(schema.outputs) - 1)]
-    if not _has_one_type(output):
+    if not _is_uniform(output):
         return None
     if len(output.types) == 1:
-        return _BY_TEXT.get(next(iter(output.types)))
-    alike = (
-        slot for slot, x in enumerate(schema.inputs) if x.type_str == output.type_str and _has_one_type(x)
-    )
+        return only_type(output)
+    alike = (slot for slot, x in enumerate(schema.inputs) if x.type_str == output.type_str and _is_uniform(x))
     return next(alike, None)
 
 
-def _has_one_type(parameter: onnx.defs.OpSchema.FormalParameter) -> bool:
+def _is_uniform(parameter: onnx.defs.OpSchema.FormalParameter) -> bool:
     """A Loop's values, for one, share a type variable and still differ."""
     return parameter.is_homogeneous or parameter.option != onnx.defs.OpSchema.FormalParameterOption.Variadic

@@ -1,17 +1,16 @@
 """Infer an input's layout and its valid values from how the graph uses it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from mowork.graph.snapshot import Snapshot, has_references, is_op
 from mowork.graph.topology import reachable
-from mowork.graph.traits import COPYING
+from mowork.graph.traits import REARRANGING
 from mowork.shapes import Shape
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
-REARRANGING = (*COPYING, "Cast", "Concat", "Pad")
 _KEEPS_CHANNELS = (
     *ARITHMETIC,
     *("Cast", "Identity", "Clip", "Min", "Max", "Relu", "Dropout", "QuantizeLinear", "DequantizeLinear"),
@@ -27,7 +26,7 @@ _POSITIVE = {("Div", 1), ("Mod", 1), ("Sqrt", 0), ("Log", 0), ("Reciprocal", 0)}
 _COUNTS = {("Loop", 0), ("Range", 1), ("ConstantOfShape", 0), ("Expand", 1), ("Tile", 1), ("TopK", 1)}
 
 _LOSSES = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
-_SELECTING = ("ArrayFeatureExtractor", "StringNormalizer", "Tokenizer")
+_PREPARING_KEYS = ("ArrayFeatureExtractor", "StringNormalizer", "Tokenizer")
 # The attributes that hold what an operator can look up.
 _KEYS = {
     "OneHotEncoder": ("cats_strings", "cats_int64s"),
@@ -50,9 +49,9 @@ class Axes(NamedTuple):
 
 
 def uses_downstream(
-    model: Snapshot, start: ir.Value, passes: Callable[[ir.Node, int], bool]
+    model: Snapshot, starts: Iterable[ir.Value], passes: Callable[[ir.Node, int], bool]
 ) -> Iterator[tuple[ir.Node, int]]:
-    """Each (node, input slot) that `start` reaches through nodes where `passes` holds, calls and bodies."""
+    """Each (node, input slot) that `starts` reach through nodes where `passes` holds, calls and bodies."""
 
     def following(value: ir.Value) -> Iterator[ir.Value]:
         for node, slot in value.uses():
@@ -61,7 +60,7 @@ def uses_downstream(
             from_end = len(body.outputs) - body.outputs.index(value)  # a Loop's body has its condition first
             yield from model.owners[body].outputs[::-1][from_end - 1 : from_end]
 
-    return (use for value in reachable([start], following) for use in value.uses())
+    return (use for value in reachable(starts, following) for use in value.uses())
 
 
 def _function_input(model: Snapshot, node: ir.Node, slot: int) -> list[ir.Value]:
@@ -158,7 +157,7 @@ def valid_range(model: Snapshot, value: ir.Value) -> tuple[float, float] | None:
     dtype = model.dtype(value)
     is_integer = dtype is not None and dtype.is_integer()
     ranges: list[tuple[float, float]] = []
-    for node, slot in uses_downstream(model, value, _rearranges):
+    for node, slot in uses_downstream(model, [value], _rearranges):
         if is_op(node, "Gather", "GatherElements") and slot == 1:
             ranges.append((0, _table_length(model, node) - 1))
         elif is_op(node, *_LOSSES) and slot == 1 and (classes := _length(model, node.inputs[0], 1)):
@@ -190,13 +189,15 @@ def _rearranges(node: ir.Node, slot: int) -> bool:
     return not slot and is_op(node, *REARRANGING)
 
 
+def _keeps_keys(node: ir.Node, slot: int) -> bool:
+    return _rearranges(node, slot) or node.op_type in _PREPARING_KEYS
+
+
 def categories(model: Snapshot, value: ir.Value) -> tuple[int | float | str, ...]:
     """The keys that encoders look the input up in. Of several encoders' keys, those that all know, if any."""
     known: list[list[int | float | str]] = []
     dtype = model.dtype(value)
-    for node, slot in uses_downstream(
-        model, value, lambda n, s: _rearranges(n, s) or n.op_type in _SELECTING
-    ):
+    for node, slot in uses_downstream(model, [value], _keeps_keys):
         for key in () if slot or has_references(node) else _KEYS.get(node.op_type, ()):
             if (attribute := node.attributes.get(key)) is None:
                 continue

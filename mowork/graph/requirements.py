@@ -99,7 +99,7 @@ def operand_values(model: Snapshot) -> dict[str, np.ndarray]:
     for value in model.inputs:
         shape = model.shape(value)
         count = prod(size if isinstance(size, int) else 1 for size in shape or ())
-        for node, slot in uses_downstream(model, value, lambda node, _: is_op(node, "Cast", "Identity")):
+        for node, slot in uses_downstream(model, [value], lambda node, _: is_op(node, "Cast", "Identity")):
             schema = model.schema(node) if slot and node.inputs[0] is not None and 0 < count <= 64 else None
             if schema and slot < len(schema.inputs):
                 data = tuple(n if isinstance(n, int) else 1 for n in model.shape(node.inputs[0]) or ())  # type: ignore[arg-type]

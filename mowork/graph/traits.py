@@ -1,4 +1,4 @@
-"""Whether a model draws random numbers or uses narrow types, which limits how its runs can be compared."""
+"""Kinds of operators, and facts about a model that limit how its runs can be compared."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
@@ -14,10 +14,18 @@ from mowork.graph.weights import PLAIN_TYPES
 Fact = TypeVar("Fact")
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
+MEASURING = ("Shape", "Size")
+"""They read their input's sizes, and none of its values."""
 RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-"""Operators that keep their first input's values in their order."""
-COPYING = (*RESHAPING, "Identity", "Transpose", "Expand", "Tile", "Slice", "Split", "Gather")
-"""Operators whose every output value is a copy of one in their first input."""
+"""They keep every value of their first input, in the same order."""
+PERMUTING = (*RESHAPING, "Transpose")
+"""They keep every value of their first input, in any order."""
+COPYING = ("Identity", *PERMUTING, "Expand", "Tile", "Slice", "Split", "Gather")
+"""Their every output value is a copy of one in their first input."""
+REARRANGING = (*COPYING, "Cast", "Concat", "Pad")
+"""They pass values on without computing new ones."""
+PICKING = (*COPYING, "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "MaxPool", "GlobalMaxPool")
+"""Like `COPYING`, with those that choose value by value."""
 RANKING = ("TopK", "NonMaxSuppression", "NonZero", "Unique")
 """One near-tie that flips in these shifts all that follows in their output."""
 RANDOM_OPS = (
@@ -59,14 +67,14 @@ def exact_attributes(node: ir.Node) -> dict[str, object]:
             return attribute.value.dtype, attribute.value.shape.numpy(), attribute.value.tobytes()
         return repr(attribute.value)  # Which tells 0.0 from -0.0.
 
-    return {key: content(attribute) for key, attribute in node.attributes.items()}
+    return {key: content(attribute) for key, attribute in node.attributes.data.items()}
 
 
 def data_tensors(model: Snapshot, inputs: Iterable[str]) -> set[str]:
     """The tensors that depend on the values of these inputs. The rest are constants, or follow from sizes alone."""
     found = set(inputs)
     for node in model.graph:
-        depends = not is_op(node, "Shape", "Size") and any(value.name in found for value in reads(node))
+        depends = not is_op(node, *MEASURING) and any(value.name in found for value in reads(node))
         if depends or draws_randomly(model, node):
             found.update(map(name, node.outputs))
     return found

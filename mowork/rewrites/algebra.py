@@ -7,6 +7,7 @@ import onnx_ir as ir
 from mowork.engine import Edit, Refusal, op, rewrite
 from mowork.graph import PLAIN_TYPES, Snapshot, is_op
 from mowork.graph.symbolic.shape_rules import BROADCASTING, broadcast_shapes
+from mowork.graph.traits import PERMUTING
 from mowork.rewrites.peepholes import Rule, apply_rules, made_by, made_only_for, only_value, remade
 from mowork.rewrites.reasons import read_elsewhere, setting
 
@@ -120,7 +121,7 @@ def _index_cast(model: Snapshot, node: Any) -> Edit | None:
     if model.function_of(node) or not {model.dtype(x), setting(node, "to")} <= _INDEX_TYPES:
         return None
     source = x
-    while view := made_by(source, "Reshape", "Squeeze", "Transpose"):
+    while view := made_by(source, *PERMUTING):
         source = view.inputs[0]
     readers = result.consumers()
     new = {gather.outputs[0]: remade(gather, gather.inputs[0], x) for gather in readers}

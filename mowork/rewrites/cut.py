@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Mapping
+from itertools import filterfalse
 from typing import Annotated, Any
 
 import onnx_ir as ir
@@ -7,6 +8,7 @@ from mowork.engine import Cut, Edit, Option, Refusal, rewrite
 from mowork.engine.interface import cut_shape
 from mowork.errors import MoworkError, listed, unknown
 from mowork.graph import Snapshot, name, reads, upstream
+from mowork.graph.inputs import categories, valid_range
 from mowork.samples.preprocessing import Preprocessing
 
 EXAMPLE = """
@@ -51,14 +53,15 @@ def cut(
     if not (inputs or outputs or add_outputs):
         yield Refusal([], "click an edge in the picture, or give `inputs`, `outputs` or `add_outputs`")
         return
-    starts = [value for value in _tensors(model, inputs) if value not in model.inputs]
+    chosen, fed = _tensors(model, inputs), set(model.inputs)
+    starts = [value for value in chosen if value not in fed]
     ends = _tensors(model, outputs) or list(model.graph.outputs)
-    ends += [value for value in _tensors(model, add_outputs) if value not in ends]
+    ends += filterfalse(set(ends).__contains__, _tensors(model, add_outputs))
     needed = _needed(starts, ends)
     if reason := _obstacle(model, starts, ends, needed):
         yield Refusal([], reason, site=SITE)
         return
-    kept = [name(value) for value in model.inputs if value in needed and value.name not in (inputs or ())]
+    kept = list(map(name, filter(needed.difference(chosen).__contains__, model.inputs)))
     yield Edit(
         [],
         site=SITE,
@@ -85,7 +88,7 @@ def extended(model: Snapshot, parameters: Mapping[str, Any], role: str, tensor: 
 
 
 def _needed(starts: list[ir.Value], ends: list[ir.Value]) -> set[ir.Value]:
-    return {value for node in upstream(ends, starts.__contains__) for value in reads(node)}
+    return {value for node in upstream(ends, set(starts).__contains__) for value in reads(node)}
 
 
 def _tensors(model: Snapshot, names: list[str] | None) -> list[ir.Value]:
@@ -109,8 +112,9 @@ def _obstacle(model: Snapshot, starts: list[ir.Value], ends: list[ir.Value], nee
             return f"{value.name!r} lies in a body or a function. Cut at a tensor of the main graph"
         if model.dtype(value) is None:
             return f"{value.name!r} is no tensor, or its type cannot be inferred. Cut at a tensor nearby"
+    given = set(ends)
     for value in starts:
-        if value in ends:
+        if value in given:
             return f"{value.name!r} would be both an input and an output. Give other `outputs`"
         if value not in needed:
             return f"no output needs {value.name!r}, so it cannot be an input"
@@ -122,5 +126,9 @@ def _fed_as_it_is(model: Snapshot, value: ir.Value) -> Preprocessing:
     dtype = model.dtype(value)
     assert dtype is not None
     return Preprocessing(
-        dtype.numpy().name, cut_shape(model, value), could_normalize=dtype.is_floating_point()
+        dtype.numpy().name,
+        cut_shape(model, value),
+        could_normalize=dtype.is_floating_point(),
+        valid_range=valid_range(model, value),
+        choices=categories(model, value),
     )

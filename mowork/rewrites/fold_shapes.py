@@ -8,6 +8,7 @@ import onnx_ir as ir
 from mowork.engine import Constant, Edit, Operation, Refusal, op, rewrite
 from mowork.graph import Snapshot, is_op, reads
 from mowork.graph.topology import enclosing, producers, take_upstream, walk
+from mowork.graph.traits import MEASURING
 from mowork.rewrites.targets import constant_target
 
 EXAMPLE = """
@@ -38,7 +39,7 @@ def fold_shapes(model: Snapshot) -> Iterator[Edit | Refusal]:
     number is stored, and one that an earlier tensor holds is taken from there. Valid, and exact, as long as
     input axes that have the same name are equally long.
     """
-    if not model.nodes("Shape", "Size"):
+    if not model.nodes(*MEASURING):
         return
     nodes = list(walk(model.graph))
     earlier = _EarlierSizes(model)

@@ -1,5 +1,6 @@
 from collections.abc import Hashable, Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Edit, Refusal, rewrite
@@ -29,7 +30,7 @@ def merge_repeats(model: Snapshot) -> Iterator[Edit | Refusal]:
     Valid, and exact, for standard operators with the same attributes, on the same tensors or on equal
     constants. Random operators differ each time, and so may those from other domains, so they stay.
     """
-    seen: dict[Hashable, list[ir.Node]] = {}
+    seen = _Seen(model)
     first: dict[ir.Value, ir.Value] = {}
     """For each repeated tensor, the one that takes its place."""
     roots = [model.graph, *model.model.functions.values()]
@@ -41,11 +42,13 @@ def merge_repeats(model: Snapshot) -> Iterator[Edit | Refusal]:
         inputs = [_identify(model, first.get(value, value) if value else None) for value in node.inputs]
         commutes = node.op_type in _COMMUTING and not node.attributes and len(set(inputs)) == len(inputs)
         given = tuple(bool(value.name) for value in node.outputs)
-        key = node.op_type, frozenset(inputs) if commutes else tuple(inputs), given
-        alike = (other for graph in enclosing(model.owners, node) for other in seen.get((graph, key), ()))
-        twin = next((other for other in alike if _are_alike(model, other, node)), None)
+        attributes = frozenset(exact_attributes(node).items())
+        key = node.op_type, frozenset(inputs) if commutes else tuple(inputs), given, attributes
+        twins = (seen.twin((graph, key), node) for graph in enclosing(model.owners, node))
+        twin = next(filter(None, twins), None)
         if twin is None or any(value.is_graph_output() for value in node.outputs):
-            seen.setdefault((node.graph, key), []).append(node)
+            if twin is None or twin.graph is not node.graph:
+                seen.add((node.graph, key), node)
             continue
         moves = {old: new for old, new in zip(node.outputs, twin.outputs, strict=True) if old.name}
         first |= moves
@@ -60,18 +63,34 @@ def _identify(model: Snapshot, value: ir.Value | None) -> Hashable:
     return tensor.dtype, tensor.shape.numpy(), tensor.tobytes() if tensor.nbytes <= _SMALL_BYTES else None
 
 
-def _are_alike(model: Snapshot, first: ir.Node, second: ir.Node) -> bool:
-    return exact_attributes(first) == exact_attributes(second) and all(
-        old is new or _have_equal_values(old, new)
-        for old, new in zip(_large(model, first), _large(model, second), strict=True)
-    )
+class _Seen:
+    """The nodes so far, by a key that leaves out the values of large constants."""
 
+    def __init__(self, model: Snapshot) -> None:
+        self._model = model
+        self._unread: dict[Hashable, list[ir.Node]] = {}
+        self._by_start: dict[Hashable, list[ir.Node]] = {}
 
-def _large(model: Snapshot, node: ir.Node) -> list[ir.TensorProtocol]:
-    tensors = (tensor for tensor in map(model.tensor, node.inputs) if tensor is not None)
-    return [tensor for tensor in tensors if tensor.nbytes > _SMALL_BYTES and tensor.dtype in PLAIN_TYPES]
+    def add(self, key: Hashable, node: ir.Node) -> None:
+        self._unread.setdefault(key, []).append(node)
 
+    def twin(self, key: Hashable, node: ir.Node) -> ir.Node | None:
+        """The first under `key` whose large constants equal those of `node`."""
+        if key not in self._unread:
+            return None
+        for other in self._unread[key]:
+            self._by_start.setdefault((key, self._start(other)), []).append(other)
+        self._unread[key].clear()
+        alike = self._by_start.get((key, self._start(node)), ())
+        return next((other for other in alike if self._have_equal_values(other, node)), None)
 
-def _have_equal_values(first: ir.TensorProtocol, second: ir.TensorProtocol) -> bool:
-    one, other = first.numpy(), second.numpy()
-    return one.flat[:16].tobytes() == other.flat[:16].tobytes() and one.tobytes() == other.tobytes()
+    def _large(self, node: ir.Node) -> list[np.ndarray]:
+        tensors = (tensor for tensor in map(self._model.tensor, node.inputs) if tensor is not None)
+        return [t.numpy() for t in tensors if t.nbytes > _SMALL_BYTES and t.dtype in PLAIN_TYPES]
+
+    def _start(self, node: ir.Node) -> tuple[bytes, ...]:
+        return tuple(array.flat[:16].tobytes() for array in self._large(node))
+
+    def _have_equal_values(self, first: ir.Node, second: ir.Node) -> bool:
+        pairs = zip(self._large(first), self._large(second), strict=True)
+        return all(one is other or one.tobytes() == other.tobytes() for one, other in pairs)

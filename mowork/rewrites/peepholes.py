@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from mowork.engine import Edit, Expression, Operation, Refusal, op
 from mowork.graph import PLAIN_TYPES, Snapshot, has_references, is_op
-from mowork.graph.traits import cached_per_snapshot
+from mowork.graph.traits import COPYING, cached_per_snapshot
 from mowork.rewrites.reasons import condensed, read_elsewhere, setting
 
 Rule = Callable[[Snapshot, Any], Edit | Refusal | None]
@@ -103,7 +103,7 @@ def _only_values(_: Snapshot) -> dict[str | None, np.ndarray | None]:
 
 def _only_value(model: Snapshot, value: ir.Value | None) -> np.ndarray | None:
     for _ in range(_DEEPEST):
-        if node := made_by(value, "Expand", "Tile", "Reshape", "Unsqueeze", "Transpose", "Slice"):
+        if node := made_by(value, *COPYING):
             value = node.inputs[0]
         elif (node := made_by(value, "Where")) and (when := _stored(model, node.inputs[0])) is not None:
             value = node.inputs[1 if when else 2]

@@ -8,9 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.graph import Snapshot, is_op, name, reachable, reads
-from mowork.graph.inputs import REARRANGING
 from mowork.graph.topology import downstream
-from mowork.graph.traits import RANKING, data_tensors, makers
+from mowork.graph.traits import RANKING, REARRANGING, data_tensors, makers
 from mowork.runtime.effect import decibels, in_decibels, is_real, powers, small_parts
 
 _CHOOSING = (*RANKING, "ArgMax", "ArgMin", "Hardmax")

@@ -59,6 +59,25 @@ def test_the_cut_model_gives_the_originals_tensors(ends, inputs, outputs, count)
     assert len(bench.diff().removed) == 5 - count and not bench.diff().added and not bench.diff().changed
 
 
+@pytest.mark.parametrize("start", ["c", "f"])
+@pytest.mark.parametrize("preprocessing", [None, "imagenet"])
+def test_a_cut_model_reopens_with_the_same_caller(tmp_path, start, preprocessing):
+    bench = Workbench(NET, preprocessing=preprocessing).enable("cut", inputs=[start])
+    reopened = Workbench(bench.save(tmp_path / "cut.onnx"))
+    assert reopened.caller == bench.caller
+    assert (
+        Workbench(reopened.enable("relu1").save(tmp_path / "again.onnx", force=True)).caller == bench.caller
+    )
+
+
+def test_a_cut_tensor_takes_a_picture_once_its_preprocessing_is_declared(tmp_path):
+    path = Workbench(NET).enable("cut", inputs=["c"]).save(tmp_path / "cut.onnx")
+    assert (Workbench(path).caller.pictures, Workbench(path, preprocessing="imagenet").caller.pictures) == (
+        [],
+        ["c"],
+    )
+
+
 def test_the_diff_and_the_caller_name_the_new_ends():
     bench = Workbench(NET, X).enable("cut", inputs=["c"], outputs=["f"])
     assert bench.diff().interface == [

@@ -11,9 +11,9 @@ import onnx_ir as ir
 
 from mowork.analysis.diff.attributes import settings
 from mowork.graph import Snapshot, bodies, is_op
-from mowork.graph.traits import RESHAPING
+from mowork.graph.traits import PERMUTING
 
-_REARRANGING = ("Identity", "Transpose", *RESHAPING, "Cast", "DequantizeLinear")
+_KEEPS_VALUES = ("Identity", *PERMUTING, "Cast", "DequantizeLinear")
 _MOST_SKIPPED = 6
 _MOST_CANDIDATES = 48
 
@@ -56,7 +56,7 @@ class _Side:
 
     def weight(self, value: ir.Value | None) -> np.ndarray | None:
         """The constant behind `value`, however it is rearranged on its way."""
-        tensor = self.model.weight(value, through=_REARRANGING)
+        tensor = self.model.weight(value, through=_KEEPS_VALUES)
         return None if tensor is None or tensor.dtype == ir.DataType.STRING else tensor.numpy()
 
     def data(self, node: ir.Node) -> list[tuple[int, ir.Value]]:
@@ -127,7 +127,7 @@ class _Matcher:
         for index, (side, graph) in enumerate([(self.old, old), (self.new, new)]):
             for node in graph:
                 data = side.data(node)
-                is_lost = all(is_crowded(value) for _, value in data) and not is_op(node, *_REARRANGING)
+                is_lost = all(is_crowded(value) for _, value in data) and not is_op(node, *_KEEPS_VALUES)
                 if weights := side.weights(node) if is_lost else data and side.large_weights(node):
                     groups[node.op_identifier(), weights][index].append(node)
         for olds, news in groups.values():
@@ -188,7 +188,7 @@ class _Matcher:
                 for kind, uses in self._free_readers(value).items():
                     if kind == op_type:
                         yield from ((node, slot, skipped) for node, slot in uses)
-                    if self.surplus[kind] > 0 or kind in _REARRANGING:  # It may have been fused away.
+                    if self.surplus[kind] > 0 or kind in _KEEPS_VALUES:  # It may have been fused away.
                         passed += [output for node, _ in uses for output in node.outputs]
             values = list(dict.fromkeys(passed))[:_MOST_CANDIDATES]
 

@@ -9,7 +9,7 @@ from mowork.analysis.error import Error
 from mowork.analysis.numeric.finding import Finding
 from mowork.analysis.numeric.promises import Equalities, Promise
 from mowork.graph import is_op, name, upstream
-from mowork.graph.inputs import REARRANGING
+from mowork.graph.traits import REARRANGING
 
 
 def blame(rewrite: str, pairs: Correspondence, equal: Equalities, promise: Promise, error: Error) -> Finding:

@@ -10,8 +10,7 @@ import onnx_ir as ir
 
 from mowork.analysis.error import Error, is_float, measure, typical_magnitude
 from mowork.graph import Snapshot, is_op
-from mowork.graph.inputs import REARRANGING
-from mowork.graph.traits import RANKING, makers
+from mowork.graph.traits import RANKING, REARRANGING, makers
 
 JITTERS = range(4)
 _UNITS = 4

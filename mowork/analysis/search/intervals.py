@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from mowork.graph import Snapshot, has_references, is_op
 from mowork.graph.extraction import named_bodies
-from mowork.graph.traits import COPYING
+from mowork.graph.traits import PICKING
 
 
 class Interval(NamedTuple):
@@ -71,11 +71,7 @@ _RISING: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     **{key: getattr(np, key.lower()) for key in ("Tanh", "Exp", "Floor", "Ceil", "Round")},
 }
 # Each value of the first output is one of the first input's, or a mean of some.
-_SELECTING = (
-    *COPYING,
-    *("GatherElements", "GatherND", "Compress", "DepthToSpace", "SpaceToDepth", "TopK", "MaxPool"),
-    *("GlobalMaxPool", "GlobalAveragePool", "ReduceMax", "ReduceMin", "ReduceMean"),
-)
+_KEEPS_RANGE = (*PICKING, "Compress", "TopK", "GlobalAveragePool", "ReduceMax", "ReduceMin", "ReduceMean")
 
 
 class Intervals:
@@ -129,7 +125,7 @@ class Intervals:
             return _FIXED[kind]
         if kind in _RISING:
             return Interval(*_RISING[kind](np.array(x, float)).tolist())
-        if kind in _SELECTING or (kind == "Dropout" and not given[2]):
+        if kind in _KEEPS_RANGE or (kind == "Dropout" and not given[2]):
             return x
         match kind:
             case "Cast":

@@ -10,8 +10,7 @@ from mowork.analysis.numeric.rounding import STEPPING
 from mowork.analysis.search.operator_kinds import LAYERS, ORDERING, SELECTING
 from mowork.analysis.search.regions import Region, Side
 from mowork.graph import ARITHMETIC, is_op, name
-from mowork.graph.inputs import REARRANGING
-from mowork.graph.traits import RANKING
+from mowork.graph.traits import RANKING, REARRANGING
 from mowork.runtime.effect import is_real
 
 _LIMITING = ("Slice", "Gather", "Min", "Max", "Clip", "Mod", "TopK", "Range", *ORDERING)

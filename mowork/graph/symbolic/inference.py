@@ -14,7 +14,7 @@ from mowork.graph.symbolic.formula import Size, named, unnamed
 from mowork.graph.symbolic.onnx_rules import infer_node
 from mowork.graph.symbolic.operands import Operands, Sizes, Unknown
 from mowork.graph.symbolic.shape_rules import SHAPE_RULES, Partial
-from mowork.graph.symbolic.value_rules import BITS, RESHAPING, VALUE_RULES, objects
+from mowork.graph.symbolic.value_rules import ANY_SHAPE, BITS, VALUE_RULES, objects
 from mowork.graph.topology import bodies, name
 from mowork.shapes import Shape, drop_placeholders
 
@@ -119,7 +119,7 @@ class SymbolicShapes:
             and (dtype := self._model.dtype(output)) in BITS
         ):
             array = objects(VALUE_RULES[node.op_type](x))
-            array = array.reshape(lengths) if node.op_type in RESHAPING else np.broadcast_to(array, lengths)
+            array = array.reshape(lengths) if node.op_type in ANY_SHAPE else np.broadcast_to(array, lengths)
             limit = 2 ** (BITS[dtype] - 1)
             if all(
                 -limit <= n < limit if isinstance(n, int) else n is None or _is_short(n) for n in array.flat

@@ -89,10 +89,10 @@ def _product(x: Operands) -> Size:
     return prod(sizes)
 
 
-RESHAPING = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "ReduceProd")
+ANY_SHAPE = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "ReduceProd")
 """Their rules give the values in any shape. The other rules give what broadcasts to the output."""
 VALUE_RULES: dict[str, Callable[[Operands], Any]] = {
-    **dict.fromkeys([*RESHAPING, "Expand"], Operands.array),
+    **dict.fromkeys([*ANY_SHAPE, "Expand"], Operands.array),
     "Shape": lambda x: x.shape()[x.setting("start") : x.setting("end")],
     "Size": lambda x: prod(x.shape()),
     "Cast": _cast,

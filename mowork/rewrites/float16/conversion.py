@@ -8,7 +8,7 @@ import onnx_ir as ir
 from mowork.engine import Constant, Edit, Expression, op
 from mowork.engine.calibration import Calibration
 from mowork.graph import Snapshot, is_op, name
-from mowork.graph.traits import data_tensors
+from mowork.graph.traits import MEASURING, data_tensors
 from mowork.rewrites.float16.layers import WEIGHTED, operands
 from mowork.rewrites.float16.risks import find_risks
 from mowork.rewrites.narrowing.layers import Layer, edit_of, same_node, stored
@@ -31,7 +31,7 @@ class Conversion:
 
         def needs_float32(value: ir.Value) -> bool:
             return value.is_graph_output() or not all(
-                slot in self._operands[node] if node in on else is_op(node, "Shape", "Size")
+                slot in self._operands[node] if node in on else is_op(node, *MEASURING)
                 for node, slot in value.uses()
             )
 

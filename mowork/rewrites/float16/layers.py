@@ -4,14 +4,10 @@ import onnx_ir as ir
 
 from mowork.graph import Snapshot, is_op
 from mowork.graph.topology import producers
-from mowork.graph.traits import COPYING
+from mowork.graph.traits import PICKING
 from mowork.rewrites.narrowing.layers import Layer, stored, working_nodes
 
-MOVING = (
-    *COPYING,
-    *("GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth"),
-    *("MaxPool", "GlobalMaxPool", "Relu", "Neg"),
-)
+MOVING = (*PICKING, "Relu", "Neg")
 """Their values are their first input's, so they lose nothing and belong to the layer before."""
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
 _COMPUTING = (

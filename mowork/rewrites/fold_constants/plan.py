@@ -17,7 +17,7 @@ from mowork.runtime import RunError
 _LIGHT_BYTES = 2**16
 """Up to this size, results are computed at once. Larger work waits until someone needs the values."""
 _NODES_PER_RUN = 500
-_SELECTING = ("NonZero", "Unique", "Compress", "NonMaxSuppression", "Slice", "Split", "Squeeze", "Unsqueeze")
+_BOUNDED = ("NonZero", "Unique", "Compress", "NonMaxSuppression", "Slice", "Split", "Squeeze", "Unsqueeze")
 """Their results are bounded by their inputs, even where inference cannot tell the size."""
 
 
@@ -116,7 +116,7 @@ class Plan:
             largest = max(kind.nbytes for kind in (*results.values(), *map(self._kinds.__getitem__, inputs)))
             is_heavy = largest > _LIGHT_BYTES or not self._deferred.isdisjoint(computing)
             unsure = rounds_unreliably(node, self._model.constant)
-            if unsure or (not sized and (is_heavy or not is_op(node, *_SELECTING))):
+            if unsure or (not sized and (is_heavy or not is_op(node, *_BOUNDED))):
                 self._refuse(node, "the size of its result cannot be told for sure without computing it")
             elif divides and not _divides_safely(*(self._known[value].numpy() for value in inputs)):
                 self._refuse(node, "it divides a whole number by zero, or the quotient overflows")

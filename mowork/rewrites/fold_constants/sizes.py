@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.graph import Snapshot, has_references, is_op
+from mowork.graph.traits import MEASURING
 from mowork.rewrites.reasons import setting
 
 _NodeResult = tuple[ir.Node, np.ndarray | None]
@@ -16,7 +17,7 @@ _INDEX_TYPES = {ir.DataType.INT64: np.int64, ir.DataType.INT32: np.int32}
 
 def fixed_sizes(model: Snapshot) -> Iterator[_NodeResult]:
     """Each Shape and Size, and each selection from a Shape, with its result; None if a free size is in it."""
-    shape_nodes = [node for node in model.nodes("Shape", "Size") if model.function_of(node) is None]
+    shape_nodes = [node for node in model.nodes(*MEASURING) if model.function_of(node) is None]
     for node in shape_nodes:
         x = node.inputs[0] if node.inputs else None
         shape = model.symbolic.shape(x)

@@ -6,12 +6,13 @@ import onnx_ir as ir
 
 from mowork.graph import ARITHMETIC, Snapshot, is_op, name
 from mowork.graph.inputs import uses_downstream
+from mowork.graph.traits import MEASURING
 from mowork.rewrites.fold_preprocessing.convolution import input_channels, kernel_shape, not_constant
 from mowork.rewrites.fold_preprocessing.operations import ChainOp, can_fold, read_op
 from mowork.rewrites.reasons import title
 
 _CONVS = ("Conv", "ConvTranspose")
-_ENDS = (*_CONVS, "ConvInteger", "QLinearConv", "Gemm", "MatMul", "Shape", "Size")
+_ENDS = (*_CONVS, "ConvInteger", "QLinearConv", "Gemm", "MatMul", *MEASURING)
 
 
 def first_convs(model: Snapshot) -> list[ir.Node]:
@@ -20,7 +21,7 @@ def first_convs(model: Snapshot) -> list[ir.Node]:
     def passes(node: ir.Node, slot: int) -> bool:
         return not is_op(node, *_ENDS) and node.op_identifier() not in model.model.functions
 
-    uses = (use for value in model.inputs for use in uses_downstream(model, value, passes))
+    uses = uses_downstream(model, model.inputs, passes) if model.nodes(*_CONVS) else ()
     return list(dict.fromkeys(node for node, slot in uses if slot == 0 and is_op(node, *_CONVS)))
 
 
@@ -97,7 +98,7 @@ def _needed_elsewhere(op: ChainOp, folding: set[ir.Node]) -> str:
         if value.is_graph_output():
             return f"{name(value)!r} is an output, so the nodes that make it must stay"
         for reader, slot in value.uses():
-            if value is op.output and is_op(reader, "Shape", "Size") and reader.graph is value.graph:
+            if value is op.output and is_op(reader, *MEASURING) and reader.graph is value.graph:
                 continue
             if reader not in folding or (slot and is_op(reader, *_CONVS)):
                 return f"{title(reader)} also reads {name(value)!r}, so the nodes that make it must stay"

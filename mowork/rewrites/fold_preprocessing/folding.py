@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from mowork.engine import Expression, Operation
 from mowork.graph import is_op, name
+from mowork.graph.traits import MEASURING
 from mowork.rewrites.fold_preprocessing.convolution import Convolution
 from mowork.rewrites.fold_preprocessing.operations import ChainOp
 
@@ -42,7 +43,7 @@ class EditBuilder:
         self.replacements[conv.node.outputs[0]] = folded
         for op, same_shape in zip(chain[first:], pending.same_shapes[first:], strict=True):
             for reader in op.output.consumers():
-                if is_op(reader, "Shape", "Size"):
+                if is_op(reader, *MEASURING):
                     self.replacements[reader.outputs[0]] = self.rewired(reader, same_shape)
         self.notes += [f"Before {name(conv.node)!r}, {reason}." for reason in reasons]
         return ""

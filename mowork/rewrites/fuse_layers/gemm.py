@@ -9,7 +9,7 @@ import onnx_ir as ir
 from mowork.engine import Edit, op
 from mowork.engine.patterns.numbers import fits
 from mowork.graph import Snapshot, is_op
-from mowork.graph.traits import RESHAPING
+from mowork.graph.traits import RESHAPING, cached_per_snapshot
 from mowork.rewrites.peepholes import is_plain, made_by, made_only_for, rank, remade
 from mowork.rewrites.reasons import only_reader, setting
 from mowork.rewrites.targets import constant_target
@@ -25,8 +25,18 @@ def with_bias(model: Snapshot, add: Any) -> Edit | None:
             continue
         if rank(model, matmul.inputs[0]) == 2:
             return Edit([matmul, add], op("Gemm", *matmul.inputs, bias), note="Gemm adds the bias itself")
-        return _between_reshapes(model, matmul.inputs[0], add)
+        known, x = _edits_by_operand(model), matmul.inputs[0]
+        if x not in known:
+            edit = _between_reshapes(model, x)
+            known[x] = dict.fromkeys(edit.matched, edit) if edit else {}
+        return known[x].get(add)
     return None
+
+
+@cached_per_snapshot
+def _edits_by_operand(_: Snapshot) -> dict[ir.Value, dict[ir.Node, Edit]]:
+    """All the layers that read one tensor share an edit, which is worked out once."""
+    return {}
 
 
 def _fits(model: Snapshot, matmul: Any, bias: Any) -> bool:
@@ -40,14 +50,15 @@ def _fits(model: Snapshot, matmul: Any, bias: Any) -> bool:
     return fits(sizes, result) and model.dtype(matmul.inputs[1]) in _TYPES
 
 
-def _between_reshapes(model: Snapshot, x: Any, add: Any) -> Edit | None:
+def _between_reshapes(model: Snapshot, x: Any) -> Edit | None:
     """Gemm takes only matrices. That pays where Reshapes stand before and after the layers that read `x` anyway."""
     width = (model.symbolic.shape(x) or (None,))[-1]
     layers = [layer for reader in x.consumers() if (layer := _layer(model, reader, x))]
-    if not isinstance(width, int) or not width or not any(add in nodes for nodes, _, _ in layers):
+    if not isinstance(width, int) or not width or not layers:
         return None
+    graph = layers[0][0][0].graph
     before = made_by(x, *RESHAPING)
-    if before and (x.is_graph_output() or len(x.uses()) > len(layers) or before.graph is not add.graph):
+    if before and (x.is_graph_output() or len(x.uses()) > len(layers) or before.graph is not graph):
         before = None
     source = before.inputs[0] if before else x
     is_matrix = (shape := model.symbolic.shape(source) or ()) and len(shape) == 2 and shape[1] == width
@@ -58,7 +69,7 @@ def _between_reshapes(model: Snapshot, x: Any, add: Any) -> Edit | None:
         gemm = op("Gemm", rows, nodes[0].inputs[1], bias)
         new[nodes[-1].outputs[0]] = gemm if target is None else op("Reshape", gemm, target)
         count += 1 if target is None else 2
-    if count >= len(old) or any(node.graph is not add.graph for node in old):
+    if count >= len(old) or any(node.graph is not graph for node in old):
         return None
     return Edit(old, new, note="as rows of a matrix, Gemm adds the bias itself")
 

@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.graph import Snapshot, is_op, name
-from mowork.graph.inputs import REARRANGING, uses_downstream
+from mowork.graph.inputs import uses_downstream
+from mowork.graph.traits import MEASURING, REARRANGING
 from mowork.rewrites.arithmetic import stored_operand
 from mowork.rewrites.reasons import Refused, title, why_not_convertible
 from mowork.samples import pixels
@@ -65,7 +66,7 @@ def _casts(model: Snapshot, start: Site) -> list[Site]:
                 found.append(Site(output, dtype, layout, site.rank))
             elif is_op(node, "Transpose", "Identity"):
                 waiting.append(Site(output, dtype, layout, site.rank))
-            elif not is_op(node, "Shape", "Size"):
+            elif not is_op(node, *MEASURING):
                 inside = model.outermost(node) is not node
                 raise Refused(
                     f"{title(node)} reads it as {site.dtype.name.lower()}, before any Cast "
@@ -81,5 +82,5 @@ def own_normalization(model: Snapshot, input_name: str) -> list[str]:
         moves = is_op(node, "Concat") or (slot == 0 and is_op(node, *REARRANGING, "Resize", "Upsample"))
         return moves or stored_operand(node) is not None
 
-    uses = uses_downstream(model, model.value(input_name), passes)
+    uses = uses_downstream(model, [model.value(input_name)], passes)
     return [title(node) for node, _ in uses if stored_operand(node) is not None]

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from mowork.engine import Edit, Refusal, rewrite
 from mowork.graph import Snapshot
+from mowork.graph.traits import PERMUTING
 from mowork.rewrites.merge_reshapes import pieces, views
 from mowork.rewrites.peepholes import Rule, apply_rules
 from mowork.rewrites.transposes import cancel_across
@@ -16,7 +17,7 @@ merge_reshapes (float[N, 2, 3, 4] x) => (float[N, 2, 4, 3] y)
 }"""
 
 _RULES: dict[str, tuple[Rule, ...]] = {
-    **dict.fromkeys(views.MOVING, (views.merge_chain,)),
+    **dict.fromkeys(PERMUTING, (views.merge_chain,)),
     "Transpose": (views.merge_chain, cancel_across),
     "Unsqueeze": (views.merge_chain, views.keep_reduced_axes),
     "Squeeze": (views.merge_chain, views.drop_reduced_axes, pieces.slice_of_one),

@@ -10,12 +10,11 @@ from mowork.engine import Edit, Expression, Operation, op
 from mowork.graph import Snapshot, is_op
 from mowork.graph.symbolic.formula import Size, at_least
 from mowork.graph.symbolic.operands import Sizes
-from mowork.graph.traits import RESHAPING
+from mowork.graph.traits import PERMUTING
 from mowork.rewrites.peepholes import from_front, integers, made_by, made_only_for, rank
 from mowork.rewrites.reasons import read_elsewhere, setting
 from mowork.rewrites.targets import constant_target
 
-MOVING = (*RESHAPING, "Transpose")
 _LONGEST_CHAIN = 8
 _ANY_RANK = 32
 _REDUCING = tuple(f"Reduce{kind}" for kind in ("Mean", "Sum", "Max", "Min", "Prod", "L1", "L2", "SumSquare"))
@@ -25,7 +24,7 @@ def merge_chain(model: Snapshot, last: ir.Node) -> Edit | None:
     """The longest chain up to `last` that fewer nodes can replace."""
     chain: list[Any] = [last] if _only_moves(model, last) else []
     while 0 < len(chain) < _LONGEST_CHAIN:
-        node = made_by(chain[0].inputs[0], *MOVING, "Gather")
+        node = made_by(chain[0].inputs[0], *PERMUTING, "Gather")
         if node is None or not _only_moves(model, node):
             break
         chain.insert(0, node)

@@ -6,11 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.graph import ARITHMETIC, Snapshot, bodies, is_op, reads
+from mowork.graph.traits import PERMUTING
 from mowork.rewrites.arithmetic import Arithmetic, read_arithmetic, stored_operand
 from mowork.rewrites.reasons import Refused, title
 
-# These only move values. The trial runs show whether each ends up in the right place.
-_MOVING = ("Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 _JOINING = ("Concat", "ConcatFromSequence", "SequenceInsert")
 _MAX_STAGES = 16
 
@@ -73,7 +72,8 @@ class PixelFlow:
             raise Refused(f"the picture goes through more than {_MAX_STAGES} stages before the {title(node)}")
 
     def _stage(self, node: ir.Node) -> Route:
-        if is_op(node, *_MOVING, *_JOINING):
+        # These only move values. The trial runs show whether each ends up in the right place.
+        if is_op(node, *PERMUTING, "Identity", "Gather", "Slice", "Split", *_JOINING):
             return ()
         if is_op(node, *ARITHMETIC):
             return (self._arithmetic(node),)
