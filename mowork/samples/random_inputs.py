@@ -117,7 +117,8 @@ def _numbers(name: str, prep: Preprocessing, sizes: Sizes, guess: Guess, limits:
 def _by_name(name: str, prep: Preprocessing, sizes: Sizes) -> np.ndarray | None:
     """Values that must agree with the other inputs' sizes, or with a convention."""
     shape = sizes.shapes[name]
-    largest = max(sizes.shapes.values(), key=lambda other: (len(other), math.prod(other)))
+    tells_size = IS_LENGTH.search(name) or _IS_PICTURE_SIZE.search(name)
+    largest = max(sizes.shapes.values() if tells_size else [shape], key=lambda s: (len(s), math.prod(s)))
     if IS_LENGTH.search(name) and len(shape) < len(largest) and prep.is_integer:
         return np.full(shape, min(largest[1:]) if len(largest) == 2 else LENGTH)
     if _IS_PICTURE_SIZE.search(name) and len(largest) == 4 and shape[-1:] in ((2,), (3,)):
