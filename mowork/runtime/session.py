@@ -86,9 +86,15 @@ class Session:
     """Any thread may run it. A worker that does not have it yet opens it again."""
 
     def __init__(
-        self, model: onnx.ModelProto, runtime: Runtime = DEFAULT, keep_identities: bool = False
+        self,
+        model: onnx.ModelProto,
+        runtime: Runtime = DEFAULT,
+        keep_identities: bool = False,
+        external: Mapping[str, Any] | None = None,
     ) -> None:
+        """`external` has the values of the initializers that `model` only declares."""
         runtime.check_installed()
+        self._external = external or {}
         self._runtime, self._disabled = runtime, ["EliminateIdentity"] * keep_identities
         with _worker() as worker:
             self._model = model.SerializeToString()
@@ -97,13 +103,14 @@ class Session:
 
     def weight(self) -> int:
         """What it counts for in a cache. An optimised session holds copies of its weights."""
-        return 1 + len(self._model) // 2**23
+        return 1 + (len(self._model) + sum(array.nbytes for array in self._external.values())) // 2**23
 
     def _open(self, worker: Worker) -> None:
         if id(self) not in worker.held:
             wanted = list(self._runtime.providers)
             settings = wanted, self._runtime.optimize, self._disabled, memory_limit()
-            used = worker.call("open_session", id(self), self._model, *settings, check=check_stop)
+            weights = _handed_over(worker, self._external)
+            used = worker.call("open_session", id(self), self._model, *weights, *settings, check=check_stop)
             worker.hold(self)
             check_started(worker, wanted, used)
 
@@ -116,21 +123,27 @@ class Session:
 
     def run(self, feeds: Mapping[str, Any], constant: Container[str] = ()) -> list[Any]:
         """The `constant` feeds never change. The worker maps those in shared memory, and keeps the others."""
-        weights = {key: id(feed) for key, feed in feeds.items() if key in constant}
+        weights = {key: feed for key, feed in feeds.items() if key in constant}
         others = {key: feed for key, feed in feeds.items() if key not in constant}
         with _worker() as worker:
             self._open(worker)
-            unseen = [feeds[key] for key, weight in weights.items() if weight not in worker.held]
-            new = {id(array): _by_reference(worker, array) for array in unseen}
-            for array in unseen:
-                worker.hold(array)
-            return list(worker.call("run", id(self), others, weights, new, check=watchdog(self._has_loop)))
+            arguments = others, *_handed_over(worker, weights)
+            return list(worker.call("run", id(self), *arguments, check=watchdog(self._has_loop)))
 
 
 def check_started(worker: Worker, wanted: Sequence[str], used: Container[str]) -> None:
     if missing := [provider for provider in wanted if provider not in used]:
         worker.kill()
         raise MoworkError(f"{missing[0]} is installed but did not start. Check its drivers.")
+
+
+def _handed_over(worker: Worker, weights: Mapping[str, Any]) -> tuple[dict[str, int], dict[int, Any]]:
+    """Their ids by name, and by id those that the worker does not hold yet."""
+    unseen = [array for array in weights.values() if id(array) not in worker.held]
+    new = {id(array): _by_reference(worker, array) for array in unseen}
+    for array in unseen:
+        worker.hold(array)
+    return {key: id(array) for key, array in weights.items()}, new
 
 
 def _by_reference(worker: Worker, array: Any) -> Any:

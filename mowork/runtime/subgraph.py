@@ -83,12 +83,12 @@ class Subgraph:
             return results
 
         def open_session() -> Session:
-            proto = self._proto(computed, feeds, optimise, seeds or {})
             is_cpu = runtime.providers[0] == DEFAULT.providers[0]
+            external = self._external() if optimise and is_cpu else {}
+            proto = self._proto(computed, feeds, optimise, seeds or {}, external)
             if rounded := float16_tensors(self.model) if is_cpu else None:
                 force_rounding(proto, rounded)
-                return Session(proto, runtime, keep_identities=True)
-            return Session(proto, runtime)
+            return Session(proto, runtime, keep_identities=bool(rounded), external=external)
 
         # A random operator's stream must start afresh on each side.
         if sessions is None or is_random(self.model):
@@ -103,13 +103,27 @@ class Subgraph:
             results[name(value)] = array.astype(exotic.numpy()) if exotic else array
         return results
 
+    def _external(self) -> dict[str, np.ndarray]:
+        """The weights that the optimiser takes from memory, where serialising would copy them four times.
+
+        Not those that no node reads, which it has dropped by then; nor sizes, which it reads while loading.
+        """
+        read = {name(value) for node in self.nodes for value in reads(node)}
+        arrays = {key: self._weights[key].numpy() for key in self._large if key in read}
+        return {key: array for key, array in arrays.items() if array.dtype != np.int64}
+
     def _exotic_type(self, value: ir.Value) -> ir.DataType | None:
         """bfloat16, float8 and int4 cannot cross to NumPy. They go as float32, which holds them exactly."""
         dtype = self.model.dtype(value) if unusual_types(self.model) - _NATIVE else None
         return None if dtype in _NATIVE else dtype
 
     def _proto(
-        self, computed: list[ir.Value], feeds: Mapping[str, Any], optimise: bool, seeds: Mapping[str, int]
+        self,
+        computed: list[ir.Value],
+        feeds: Mapping[str, Any],
+        optimise: bool,
+        seeds: Mapping[str, int],
+        external: Container[str],
     ) -> onnx.ModelProto:
         proto = protos.bare_model(self.model.model, self.nodes)
         graph = proto.graph
@@ -118,7 +132,11 @@ class Subgraph:
         for key, array in feeds.items():
             self._add_input(graph, self.model.value(key), array, optimise)
         for key, tensor in self._weights.items():
-            if key not in feeds:
+            if key in external:
+                entry = graph.initializer.add(name=key, data_type=tensor.dtype, dims=tensor.shape.numpy())
+                entry.data_location = onnx.TensorProto.EXTERNAL
+                entry.external_data.add(key="location", value="memory")
+            elif key not in feeds:
                 protos.add_initializer(graph, key, tensor)
         for value in computed:
             key = f"{value.name} computed" if value.name in feeds else name(value)

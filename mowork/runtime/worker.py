@@ -51,11 +51,23 @@ def _share_one_arena(limit: int) -> None:
 
 
 def open_session(
-    key: int, model: bytes, providers: list[str], optimize: bool, disabled: list[str], limit: int
+    key: int,
+    model: bytes,
+    weights: dict[str, int],
+    new: dict[int, Any],
+    providers: list[str],
+    optimize: bool,
+    disabled: list[str],
+    limit: int,
 ) -> Any:
     """Returns the providers in use: the runtime drops, without an error, one that fails to start."""
+    external = {
+        name: onnxruntime.OrtValue.ortvalue_from_numpy(a) for name, a in _arrays(weights, new).items()
+    }
     _share_one_arena(limit)
     options = onnxruntime.SessionOptions()
+    if external:
+        options.add_external_initializers(list(external), list(external.values()))
     options.log_severity_level = 4
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -68,6 +80,7 @@ def open_session(
     held[key] = onnxruntime.InferenceSession(
         model, options, providers=providers, enable_fallback=0, disabled_optimizers=disabled
     )
+    held[key].external = external  # The session may go on reading them.
     return held[key].get_providers()
 
 
@@ -80,7 +93,11 @@ def assigned_nodes(key: int) -> list[tuple[str, str]] | None:
 
 
 def run(key: int, feeds: dict[str, Any], weights: dict[str, int], new: dict[int, Any]) -> Any:
+    return held[key].run(None, feeds | _arrays(weights, new))
+
+
+def _arrays(weights: dict[str, int], new: dict[int, Any]) -> dict[str, Any]:
     """`new` has the weights not held yet: each an array, or its place in a mapped file."""
     for weight, at in new.items():
         held[weight] = np.ndarray(at[0], at[1], held[at[2]], at[3]) if isinstance(at, tuple) else at
-    return held[key].run(None, feeds | {name: held[weight] for name, weight in weights.items()})
+    return {name: held[weight] for name, weight in weights.items()}

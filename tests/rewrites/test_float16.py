@@ -134,15 +134,15 @@ def test_random_graphs(model):
 
 def test_each_of_a_layers_reshapes_keeps_its_own_name():
     text = """g (float[N, 12] x) => (float[N, 2, 3] y, float[N, 3, 2] z) <int64[2] two = {6, 6}> {
-        n = Shape<end = 1>(x)
-        parts = Constant<value_ints = [3, 2]>() deep = Concat<axis = 0>(n, parts)
-        [layer] h = MatMul(x, w) [same] s = Reshape(h, keep) a, b = Split<axis = 1>(s, two)
+        [layer] h = MatMul(x, w) [same] s = Reshape(h, keep) [split] a, b = Split<axis = 1>(s, two)
+        n = Shape<end = 1>(a) parts = Constant<value_ints = [3, 2]>() deep = Concat<axis = 0>(n, parts)
         [first] c = Reshape(a, deep) y = Transpose<perm = [0, 2, 1]>(c) [second] z = Reshape(b, deep)
     }"""
     model = parse(text, w=noise(12, 12), keep=np.int64([0, 12]))
     bench = narrowed(model, "float16", {"x": noise(1, 12)})
     nodes = {node.name: node for node in bench.proto().graph.node}
     assert nodes["same"].input[0] == nodes["layer"].output[0]
+    assert [nodes[key].input[0] for key in ("first", "second")] == nodes["split"].output
     assert bench.compare().verdict == "close"
 
 
