@@ -23,6 +23,7 @@ from benchmarks.mutants import Feeds, Mutator, differ, run, session
 from benchmarks.optimisers import OPTIMISERS, optimised, title
 
 CAUGHT = ("diverged", "suspect")
+PARAMETERS = {"mean-std": {"preset": "imagenet"}, "input-format": {"dtype": "uint8", "layout": "NHWC"}}
 
 
 def stress_inputs(feeds: Feeds, model: onnx.ModelProto) -> Iterator[Feeds]:
@@ -126,9 +127,6 @@ def _runs(path: Path, feeds: Feeds) -> bool:
     with suppress(Exception):
         return run(session(onnx.load(path), optimize=True), feeds) is not None
     return False
-
-
-PARAMETERS = {"mean-std": {"preset": "imagenet"}, "input-format": {"dtype": "uint8", "layout": "NHWC"}}
 
 
 def main() -> None:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 
 from mowork.analysis.numeric.comparison import Comparison
-from mowork.analysis.numeric.precision.figures import in_decibels, magnitude
+from mowork.analysis.numeric.precision.figures import magnitude
 from mowork.analysis.numeric.precision.layers import Layers
 from mowork.analysis.numeric.precision.scan import Scan
 from mowork.draw.measure import Measure
 from mowork.draw.paint import Colouring
+from mowork.runtime.effect import in_decibels
 
 
 def by_error(comparison: Comparison, progress: Callable[[int, int], None] | None = None) -> Colouring:

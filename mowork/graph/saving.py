@@ -77,8 +77,12 @@ def digest(snapshot: Snapshot) -> str:
     return total.hexdigest()
 
 
+def fits_in_proto(snapshot: Snapshot) -> bool:
+    return snapshot.weight_bytes <= _PROTOBUF_LIMIT
+
+
 def _check_fits(snapshot: Snapshot) -> None:
-    if snapshot.weight_bytes > _PROTOBUF_LIMIT:
+    if not fits_in_proto(snapshot):
         raise MoworkError(
             "The model is over 2 GB, more than one ModelProto holds. Save it with external data."
         )

@@ -70,9 +70,9 @@ def exact_attributes(node: ir.Node) -> dict[str, object]:
     return {key: content(attribute) for key, attribute in node.attributes.data.items()}
 
 
-def data_tensors(model: Snapshot, inputs: Iterable[str]) -> set[str]:
-    """The tensors that depend on the values of these inputs. The rest are constants, or follow from sizes alone."""
-    found = set(inputs)
+def data_tensors(model: Snapshot, inputs: Iterable[str] | None = None) -> set[str]:
+    """The tensors that depend on the values of these inputs, or of any. The rest follow from constants and sizes."""
+    found = set(map(name, model.inputs) if inputs is None else inputs)
     for node in model.graph:
         depends = not is_op(node, *MEASURING) and any(value.name in found for value in reads(node))
         if depends or draws_randomly(model, node):

@@ -53,17 +53,32 @@ class Case:
     atol: float = 0.0
 
 
+class _TooLarge(Exception):
+    pass
+
+
+def _proto(model: Snapshot) -> onnx.ModelProto:
+    if not saving.fits_in_proto(model):
+        raise _TooLarge
+    return saving.to_proto(model)
+
+
 def smallest_case(comparison: Comparison) -> Case:
     if (found := comparison.first_divergence) is None:
         raise MoworkError(f"There is no divergence to reproduce: the verdict is {comparison.verdict}.")
     why = "it does not show in plain ONNX Runtime"
     for make in _candidates(comparison, found):
-        with suppress(RunError):
+        try:
             case = make()
             if not all(map(_fits_npz, [*case.inputs.values(), *case.expected.values()])):
                 why = "it needs a sequence, a map or a type that an .npz file cannot hold"
             elif shown := _shown(case, comparison.tolerance, found.error):
                 return shown
+        except RunError:
+            continue
+        except _TooLarge:
+            why = "the nodes that it needs hold more than 2 GB of weights, the limit"
+            break
     raise MoworkError(f"No reproducer was written for the divergence at {found.node}: {why}.")
 
 
@@ -90,11 +105,10 @@ def _candidates(comparison: Comparison, found: Divergence) -> Iterator[Callable[
 def _pairs(witness: Witness | None, found: Divergence) -> Iterator[Callable[[], Case]]:
     for is_cut in (True, False) if witness else ():
         assert witness
-        yield partial(_pair, witness, is_cut, False, found.is_loss)
+        yield partial(_pair, witness, is_cut, rounds=False, widens=found.is_loss)
         if float16_tensors(witness.before.model) or float16_tensors(witness.after.model):
-            yield partial(
-                _pair, witness, is_cut, True, found.is_loss
-            )  # The CPU provider would skip the rounding.
+            # Left alone, the CPU provider would skip the rounding.
+            yield partial(_pair, witness, is_cut, rounds=True, widens=found.is_loss)
 
 
 def _by_wiring(commit: Commit, found: Divergence, before: Trace, after: Trace) -> Witness | None:
@@ -157,12 +171,12 @@ def _against_reference(found: ReferenceDivergence, is_cut: bool) -> Case:
         return Case(Side(part, trace.runtime), Side(part, found.runtime), inputs)
     expected = {} if found.before is None else {found.tensor: found.before}
     if not expected and not is_cut:  # It may fail for the sizes that it declares.
-        return Case(None, Side(saving.to_proto(model), trace.runtime), trace.feeds)
+        return Case(None, Side(_proto(model), trace.runtime), trace.feeds)
     return Case(None, Side(part, trace.runtime), inputs, expected)
 
 
 def _whole(before: Trace, after: Trace) -> Case:
-    first, second = (saving.to_proto(trace.model) for trace in (before, after))
+    first, second = (_proto(trace.model) for trace in (before, after))
     inputs = dict(before.feeds)
     for key, feed in after.feeds.items():
         if key in inputs and not are_identical(inputs[key], feed):
@@ -207,7 +221,7 @@ def _part(
     part = extract(
         model, [n for n in model.graph if n in members], [last], [model.value(key) for key in names]
     )
-    proto = saving.to_proto(part)
+    proto = _proto(part)
     graph = proto.graph
     taken = {*part.values, *inputs}
     clashes = {key: _unused(key, taken) for key in inputs if key in part.values and key not in names}

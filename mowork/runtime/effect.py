@@ -13,7 +13,9 @@ _DEAD = 1e-6
 """Of the largest value. Training leaves channels that are zero in all but name."""
 _MOST_DECIBELS = 150
 """About float32's own rounding. A higher figure comes from values near zero, as in a saturated softmax."""
-_MASK = 6e4
+MASK = -1e8
+"""A value below this masks a score out, and is no number to be held exactly."""
+_LEAST_MASK = 6e4
 """Float16 cannot hold a mask of -1e9, and converters clamp it to -1e4 or to the least that it can."""
 
 
@@ -43,11 +45,11 @@ def moments(reference: np.ndarray, actual: np.ndarray) -> tuple[float, float, fl
     with np.errstate(all="ignore"):
         if old.dtype == new.dtype == np.float32:  # Several times quicker, where nothing is extreme.
             found = _sums(old, new - old)
-            if 1e-12 < found[0] < _MASK**2 and 1e-24 < found[1] < math.inf:
+            if 1e-12 < found[0] < _LEAST_MASK**2 and 1e-24 < found[1] < math.inf:
                 return found
         old, new = old.astype(np.float64), new.astype(np.float64)
-        if not -_MASK < old.min(initial=0) <= old.max(initial=0) < math.inf:
-            is_mask = (old <= -_MASK) & (new <= -1e4) & _has_gap_below_zero(old)
+        if not -_LEAST_MASK < old.min(initial=0) <= old.max(initial=0) < math.inf:
+            is_mask = (old <= -_LEAST_MASK) & (new <= -1e4) & _has_gap_below_zero(old)
             alike = is_mask | ((old == new) & np.isinf(old)) | (np.isnan(old) & np.isnan(new))
             old, new = old[~alike], new[~alike]
         found = _sums(old, gap := new - old)
@@ -62,7 +64,7 @@ def _sums(old: np.ndarray, gap: np.ndarray) -> tuple[float, float, float]:
 
 def _has_gap_below_zero(values: np.ndarray) -> bool:
     """Masks stand far from all other values; a tensor that is merely large has no such gap."""
-    return not ((values > -_MASK) & (np.abs(values) > _MASK / 30)).any()
+    return not ((values > -_LEAST_MASK) & (np.abs(values) > _LEAST_MASK / 30)).any()
 
 
 def sqnr(reference: np.ndarray, actual: np.ndarray) -> float:
@@ -72,9 +74,12 @@ def sqnr(reference: np.ndarray, actual: np.ndarray) -> float:
 
 def small_parts(reference: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """The slices that are far smaller than the rest, as scores are beside boxes: an axis, and places on it."""
-    sizes = np.nan_to_num(np.abs(reference.astype(np.float32)), posinf=0)
+    sizes = np.abs(reference.astype(np.float32, copy=False))
+    sizes = sizes if np.isfinite(sizes.max(initial=0)) else np.nan_to_num(sizes, posinf=0)
     for axis, length in enumerate(reference.shape if reference.size else ()):
         peaks = sizes.max(tuple(other for other in range(reference.ndim) if other != axis))
+        if peaks.max() / _GAP < peaks.min():
+            continue
         order = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks > peaks.max() * _DEAD)]
         for last in np.flatnonzero(peaks[order[:-1]] / _GAP >= peaks[order[1:]]):
             rest = np.sort(order[last + 1 :])

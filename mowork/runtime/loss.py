@@ -56,7 +56,7 @@ def added(*samples: Losses) -> Losses:
 
 def after_choices(model: Snapshot) -> set[str]:
     """The tensors that follow from picking or sorting by values. The least noise can change them wholly."""
-    data = data_tensors(model, map(name, model.inputs))
+    data = data_tensors(model)
     chosen = set[str]()
     for node in model.graph:
         is_float = any(v.name in data and _is_float(model.dtype(v)) for v in reads(node))
@@ -77,7 +77,7 @@ def targets(model: Snapshot, paired: Container[str], scaled: Container[str]) -> 
 
     The `scaled` outputs are integers that stand for real numbers.
     """
-    chosen, data = after_choices(model), data_tensors(model, map(name, model.inputs))
+    chosen, data = after_choices(model), data_tensors(model)
 
     def is_target(value: ir.Value) -> bool:
         if value.name in chosen or value.name not in data:

@@ -12,10 +12,11 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
-from mowork.analysis.numeric.precision.figures import in_decibels, share
+from mowork.analysis.numeric.precision.figures import share
 from mowork.draw.palette import theme_css
 from mowork.engine.matches import operators
 from mowork.errors import MoworkError
+from mowork.runtime.effect import in_decibels
 
 _HERE = Path(__file__).parent
 

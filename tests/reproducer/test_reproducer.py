@@ -9,6 +9,7 @@ from support import noise, parse, run
 
 from mowork import Edit, MoworkError, Runtime, Workbench, op
 from mowork.cli import main
+from mowork.graph import saving
 
 
 def model(body, outputs="float[N,4] y", **weights):
@@ -162,3 +163,12 @@ def test_the_command_takes_a_reference_and_writes_a_reproducer(tmp_path, monkeyp
     capsys.readouterr()
     assert main(["diff", "m.onnx", "ref.py:sin", "--reproducer", "case", "--json"]) == 1
     assert json.loads(capsys.readouterr().out)["reproducer"] == "case" and script(tmp_path / "case")[0] == 1
+
+
+def test_too_many_weights_are_refused_by_name_and_nothing_is_written(tmp_path, monkeypatch):
+    bench = Workbench(scaled(1), against=scaled(2))
+    assert bench.compare().verdict == "diverged"
+    monkeypatch.setattr(saving, "_PROTOBUF_LIMIT", 10)
+    with pytest.raises(MoworkError, match="more than 2 GB of weights, the limit"):
+        bench.reproducer(tmp_path / "case")
+    assert not list(tmp_path.iterdir())

@@ -48,7 +48,7 @@ def map_kernels(model: Snapshot, optimised: onnx.GraphProto) -> dict[str, list[s
         claims[source] += [node for node in made if node not in claimed]
         claimed.update(made)
 
-    data = data_tensors(model, map(name, model.inputs))
+    data = data_tensors(model)
 
     def fused_producers(node: ir.Node) -> list[ir.Node]:
         values = (v for v in reads(node) if v.name in data or v.graph is not model.graph)

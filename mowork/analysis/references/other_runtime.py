@@ -9,6 +9,7 @@ from mowork.analysis.references.bisection import Bisection, run_on
 from mowork.analysis.references.reference import Reference, ReferenceDivergence, Run, allow_for_rounding
 from mowork.errors import MoworkError, listed
 from mowork.graph import name
+from mowork.graph.saving import fits_in_proto
 from mowork.runtime import DEFAULT, OutOfMemory, RunError, Runtime
 from mowork.runtime.placement import left_to_cpu
 from mowork.samples.sample import Sample
@@ -30,6 +31,9 @@ class OtherRuntime(Reference):
             return Run(
                 trace, failure="The model runs only with graph optimisation on, so there is no other side."
             )
+        provider = self.runtime.providers[0]
+        if provider != DEFAULT.providers[0] and not fits_in_proto(trace.model):
+            return Run(trace, failure=f"The model holds more than 2 GB of weights, the limit for {provider}.")
         try:
             run = run_on(self.runtime, trace, list(trace.outputs()), trace.feeds)
         except RunError as error:
@@ -38,7 +42,7 @@ class OtherRuntime(Reference):
             return Run(trace, failure=f"The model cannot run on {self.runtime}: {run.crash}.")
         if run.crash:
             return run
-        if (provider := self.runtime.providers[0]) != DEFAULT.providers[0]:
+        if provider != DEFAULT.providers[0]:
             if (placement := left_to_cpu(trace.model, self.runtime)) is None:
                 run.notes.append(
                     "This ONNX Runtime does not tell which nodes were left to the CPU; 1.24 does."

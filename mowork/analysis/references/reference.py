@@ -152,9 +152,8 @@ def measured(model: Snapshot, befores: Mapping[str, Any], afters: Mapping[str, A
         error = measure(before, afters[key], resolution(model, key))
         if error.tolerance:
             error = error.at_least(floor(key))
-            is_narrow = (
-                error.tolerance > TOLERANCES["float32"]
-            )  # Its own tolerance is already many roundings.
+            # A narrow type's own tolerance is already many roundings.
+            is_narrow = error.tolerance > TOLERANCES["float32"]
             error = error.at_least(error.tolerance * (min(allowance, 2) if is_narrow else allowance))
         yield Output(key, before, afters[key], error)
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from mowork.engine import Constant, Edit, Expression, op
 from mowork.engine.calibration import Calibration
-from mowork.graph import Snapshot, is_op, name
+from mowork.graph import Snapshot, is_op
 from mowork.graph.traits import MEASURING, data_tensors
 from mowork.rewrites.float16.layers import WEIGHTED, operands
 from mowork.rewrites.float16.risks import find_risks
@@ -18,7 +18,7 @@ from mowork.rewrites.reasons import why_variable
 
 class Conversion:
     def __init__(self, model: Snapshot, samples: Calibration, layers: Sequence[Layer]) -> None:
-        self._model, self._data = model, data_tensors(model, map(name, model.inputs))
+        self._model, self._data = model, data_tensors(model)
         self._operands = {node: operands(model, node) for layer in layers for node in layer.nodes}
         self._weights: dict[ir.Value, Constant] = {}
         heads = [layer.head for layer in layers]

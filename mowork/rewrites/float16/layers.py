@@ -10,50 +10,13 @@ from mowork.rewrites.narrowing.layers import Layer, stored, working_nodes
 MOVING = (*PICKING, "Relu", "Neg")
 """Their values are their first input's, so they lose nothing and belong to the layer before."""
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
-_COMPUTING = (
-    *WEIGHTED,
-    *(
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Pow",
-        "Sum",
-        "Mean",
-        "Min",
-        "Max",
-        "Clip",
-        "Where",
-        "Concat",
-        "Pad",
-        "Resize",
-    ),
-    *("Abs", "Sqrt", "Reciprocal", "Exp", "Log", "Erf", "Sin", "Cos", "Softmax", "LogSoftmax"),
-    *(
-        "Sigmoid",
-        "Tanh",
-        "LeakyRelu",
-        "PRelu",
-        "Elu",
-        "Selu",
-        "Gelu",
-        "HardSigmoid",
-        "HardSwish",
-        "Softplus",
-        "Mish",
-    ),
-    *(
-        "AveragePool",
-        "GlobalAveragePool",
-        "ReduceMean",
-        "ReduceSum",
-        "ReduceMax",
-        "ReduceMin",
-        "ReduceL2",
-        "LRN",
-    ),
-    *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization"),
+_ELEMENTWISE = "Add Sub Mul Div Pow Sum Mean Min Max Clip Where Abs Sqrt Reciprocal Exp Log Erf Sin Cos"
+_ACTIVATIONS = (
+    "Sigmoid Tanh LeakyRelu PRelu Elu Selu Gelu HardSigmoid HardSwish Softplus Mish Softmax LogSoftmax"
 )
+_POOLS = "AveragePool GlobalAveragePool ReduceMean ReduceSum ReduceMax ReduceMin ReduceL2"
+_NORMS = "BatchNormalization InstanceNormalization LayerNormalization LpNormalization LRN"
+_COMPUTING = (*WEIGHTED, *f"{_ELEMENTWISE} {_ACTIVATIONS} {_POOLS} {_NORMS} Concat Pad Resize".split())
 
 
 def find_layers(model: Snapshot) -> list[Layer]:

@@ -11,13 +11,13 @@ from mowork.rewrites.float16.layers import MOVING, WEIGHTED, operands
 from mowork.rewrites.narrowing.layers import Layer, stored
 from mowork.rewrites.narrowing.ranges import Range
 from mowork.rewrites.reasons import setting, title
+from mowork.runtime.effect import MASK
 
 _LARGEST = float(np.finfo(np.float16).max)
 _HEADROOM, _HEADROOM_IF_MADE_UP = 4, 16
 """Other inputs than the samples may give values this many times as large, and their squares that twice over."""
 _SMALLEST = float(np.finfo(np.float16).smallest_normal) / 16
 """Below it, fewer than two digits are left."""
-_MASK = -1e8
 _PASSING_MASKS = (*MOVING, "Add", "Sub", "Mul", "Where", "Cast", "Concat", "Max", "Min", "Trilu")
 
 
@@ -89,7 +89,7 @@ def _masks(model: Snapshot) -> dict[ir.Value, float]:
             held = [found.get(value) or _lowest(model.tensor(value)) for value in node.inputs if value]
         else:
             continue
-        if min(held) <= _MASK:
+        if min(held) <= MASK:
             found |= dict.fromkeys(node.outputs, min(held))
     return found
 

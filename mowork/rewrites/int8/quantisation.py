@@ -19,6 +19,8 @@ from mowork.rewrites.narrowing.ranges import observe
 from mowork.rewrites.reasons import setting
 
 _FLOAT = ir.DataType.FLOAT
+_LARGEST_BIAS = 2**30
+"""In steps, so that it fits int32."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +65,9 @@ class Quantisation:
         }
         columns = observe(model, samples, smoothed.values(), Columns)
         self._smoothing = {node: columns[name(x)].smoothing() for node, x in smoothed.items()}
-        self._filters, self._matrix, self._table = (
-            cache(self._filters_of),
-            cache(self._matrix_of),
-            cache(self._table_of),
-        )
+        self._filters = cache(self._filters_of)
+        self._matrix = cache(self._matrix_of)
+        self._table = cache(self._table_of)
         self._shared: dict[object, _Weight] = {}
         self.risks = {layer.site: reason for layer in layers if (reason := self._risk(layer))}
 
@@ -143,9 +143,7 @@ class Quantisation:
         step, groups = np.asarray(self._scale(x)[0].value), setting(node, "group", 1)
         in_pairs = not (groups > 1 and weight.shape[1] == 1)  # A depthwise Conv adds no pairs.
         scales = weight_scales(np.moveaxis(weight, 1, -1).reshape(len(weight), -1), in_pairs)
-        scales = np.maximum(scales, np.abs(bias) / step / 2**30).astype(
-            np.float32
-        )  # So that the bias fits int32.
+        scales = np.maximum(scales, np.abs(bias) / step / _LARGEST_BIAS).astype(np.float32)
         numbers = whole_numbers(weight, scales)
         if (seen := self._seen[name(x)]).positions:
             # Rounded weights shift each output by a constant, on an average input. The bias takes that back.
@@ -164,13 +162,8 @@ class Quantisation:
         smoothing, source = self._smoothing.get(node), node.inputs[0]
         how = bool(setting(node, "transB")), setting(node, "alpha", 1.0), None if smoothing is None else node
         weight = self._matrix(stored(self._model, node.inputs[1]), *how)
-        read = (
-            op("Transpose", source)
-            if setting(node, "transA")
-            else source
-            if smoothing is None
-            else op("Mul", source, 1 / smoothing)
-        )
+        read: Expression | None = source if smoothing is None else op("Mul", source, 1 / smoothing)
+        read = op("Transpose", source) if setting(node, "transA") else read
         x = scaled.setdefault(
             (source, setting(node, "transA"), smoothing is None), op("DynamicQuantizeLinear", read, outputs=3)
         )

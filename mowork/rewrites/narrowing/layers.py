@@ -63,7 +63,7 @@ def stored(model: Snapshot, value: ir.Value | None) -> ir.Value | None:
 
 def working_nodes(model: Snapshot) -> list[ir.Node]:
     """The main graph's nodes between the inputs' values and the outputs. The rest work on constants or sizes."""
-    data, needed = data_tensors(model, map(name, model.inputs)), upstream(model.graph.outputs)
+    data, needed = data_tensors(model), upstream(model.graph.outputs)
     return [node for node in model.graph if node in needed and any(v.name in data for v in node.outputs)]
 
 

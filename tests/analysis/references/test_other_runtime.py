@@ -3,6 +3,7 @@ import pytest
 from support import noise, parse, run
 
 from mowork import MoworkError, Runtime, Workbench
+from mowork.graph import saving
 from mowork.runtime import Session, subgraph
 from mowork.runtime.session import installed_providers
 
@@ -85,3 +86,25 @@ def test_the_nodes_left_to_the_cpu_are_named(taken, verdict, monkeypatch):
     result = Workbench(model, against=Runtime([provider])).compare()
     assert result.verdict == verdict and result.cpu_nodes == (("b",) if taken else None)
     assert ("left to the CPU: b." if taken else "took none of the nodes") in repr(result)
+
+
+def test_another_provider_refuses_a_model_that_is_too_large_and_raises_no_alarm(monkeypatch):
+    monkeypatch.setattr(saving, "_PROTOBUF_LIMIT", 1)
+    monkeypatch.setattr(Runtime, "check_installed", lambda _: None)
+    result = Workbench(chain(3, 1), TINY, against=Runtime(["CUDAExecutionProvider"])).compare()
+    assert result.verdict == "not run" and "the limit for CUDAExecutionProvider" in result.reason
+
+
+def test_the_optimiser_gets_large_weights_from_memory_and_gives_what_it_would_from_a_file(monkeypatch):
+    text = "g (float[1,64] x) => (float[1,64] y, float[64,64] u) {h = MatMul(x, w) y = Add(h, b)}"
+    model, feeds = parse(text, w=noise(64, 64), b=noise(64), u=noise(64, 64, seed=1)), {"x": noise(1, 64)}
+    sent = []
+
+    def recording(proto, runtime, **options):
+        sent.extend(tensor.name for tensor in proto.graph.initializer if tensor.raw_data and runtime.optimize)
+        return Session(proto, runtime, **options)
+
+    monkeypatch.setattr(subgraph, "Session", recording)
+    outputs = Workbench(model, feeds, against=OPTIMISED).compare(search=False).outputs
+    assert "b" in sent and "w" not in sent
+    np.testing.assert_array_equal(outputs[0].after, run(model, feeds, optimise=True)["y"])

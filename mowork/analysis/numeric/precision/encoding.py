@@ -14,10 +14,9 @@ from mowork.analysis.numeric.precision.narrow_types import is_conversion, is_qua
 from mowork.analysis.numeric.trace import Trace
 from mowork.graph import Snapshot, is_op, name, reachable
 from mowork.graph.traits import COPYING
-from mowork.runtime.effect import is_real
+from mowork.runtime.effect import MASK, is_real
 
 _KEEPS_SCALE = (*COPYING, "Pad", "MaxPool", "NhwcMaxPool", "Resize", "DepthToSpace", "SpaceToDepth")
-_MASK = -1e8
 _Scaling = tuple[ir.Node, ir.Value | None, ir.Value | None]
 """The node that states a scale and a zero point, and those two."""
 
@@ -48,7 +47,7 @@ class Encoding:
     def encode(self, real: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             if self.scale is None:
-                if is_float(self.dtype) and self.dtype.itemsize < 4 and real.min(initial=0) < _MASK:
+                if is_float(self.dtype) and self.dtype.itemsize < 4 and real.min(initial=0) < MASK:
                     real = np.maximum(real, float(ml_dtypes.finfo(self.dtype).min))  # As converters do.
                 return real.astype(self.dtype, copy=False)
             scale, zero = self._spread(real)
@@ -61,7 +60,7 @@ class Encoding:
             return 0
         scale, zero = (1, 0) if self.scale is None else self._spread(real)
         low, high = self._limits()
-        below = (real < (low - 0.5 - zero) * scale) & (real > _MASK)
+        below = (real < (low - 0.5 - zero) * scale) & (real > MASK)
         return int(np.count_nonzero(below | (real > (high + 0.5 - zero) * scale)))
 
     def _limits(self) -> tuple[float, float]:

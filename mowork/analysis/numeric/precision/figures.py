@@ -12,8 +12,7 @@ from mowork.analysis.numeric.precision.encoding import Encoding
 from mowork.analysis.outputs.classes import best_classes
 from mowork.analysis.outputs.detections import boxes_of_sides, pair_boxes
 from mowork.result import Result, finite
-from mowork.runtime.effect import decibels, is_real, moments
-from mowork.runtime.effect import in_decibels as in_decibels
+from mowork.runtime.effect import decibels, in_decibels, is_real, moments
 
 
 @dataclass(frozen=True)

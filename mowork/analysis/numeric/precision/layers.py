@@ -10,10 +10,11 @@ from mowork.analysis.diff.correspondence import across
 from mowork.analysis.numeric.check import Check
 from mowork.analysis.numeric.precision.effects import Effects
 from mowork.analysis.numeric.precision.encoding import storage
-from mowork.analysis.numeric.precision.figures import Figures, in_decibels, share
+from mowork.analysis.numeric.precision.figures import Figures, share
 from mowork.analysis.numeric.precision.lossy_check import LossyCheck
 from mowork.analysis.numeric.precision.stages import Stage
 from mowork.result import Result, finite
+from mowork.runtime.effect import in_decibels
 from mowork.runtime.loss import Losses, added, lowest
 
 MOST_SAMPLES = 8

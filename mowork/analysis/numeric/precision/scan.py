@@ -18,14 +18,13 @@ from mowork.graph import Snapshot, is_op, name, reachable, reads
 from mowork.graph.traits import data_tensors
 from mowork.result import Result, finite
 from mowork.runtime import RunError
-from mowork.runtime.effect import is_real
+from mowork.runtime.effect import MASK, is_real
 from mowork.units import counted
 
 _LARGEST = 65520
 """From here on, float16 rounds to infinity."""
 _VANISHING = 2.0**-20
 """Float16 has four bits or fewer for a value below this."""
-_MASK = -1e8
 _SHOWN = 10
 
 
@@ -127,7 +126,7 @@ def scan(
     }
     peaks = {key: spot for key, c in constants.items() if (spot := _peak(model, key, c.numpy(), "", True))}
     masks = {key for key in constants if _is_real_float(a := constants[key].numpy()) and np.isneginf(a).any()}
-    data = data_tensors(model, map(name, model.inputs))
+    data = data_tensors(model)
     firsts: list[Spot] = []
     overflowed: dict[str, Spot] = {}
     for done, (sample, trace) in enumerate(traces):
@@ -194,7 +193,7 @@ def _peak(model: Snapshot, key: str, values: Any, sample: str, is_constant: bool
     if not _is_real_float(values):
         return None
     values = widened(values)
-    least = -np.inf if is_constant else _MASK
+    least = -np.inf if is_constant else MASK
     if not least < values.min() <= values.max() < np.inf:
         values = np.where((values > least) & (values < np.inf), values, 0)
     peak = max(float(values.max()), -float(values.min()))

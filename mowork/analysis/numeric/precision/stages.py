@@ -74,7 +74,7 @@ class Stages:
         """Each layer's largest weight, before and after."""
         self.all = [self._stage(link) for link in links]
         self.exact = {stage.link.stored for stage in self.all if stage.is_exact}
-        self.data, self.chosen = data_tensors(before, map(name, before.inputs)), after_choices(before)
+        self.data, self.chosen = data_tensors(before), after_choices(before)
         scaled = [name(value) for value in before.graph.outputs if is_scaled(before, value)]
         self.targets = targets(before, {link.old for link in links}, scaled)
 
