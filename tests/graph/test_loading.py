@@ -10,7 +10,7 @@ from support import TRAPS, noise, parse, run
 
 import mowork
 from mowork import MoworkError, graph
-from mowork.graph import limits, saving
+from mowork.graph import limits, saving, shared
 
 CLAMP = "g (float[N, 64] x) => (float[N, 64] y) { h = MatMul(x, w)  m = Min(h, one)  y = Max(m, low) }"
 
@@ -298,3 +298,32 @@ def test_any_weights_come_back_from_a_saved_file(tmp_path_factory, kinds, extern
             for m in (model, saved)
         ]
         assert sides[0] == sides[1]
+
+
+@pytest.fixture
+def odd_weights(tmp_path):
+    """A file whose weights have sizes that all need padding, the last of them at its very end."""
+    weights = {
+        f"w{size}": np.arange(size).astype(np.uint8) for size in (4099, 300_001, 70_003, 290_005, 5007)
+    }
+    head = parse("g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    tail = onnx.ModelProto()
+    tail.graph.initializer.extend(onnx.numpy_helper.from_array(array, key) for key, array in weights.items())
+    (path := tmp_path / "odd.onnx").write_bytes(head.SerializeToString() + tail.SerializeToString())
+    return path, weights
+
+
+def test_weights_are_whole_and_aligned_once_the_model_is_open(odd_weights):
+    path, weights = odd_weights
+    model = graph.load(path)
+    path.write_bytes(b"")
+    for key, expected in weights.items():
+        array = model.constant(model.value(key))
+        assert np.array_equal(array, expected) and array.ctypes.data % 8 == 0
+
+
+def test_a_file_that_shrinks_while_it_is_read_is_refused(odd_weights, monkeypatch):
+    path, pack = odd_weights[0], shared.pack
+    monkeypatch.setattr(shared, "pack", lambda *arguments: path.write_bytes(b"") or pack(*arguments))
+    with pytest.raises(MoworkError, match="cut off"):
+        graph.load(path)
