@@ -66,6 +66,7 @@ class Snapshot:
         self.retired = retired
         """Names that earlier snapshots used. A new node never takes one by accident."""
         self._tensors: dict[ir.Value | None, ir.TensorProtocol | None] = {None: None}
+        self._shapes: dict[ir.Value, Shape | None] = {}
         self._dtypes: dict[str, ir.DataType | None] = {}
 
     def __repr__(self) -> str:
@@ -188,6 +189,11 @@ class Snapshot:
 
     def shape(self, value: ir.Value) -> Shape | None:
         """The shape that follows from the inputs. Stored annotations may be stale, so they are not used."""
+        if value not in self._shapes:
+            self._shapes[value] = self._find_shape(value)
+        return self._shapes[value]
+
+    def _find_shape(self, value: ir.Value) -> Shape | None:
         if (tensor := self.tensor(value)) is not None:
             return tuple(tensor.shape.numpy())
         if value.is_graph_input() and value.graph is self.graph:
