@@ -48,6 +48,8 @@ def render_report(
     steps = steps if len(steps) > 1 and len(state.original.by_name) <= _MOST_NODES_WITH_TIMELINE else []
     contents = PanelStore(picture, comparison.is_lossy)
     paths = PathRemover([state.original, *filter(None, [state.against])])
+    sampled = comparison.sample_shapes()  # Before the cost, which then needs no run of its own.
+    cost_panel, measures = _cost_and_measures(state)  # Before any thread starts, since it may time the model.
     # Hashing, the panels' runs and their pictures hardly need the GIL, which the graphs keep busy.
     with threads(2) as start:
         hashed = start(hashes, state)
@@ -58,12 +60,10 @@ def render_report(
                 result = each.compare(search=searches_all or each is state)
                 judged.append((each, result))
                 graphs.append((each.diff(), _errors(result, each is state)))
-        sampled = comparison.sample_shapes()  # Before the cost, which then needs no run of its own.
-        cost_panel, measures = _cost_and_measures(state)
         made = start(lambda: [contents.add(each, result) for each, result in judged])
         graphs += [(state.diff(step), None) for step in steps]
         graphs += [(state.diff(), measure) for measure in measures.values()]
-        with progress_bar("graphs drawn") as progress:
+        with progress_bar("", "Drawing the report's graphs") as progress:
             packed = viewer.pack(graphs, paths.from_json, sampled, progress)
         shown, hash_rows = made()[0], hashed()
     data = {

@@ -55,6 +55,7 @@ class ModelCost:
         self.memory = max(counts.memory.values(), default=0)
         self.parameters, self.weights = self._stored(model.values.values())
         self.seconds = self.timing.median if self.timing else None
+        self._weights: dict[ir.Node, list[ir.Value]] = {}
         self._seconds = own_seconds(self.kernels or (), counts)
 
     def __repr__(self) -> str:
@@ -127,11 +128,19 @@ class ModelCost:
         is_counted = not any(member.name in counts.uncounted for member in members)
         flops = sum(counts.flops.get(name(node), 0) for node in nodes)
         memory = max(counts.memory.get(name(node), 0) for node in nodes)
-        read = {value for member in members for value in self._inputs(member)}
+        read = {value for member in members for value in self._weights_read(member)}
         # The runtime inlines a function, and its time goes to the call.
         is_timed = self.kernels is not None and not model.function_of(nodes[0])
         seconds = sum(self._seconds[name(member)] for member in members) if is_timed else None
         return Cost(flops if flops or is_counted else None, is_counted, *self._stored(read), memory, seconds)
+
+    def _weights_read(self, node: ir.Node) -> list[ir.Value]:
+        """Kept, since a node counts for its operator and for each module around it."""
+        if node not in self._weights:
+            self._weights[node] = [
+                value for value in self._inputs(node) if self.model.weight(value) is not None
+            ]
+        return self._weights[node]
 
     def _inputs(self, node: ir.Node) -> list[ir.Value]:
         """A weight counts for the node that uses it, and not for those that only prepare it."""

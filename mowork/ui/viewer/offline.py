@@ -25,6 +25,8 @@ MOST_NODES_LAID_OUT_THRICE = 1000
 MOST_NODES_WHOLE = 10_000
 BOXES_OF_FIRST, BOXES_OF_LATER = 3000, 600
 """How much of a model that is not held whole goes into each view of a state."""
+_MOST_NODES_FOR_ONE_WORKER = 2000
+"""A second Graphviz worker takes longer to start than it would save."""
 
 
 def pack(
@@ -34,30 +36,22 @@ def pack(
     progress: Callable[[int, int], None] = lambda *_: None,
 ) -> str:
     """The states for `mountOffline`. What they have in common is stored once. `clean` edits each JSON text."""
-    store, claimed = _JsonStore(), set[Hashable]()
-    diffs: dict[Hashable, _PackedDiff] = {}
-    packers: dict[tuple[object, ...], _StatePacker] = {}
     # A switch that matches nothing adds no state.
-    keys: list[tuple[object, ...]] = [
-        (diff.before, diff.after, id(colouring or None)) for diff, colouring in states
-    ]
-    with threads(2) as start:  # Graphviz lays out one state's pages while the next is described.
-        layouts = []
-        for key, (diff, colouring) in zip(keys, states, strict=True):
-            if key not in packers:
-                progress(0, len(set(keys)))
-                pages, is_whole = _pages_by_view(diff, is_first=not packers)
-                if key[:2] not in diffs:
-                    diffs[key[:2]] = _PackedDiff(Records(diff, sampled), store, None if is_whole else pages)
-                packer = _StatePacker(Answers(diff, colouring, sampled), diffs[key[:2]], pages, claimed)
-                own_layouts = (view for view in pages if view != "side-by-side")  # That has the diff's.
-                layouts.append([start(packer.lay_out, view) for view in own_layouts])
-                packers[key] = packer
-        numbers: dict[Hashable, int] = {}
-        for (key, packer), waiting in zip(packers.items(), layouts, strict=True):
-            progress(len(numbers), len(packers))
-            for result in waiting:
-                result()
+    keys = [(diff.before, diff.after, id(colouring or None)) for diff, colouring in states]
+    distinct = {key: states[keys.index(key)] for key in keys}
+    store, numbers = _Store(), dict[object, int]()
+    packers: list[tuple[_StatePacker, list[Callable[[], None]]]] = []
+    # Graphviz lays out one state's pages while the next state is described.
+    with threads(1 if _size(states[0][0]) <= _MOST_NODES_FOR_ONE_WORKER else 2) as start:
+        for diff, colouring in distinct.values():
+            progress(len(packers), 2 * len(distinct))
+            packer = _StatePacker(Answers(diff, colouring, sampled), store, is_first=not packers)
+            views = [view for view in packer.views if view != "side-by-side"]  # That has the diff's layout.
+            packers.append((packer, [start(packer.lay_out, view) for view in views]))
+        for key, (packer, layouts) in zip(distinct, packers, strict=True):
+            progress(len(distinct) + len(numbers), 2 * len(distinct))
+            for wait in layouts:
+                wait()
             numbers[key] = store.keep(packer.pack())
     texts = ",".join(map(clean, store.texts))
     return compressed(f'{{"states":{[numbers[key] for key in keys]},"store":[{texts}]}}')
@@ -68,14 +62,17 @@ def compressed(text: str) -> str:
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
-def _pages_by_view(diff: Diff, is_first: bool) -> tuple[dict[str, list[Page]], bool]:
-    """Those that a state holds, and whether that is all of each view."""
-    size = max(len(diff.before.by_name), len(diff.after.by_name))
-    views = VIEWS if is_first or size <= MOST_NODES_LAID_OUT_THRICE else ("diff", "side-by-side")
-    if size <= MOST_NODES_WHOLE:
-        return {view: list(page_tree(diff, view).pages.values()) for view in views}, True
+def _size(diff: Diff) -> int:
+    return max(len(diff.before.by_name), len(diff.after.by_name))
+
+
+def _pages_by_view(diff: Diff, is_first: bool) -> dict[str, list[Page]]:
+    """Those that a state holds."""
+    views = VIEWS if is_first or _size(diff) <= MOST_NODES_LAID_OUT_THRICE else ("diff", "side-by-side")
+    if _size(diff) <= MOST_NODES_WHOLE:
+        return {view: list(page_tree(diff, view).pages.values()) for view in views}
     room = BOXES_OF_FIRST if is_first else BOXES_OF_LATER
-    return {view: _pages_within(page_tree(diff, view), room) for view in views}, False
+    return {view: _pages_within(page_tree(diff, view), room) for view in views}
 
 
 def _pages_within(tree: PageTree, room: int) -> list[Page]:
@@ -89,13 +86,17 @@ def _pages_within(tree: PageTree, room: int) -> list[Page]:
     return list(held)
 
 
-class _JsonStore:
-    """Distinct JSON values, each known by its number."""
+class _Store:
+    """Distinct JSON values, each known by its number, and what else the states share."""
 
     def __init__(self) -> None:
         self.texts: dict[str, int] = {}
+        self.diffs: dict[Hashable, _PackedDiff] = {}
+        """By their two models."""
+        self.claimed: set[Hashable] = set()
+        """The identities of the pages that some state will draw."""
         self.pictures: dict[Hashable, int] = {}
-        """Their numbers, by what they are drawn from."""
+        """The numbers of those drawn so far, by identity."""
         self.statistics: dict[object, dict[str, Any]] = {}
         """By the weights that they describe."""
         self._lines: dict[str, int] = {}
@@ -114,17 +115,17 @@ class _JsonStore:
 class _PackedDiff:
     """One diff's records and search index, in the store. All its colourings share them."""
 
-    def __init__(self, records: Records, store: _JsonStore, only: dict[str, list[Page]] | None) -> None:
-        """If not all pages are held, `only` has those that are."""
-        self.records, self.store, self.is_whole = records, store, only is None
+    def __init__(self, answers: Answers, store: _Store, pages: dict[str, list[Page]]) -> None:
+        self.records = records = Records(answers.diff, answers.sampled)
+        self.store, self.is_whole = store, _size(answers.diff) <= MOST_NODES_WHOLE
         self.sides = records.tree.sides
         self.numbers: dict[str, dict[str, int]] = {side: {} for side in self.sides}
         """For each side, its records' numbers by id."""
         self._differing: set[str] = set()
         """The ids whose name or type is not the same in both models."""
         self.items = list(with_bodies(records.tree.main.items))
-        if only is not None:
-            parts = (part for pages in only.values() for page in pages for part in page.parts)
+        if not self.is_whole:
+            parts = (part for held in pages.values() for page in held for part in page.parts)
             shown = {part.id for part in parts if isinstance(part, Item)}
             self.items = [item for item in self.items if item.id in shown]
         self.contents = {item.id: self._content(item) for item in self.items}
@@ -174,17 +175,19 @@ class _PackedDiff:
 class _StatePacker:
     """Puts one diff in one colouring in the store, drawing no page that another view or state has claimed."""
 
-    def __init__(
-        self, answers: Answers, diff: _PackedDiff, pages: dict[str, list[Page]], claimed: set[Hashable]
-    ) -> None:
-        self._answers, self._diff, self._store = answers, diff, diff.store
+    def __init__(self, answers: Answers, store: _Store, is_first: bool) -> None:
+        pages, models = _pages_by_view(answers.diff, is_first), (answers.diff.before, answers.diff.after)
+        if models not in store.diffs:
+            store.diffs[models] = _PackedDiff(answers, store, pages)
+        self._answers, self._diff, self._store, self.views = answers, store.diffs[models], store, list(pages)
         self._identities = {
             view: {page: self._identity(view, page) for page in pages[view]} for view in pages
         }
         self._own: dict[str, list[Page]] = {}
+        """For each view, the pages that this state draws."""
         for view, identities in self._identities.items():
-            self._own[view] = [page for page, identity in identities.items() if identity not in claimed]
-            claimed.update(identities.values())
+            self._own[view] = [page for page, identity in identities.items() if identity not in store.claimed]
+            store.claimed.update(identities.values())
 
     def lay_out(self, view: str) -> None:
         """Any thread may do this ahead of `pack`."""
@@ -195,8 +198,8 @@ class _StatePacker:
     def pack(self) -> dict[str, Any]:
         keep = self._store.keep
         return self._diff.fields | {
-            "pictures": {view: self._pictures(view) for view in self._identities},
-            "changes": {view: keep(self._answers.changes(view)) for view in self._identities},
+            "pictures": {view: self._pictures(view) for view in self.views},
+            "changes": {view: keep(self._answers.changes(view)) for view in self.views},
             "facts": {side: self._colour_facts(side) for side in self._diff.sides},
             "summary": keep(self._answers.summary()),
         }

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from mowork.analysis.diff.diff import Diff
+from mowork.analysis.error import are_identical
 from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.analysis.outputs.statistics import MOST_VALUES, even_sample, statistics
 from mowork.draw import operators
@@ -173,7 +174,7 @@ def weight_statistics(weights: Mapping[str, ir.TensorProtocol], most_values: int
     """Of both sides if the weight changed."""
     arrays = {side: tensor.numpy() for side, tensor in weights.items()}
     first, last = next(iter(arrays.values())), next(reversed(arrays.values()))
-    if first is last or len({(a.dtype, even_sample(a, most_values).tobytes()) for a in (first, last)}) == 1:
+    if first is last or are_identical(even_sample(first, most_values), even_sample(last, most_values)):
         arrays = {"both": first}
     found = statistics(arrays, most_values)
     texts = {side: {k: figure(v) for k, v in figures.items()} for side, figures in found.figures.items()}
