@@ -29,7 +29,7 @@ from mowork.graph.loading import Model
 from mowork.graph.topology import to_networkx
 from mowork.messages import progress_bar, say, warn, working
 from mowork.reproducer import write_reproducer
-from mowork.runtime import Runtime
+from mowork.runtime import Runtime, check_stop
 from mowork.safeguards import kept_from_recipes, obstacle_to_saving, protects_what_it_reads, writable
 from mowork.samples.caller import Caller
 from mowork.samples.labels import read_labels
@@ -472,6 +472,7 @@ class BaseWorkbench:
         return self
 
     def _adopt(self, state: State) -> None:
+        check_stop()
         self._undo.record(self.state, state)
         self._announce(state)
 

@@ -2,7 +2,6 @@
 
 import atexit
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -55,7 +54,10 @@ class Job:
     key: Hashable
     work: Callable[[], object]
     label: str
+    count: str = ""
+    """How far it is, such as "3 of 20 samples"."""
     stop: Stop = field(default_factory=Stop)
+    is_stopped_by_user: bool = False
     has_started: bool = False
     is_slow: bool = False
 
@@ -65,6 +67,8 @@ class Scheduler:
         self._on_error = on_error
         self.on_slow: Callable[[list[Job]], object] = lambda _: None
         """Given the slow jobs whenever they change, with the lock held."""
+        self.on_stop: Callable[[Job], object] = lambda _: None
+        """Given each job that the user has stopped, unless it has dealt with that itself."""
         self._jobs: list[Job] = []
         self.lock = Condition()
         """Reentrant. No job starts or ends while it is held."""
@@ -87,23 +91,27 @@ class Scheduler:
 
     def stop_running(self) -> None:
         with self.lock:
-            self._cancel(lambda job: job.has_started)
+            for job in self._jobs:
+                if job.has_started and not job.stop.requested:
+                    job.is_stopped_by_user = True
+                    job.stop.request()
 
     def wait_until_idle(self, timeout: float) -> bool:
         with self.lock:
             return self.lock.wait_for(lambda: not self._jobs, timeout)
 
-    def checkpoint(self, label: str = "") -> None:
-        """For a job to call between its steps. Ends the job if it was stopped, and may give it a new label."""
+    def checkpoint(self, label: str = "", count: str = "") -> None:
+        """For a job to call between its steps. Ends the job if it was stopped, and may say where it is."""
         job = _current_job.get()
         job.stop.check()
-        if label:
+        if label or count:
             with self.lock:
-                job.label = label
+                job.label, job.count = label or job.label, count
                 self._report_slow_jobs()
 
     def _cancel(self, is_meant: Callable[[Job], bool]) -> None:
         for job in filter(is_meant, self._jobs):
+            job.is_stopped_by_user = False  # Something newer takes its place.
             job.stop.request()
         self._jobs = [job for job in self._jobs if job.has_started or not job.stop.requested]
 
@@ -126,11 +134,14 @@ class Scheduler:
         timer = Timer(SLOW, self._mark_slow, [job])
         timer.start()
         _current_job.set(job)
-        label = job.label
-        progress_listener.set(lambda count: self.checkpoint(f"{label} {count}".strip()))
+        progress_listener.set(lambda count: self.checkpoint(count=count))
         try:
-            with suppress(Cancelled), job.stop:
+            with job.stop:
                 job.work()
+        except Cancelled:
+            with self.lock:
+                if job.is_stopped_by_user:
+                    self.on_stop(job)
         except Exception as error:  # Whatever went wrong, the widget goes on.
             self._on_error(error)
         finally:

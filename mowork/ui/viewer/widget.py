@@ -12,6 +12,7 @@ from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import VIEWS, warm_up
 from mowork.draw.pages import MAIN
 from mowork.draw.paint import Colouring
+from mowork.runtime import Cancelled
 from mowork.ui.markup import error_text, widget_module
 from mowork.ui.scheduler import Scheduler, Stage
 from mowork.ui.viewer.answers import QUESTIONS, Answers
@@ -27,8 +28,8 @@ class Viewer(anywidget.AnyWidget):
     view = traitlets.Enum(VIEWS, "diff").tag(sync=True)
     height = traitlets.Int(560, allow_none=True).tag(sync=True)
     """In pixels; None to follow the window's."""
-    busy = traitlets.Unicode().tag(sync=True)
-    """What the owner is working on, shown with a progress strip."""
+    busy = traitlets.Tuple(default_value=None, allow_none=True).tag(sync=True)
+    """The slow work under way and how far it is, as two texts. They are shown with its time and with Stop."""
     steps = traitlets.List(traitlets.Unicode()).tag(sync=True)
     step = traitlets.Int(None, allow_none=True).tag(sync=True)
     """The step that the user chose on the timeline; None for the whole recipe."""
@@ -69,9 +70,8 @@ class Viewer(anywidget.AnyWidget):
         with self._scheduler.lock:
             last, sampled = self._wanted, self._sampled
             if not (last and last.diff is diff and last.colouring is colouring and last.sampled is sampled):
-                self._wanted = answers = Answers(diff, colouring, sampled)
-                self._pending = True
-                self._scheduler.submit(Stage.PICTURE, lambda: self._open(answers))
+                self._wanted, self._pending = Answers(diff, colouring, sampled), True
+                self._scheduler.submit(Stage.PICTURE, self._open, label="Drawing…")
 
     def show_sizes(self, sampled: SampleShapes | None) -> None:
         """Put the sample's sizes on the edges, where inference has none. None takes them off the next picture."""
@@ -89,7 +89,9 @@ class Viewer(anywidget.AnyWidget):
         self.on_cut = lambda *_: None
         super().close()
 
-    def _open(self, answers: Answers) -> None:
+    def _open(self) -> None:
+        if (answers := self._wanted) is None:
+            return
         view = self.view
         opening = {"view": view, "serial": self._opening.get("serial", 0) + 1}
         try:
@@ -98,12 +100,16 @@ class Viewer(anywidget.AnyWidget):
                 "changes": {each: answers.changes(each) for each in (view, "diff")},
                 "subject": str(id(answers.diff.before.source)),
             }
+        except Cancelled:
+            opening["error"] = "This picture is not up to date, as drawing was stopped."
+            raise
         except Exception as error:
             opening["error"] = error_text(error)
-        with self._scheduler.lock, self.hold_sync():  # One message, so that the page is laid out once.
-            if answers is self._wanted:
-                self.painted.clear()
-                self._shown, self._opening, self._pending = answers, opening, False
+        finally:
+            with self._scheduler.lock, self.hold_sync():  # One message, so that the page is laid out once.
+                if answers is self._wanted:
+                    self.painted.clear()
+                    self._shown, self._opening, self._pending = answers, opening, False
 
     def _reveal(self, names: list[str]) -> None:
         self._revealed = {"names": names, "serial": self._revealed.get("serial", 0) + 1}
@@ -112,16 +118,21 @@ class Viewer(anywidget.AnyWidget):
         if serial := message.get("painted"):
             if serial == self._opening["serial"]:
                 self.painted.set()
+        elif message.get("stop"):
+            self._scheduler.stop_running()
         elif role := message.get("cut"):
             self.on_cut(role, message.get("after"), message.get("before"))
         else:
-            self._scheduler.submit(Stage.QUERY, lambda: self._answer(message), message.get("ticket"))
+            label = {"picture": "Drawing…", "file": "Exporting…"}.get(message.get("ask", ""), "Reading the graph…")
+            self._scheduler.submit(Stage.QUERY, lambda: self._answer(message), message.get("ticket"), label)
 
     def _answer(self, question: dict[str, Any]) -> None:
         if self._shown is None or question.get("ask") not in QUESTIONS:
             return
         try:
             reply = {"answer": getattr(self._shown, question["ask"])(*question["about"])}
+        except Cancelled:
+            reply = {"error": "It was stopped."}
         except Exception as error:
             reply = {"error": error_text(error)}
         self.send(reply | {"ticket": question["ticket"]})

@@ -59,7 +59,7 @@ class Colours:
             return False
         seconds = profiling.SECONDS if is_asked else profiling.SECONDS_UNASKED
         say = self._context.scheduler.checkpoint
-        profile = profiling.timed(state, step, seconds, progress=lambda done: say(f"Timing… {done:.0%}"))
+        profile = profiling.timed(state, step, seconds, progress=lambda done: say("Timing…", f"{done:.0%}"))
         self._context.update(state, timed=profile)
         return True
 

@@ -85,9 +85,9 @@ class WidgetContext:
         self.show_message()
         self.scheduler.submit(stage, work, key, label)
 
-    def progress(self, label: str) -> Callable[[int, int], None]:
-        """For a job to say how far it is, on the viewer's busy strip."""
-        return lambda done, total: self.scheduler.checkpoint(f"{label}: {done} of {total}…")
+    def progress(self, things: str) -> Callable[[int, int], None]:
+        """For a job to say how far it is, above the graph."""
+        return lambda done, total: self.scheduler.checkpoint(count=f"{done} of {total} {things}" * (total > 1))
 
     def show_message(self, text: str = "", kind: str = "done") -> None:
         self._offered = None

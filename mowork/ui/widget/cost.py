@@ -65,6 +65,7 @@ class CostTab:
             self._context.update(view.state, timed=profile)
 
     def _show_progress(self, done: float) -> None:
+        self._context.scheduler.checkpoint(count=f"{done:.0%}")
         if done >= self._progress + 0.1:  # Drawing the tab takes time from what is being timed.
             self._progress = done
             if self._context.view.tab == "Cost":

@@ -86,9 +86,9 @@ class SaveDrawer:
             try:
                 action()
             except Cancelled:
-                self._context.show_message("Nothing was saved: the check was stopped.", "warning")
+                self._context.show_message("Nothing was saved: it was stopped.", "warning")
 
-        self._context.perform(action, "Writing…", write, Stage.FILE)
+        self._context.perform(action, "Checking and writing…", write, Stage.FILE)
 
     def _save_model(self, path: Path, force: bool = False) -> None:
         state = self._context.bench.state

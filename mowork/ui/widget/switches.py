@@ -201,8 +201,9 @@ class Switches:
             close(switch.box)
 
     def preview(self, state: State) -> None:
-        for switch in self.by_name.values():
-            self._context.scheduler.checkpoint()
+        progress = self._context.progress("rewrites")
+        for done, switch in enumerate(self.by_name.values()):
+            progress(done, len(self.by_name))
             switch.preview(state)
         self._place()
 

@@ -16,6 +16,7 @@ from mowork.ui.widget.cost import CostTab
 NAMES = ("Outputs", "Tensor", "Layers", "Scan", "Changes", "Cost", "Caller", "Explanation", "Recipe")
 _COLOURS = {"Layers": "sqnr", "Scan": "scan"}
 """What these tabs list is marked in the graph while they are open."""
+_LABELS = {"Tensor": "Reading the tensor…", "Layers": "Ranking layers…", "Scan": "Scanning…", "Cost": "Counting…"}
 
 
 class Tabs:
@@ -35,8 +36,7 @@ class Tabs:
         with self._context.scheduler.lock:
             view = self._context.view
             self.bar.show(render("tabs", names=NAMES, current=view.tab))
-            label = {"Tensor": "Reading the tensor…", "Cost": "Counting…"}.get(view.tab, "")
-            self._context.scheduler.submit(Stage.TAB, lambda: self._fill(view), label=label)
+            self._context.scheduler.submit(Stage.TAB, self._fill, label=_LABELS.get(view.tab, "Filling the tab…"))
 
     def _open(self, tab: str) -> None:
         view = self._context.view
@@ -54,7 +54,8 @@ class Tabs:
             channels = view.channels if wanted == view.tensor else (None, None)
             self._context.update(None, tensor=wanted, channels=channels, **others)
 
-    def _fill(self, view: ViewState) -> None:
+    def _fill(self) -> None:
+        view = self._context.view
         try:
             content = self._cost.content(view) if view.tab == "Cost" else _content(view, self._context)
         except Exception as error:  # It belongs where the content would be.
@@ -69,7 +70,7 @@ def _content(view: ViewState, context: WidgetContext) -> Markup | None:
     if view.tab == "Changes":
         return panels.changes(state.diff(view.step), {"reveal"})
     if view.tab == "Scan":
-        return precision.scan(state.scan(context.progress("Scanning samples")), {"reveal", "tensor"})
+        return precision.scan(state.scan(context.progress("samples")), {"reveal", "tensor"})
     if view.tab == "Caller":
         return panels.callers(state, {"copy"})
     if view.tab == "Recipe":
@@ -85,7 +86,7 @@ def _content(view: ViewState, context: WidgetContext) -> Markup | None:
         why_not = "Running both sides…" if view.is_running else view.failure
         return render("remark", text=why_not) if why_not else None
     if view.tab == "Layers":
-        ranked = view.comparison.rank_layers(context.progress("Ranking layers"))
+        ranked = view.comparison.rank_layers(context.progress("runs"))
         return precision.layers(ranked, {"reveal", "tensor", "match"})
     if view.tab == "Outputs":
         return outputs(view.comparison, state.labels, {"tensor"})

@@ -44,6 +44,7 @@ class VerdictBar:
                 comparison = state.compare(self._show_progress, search=False)
                 set_class(self.progress, "gone", True)
                 self._context.update(state, comparison=comparison, is_running=False)
+                self._context.scheduler.checkpoint("Searching…")
             comparison = state.compare(self._show_progress)
         except Cancelled:
             failure = f"The {'search' if comparison else 'run'} was stopped."

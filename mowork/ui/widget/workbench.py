@@ -7,6 +7,7 @@ from collections.abc import Set
 from functools import partial
 from typing import Any
 
+from mowork.analysis.numeric.comparison import Comparison
 from mowork.draw.precision import by_error
 from mowork.state import State
 from mowork.ui.markup import render
@@ -26,7 +27,6 @@ from mowork.ui.widget.verdict import VerdictBar
 from mowork.workbench import BaseWorkbench
 
 _DRAWERS = {"open": "Model and sample", "save": "Save and export"}
-_RUNS = {Stage.VERDICT, Stage.ERROR_COLOURS, Stage.EARLIER_OUTPUT}
 _PAINT_SECONDS = 0.2
 """How long other work leaves the processor to the browser. The wait needs an end, since a busy kernel hears nothing."""
 _NO_RESULTS: dict[str, Any] = {
@@ -75,7 +75,7 @@ class WorkbenchWidget:
             _dom_classes=["mw-bench", "mw-frame", "mw-themed", "mathjax_ignore"],
             _view_count=0,
         )
-        self.scheduler.on_slow = self._on_slow
+        self.scheduler.on_slow, self.scheduler.on_stop = self._on_slow, self._on_stop
         context.clicks |= {
             "drawer": self.toggle_drawer,
             "reveal": self.viewer.reveal,
@@ -137,7 +137,7 @@ class WorkbenchWidget:
             self.scheduler.cancel(Stage.VERDICT, Stage.ERROR_COLOURS, Stage.TIMING, Stage.PREVIEW)
             self.context.withdraw_offer()
             set_class(self.root, "stale", True)
-            self.scheduler.submit(Stage.REPLAY, self._replay, label="Drawing…")
+            self.scheduler.submit(Stage.REPLAY, self._replay, label="Applying the rewrites…")
 
     def _replay(self) -> None:
         """Replay the recipe, and make the workbench's state the view's."""
@@ -154,7 +154,7 @@ class WorkbenchWidget:
 
     def _on_update(self, fields: Set[str]) -> None:
         """Queue the work that follows from the fields of the view that were just set."""
-        view, update, submit = self.context.view, self.context.update, self.scheduler.submit
+        view, submit = self.context.view, self.scheduler.submit
         state, comparison = view.state, view.comparison
         if "sampled" in fields:
             self.viewer.show_sizes(view.sampled)
@@ -162,27 +162,39 @@ class WorkbenchWidget:
             self.colours.show()
         if "state" in fields:
             submit(Stage.CONTROLS, lambda: self._refresh_controls(state))
-            submit(Stage.VERDICT, lambda: self.verdict.compare(state))
-            submit(Stage.PREVIEW, lambda: self.switches.preview(state))
+            submit(Stage.VERDICT, lambda: self.verdict.compare(state), label="Running the model…")
+            submit(Stage.PREVIEW, lambda: self.switches.preview(state), label="Counting matches…")
         elif fields - {"errors", "sampled", "explained_rewrite"} or view.tab == "Explanation":
             self.tabs.refresh()
         if "comparison" in fields and comparison:
-            progress = self.context.progress("Ranking layers")
-            submit(Stage.ERROR_COLOURS, lambda: update(state, errors=by_error(comparison, progress) or None))
-            if not view.sampled:
-                submit(
-                    Stage.ERROR_COLOURS, lambda: update(state, sampled=comparison.sample_shapes()), "sizes"
-                )
+            self._annotate_graph(state, comparison)
         if fields & {"comparison", "is_running"}:
             self.verdict.show(view)
             set_class(self.root, "stale", "state" in fields)
         if fields & {"comparison", "errors"}:
             self.static_output.update()
 
+    def _annotate_graph(self, state: State, comparison: Comparison) -> None:
+        """With the errors, and with the sizes that only a run tells."""
+        update, progress = partial(self.context.update, state), self.context.progress("runs")
+        submit = partial(self.scheduler.submit, Stage.ERROR_COLOURS)
+        submit(lambda: update(errors=by_error(comparison, progress) or None), "errors", "Tracing the error…")
+        if not self.context.view.sampled:
+            submit(lambda: update(sampled=comparison.sample_shapes()), "sizes", "Reading the sample's sizes…")
+
+    def _on_stop(self, job: Job) -> None:
+        if job.stage is Stage.TAB:  # It still holds what another tab showed.
+            self.tabs.content.show(render("remark", text="It was stopped."))
+        if job.label:
+            again = partial(self.scheduler.submit, job.stage, job.work, job.key, job.label)
+            self.context.ask(f"{job.label.rstrip('…')} was stopped.", "Start again", again)
+
     def _on_slow(self, jobs: list[Job]) -> None:
         view, stages = self.context.view, {job.stage for job in jobs}
-        self.viewer.busy = next((job.label for job in reversed(jobs) if job.label), "")
-        set_class(self.root, "busy", bool(self.viewer.busy or stages & _RUNS))
+        first = min((job for job in jobs if job.label), key=lambda job: job.stage.value, default=None)
+        self.viewer.busy = (first.label, first.count) if first else None
+        set_class(self.root, "busy", bool(first))
+        set_class(self.tabs.content, "waiting", Stage.TAB in stages)
         if Stage.VERDICT in stages and not (view.comparison or view.failure or view.is_running):
             self.context.update(view.state, is_running=True)
 

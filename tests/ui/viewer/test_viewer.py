@@ -132,11 +132,11 @@ def test_reading_a_model_in_jupyterlab(lab, page):
     page.keyboard.press("ArrowUp")
     expect(page.locator("g.box.selected title")).to_have_text("/layer7/n213")
 
-    lab.execute(page, "viewer.busy = 'Reading the tensor…'")
+    lab.execute(page, "viewer.busy = 'Scanning…', '3 of 9 samples'")
     expect(page.locator(".mw-status")).to_be_visible()
     note = page.locator(".mw-status").bounding_box()
     assert note["y"] + note["height"] <= page.locator(".mw-body").bounding_box()["y"]
-    lab.execute(page, "viewer.busy = ''")
+    lab.execute(page, "viewer.busy = None")
 
     page.keyboard.press("Backspace")
     expect(page.locator("g.box.selected title")).to_have_text("layer1–7 × 7")

@@ -163,8 +163,12 @@ def test_an_endless_run_is_drawn_and_stopped_beside_another_workbench(lab, page)
     other.get_by_label("relu1", exact=True).check()
     expect(other.locator(".mw-result")).to_contain_text("bit-equal")
     expect(endless.get_by_label("relu1", exact=True)).not_to_be_checked()
-    endless.get_by_role("button", name="Stop").click()
+    expect(endless.locator(".mw-status")).to_contain_text(re.compile(r"Running the model…\s*\d+ s"))
+    endless.locator(".mw-result").get_by_role("button", name="Stop").click()
     expect(endless.locator(".mw-result")).to_contain_text("The run was stopped")
+    endless.get_by_role("button", name="Run again").click()
+    endless.locator(".mw-status").get_by_role("button", name="Stop").click()
+    expect(endless.locator(".mw-status")).to_be_hidden()
     assert lab.execute(page, "print(1 + 1)") == "2"
 
 

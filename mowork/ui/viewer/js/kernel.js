@@ -61,7 +61,8 @@ function render({ model, el }) {
 
   watch(["can_cut"], (can) => (viewer.onCut = can ? (cut, names) => model.send({ cut, ...names }) : null));
   watch(["height"], (height) => (viewer.element.style.height = height ? `${height}px` : ""));
-  watch(["busy", "_pending"], (text, pending) => viewer.status.showBusy(text || (pending ? "Drawing…" : "")));
+  watch(["_pending"], (isPending) => viewer.status.expectPicture(isPending));
+  watch(["busy"], (work) => viewer.status.showWork(work, () => model.send({ stop: true })));
   watch(["steps", "step"], (labels, step) => viewer.toolbar.showSteps(labels, step, set("step")));
   watch(["colour_choices", "colour_by"], (choices, by) =>
     viewer.toolbar.showColours(choices, by, set("colour_by")),

@@ -1,13 +1,19 @@
-import { element } from "./dom.js";
+import { element, fill } from "./dom.js";
 
 const SUPERSEDED = Symbol("superseded");
 
 /** Work in progress and work that failed: the progress strip, a note for the toolbar, and errors over the picture. */
 export class Status {
-  note = element("div.mw-status", { role: "status" });
+  #work = element("span", { role: "status" });
+  #seconds = element("span");
+  #stop = element("button.mw-link", {}, "Stop");
+  note = element("div.mw-status", { hidden: "" }, this.#work, this.#seconds, this.#stop);
   error = element("div.mw-error", { role: "alert", onclick: () => this.showError("") });
   #running = 0;
   #started = false;
+  #isPending = false;
+  #label = "";
+  #clock = null;
   #newest = new Map();
 
   /**
@@ -18,9 +24,23 @@ export class Status {
     Object.assign(this, { root, source });
   }
 
-  /** @param {string} text What the viewer's owner is working on, or "" when it is done. */
-  showBusy(text) {
-    this.note.textContent = text;
+  /** @param {boolean} isPending Whether the owner is about to send a picture. */
+  expectPicture(isPending) {
+    this.#isPending = isPending;
+    this.#update();
+  }
+
+  /**
+   * @param {[string, string] | null} work The owner's slow work and how far it is, or null when there is none.
+   * @param {() => void} stop Ends it.
+   */
+  showWork(work, stop) {
+    const [label = "", count = ""] = work ?? [];
+    fill(this.#work, `${label} ${count}`.trim());
+    this.note.hidden = !label;
+    this.#stop.onclick = stop;
+    if (label !== this.#label) this.#restartClock(Boolean(label));
+    this.#label = label;
     this.#update();
   }
 
@@ -55,7 +75,19 @@ export class Status {
     this.#update();
   }
 
+  // Much work cannot count its steps. Its time at least shows that it goes on.
+  #restartClock(isRunning) {
+    const start = Date.now();
+    clearInterval(this.#clock);
+    fill(this.#seconds);
+    const tick = () => {
+      fill(this.#seconds, `${Math.round((Date.now() - start) / 1000)} s`);
+      if (!this.note.isConnected) clearInterval(this.#clock);
+    };
+    if (isRunning) this.#clock = setInterval(tick, 1000);
+  }
+
   #update() {
-    this.root.ariaBusy = !this.#started || this.#running > 0 || Boolean(this.note.textContent);
+    this.root.ariaBusy = !this.#started || this.#running > 0 || this.#isPending || Boolean(this.#label);
   }
 }
