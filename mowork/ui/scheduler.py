@@ -95,6 +95,7 @@ class Scheduler:
                 if job.has_started and not job.stop.requested:
                     job.is_stopped_by_user = True
                     job.stop.request()
+            self._report_slow_jobs()
 
     def wait_until_idle(self, timeout: float) -> bool:
         with self.lock:

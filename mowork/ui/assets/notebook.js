@@ -86,4 +86,7 @@ export function scrollToNewOutput(part, signal) {
   const observer = new MutationObserver(scroll);
   observer.observe(document.body, { childList: true, subtree: true });
   signal.addEventListener("abort", () => observer.disconnect());
+  // An output that is out of sight has no height, and may wait until a click on it makes its cell the active one.
+  for (const type of ["pointerdown", "wheel", "keydown"])
+    addEventListener(type, () => observer.disconnect(), { signal, capture: true, once: true, passive: true });
 }

@@ -1,6 +1,7 @@
 """A text field for one of the workbench's settings."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from mowork.ui.widget.context import WidgetContext
@@ -36,7 +37,7 @@ class Field:
                 if typed.strip() != self._stand_in and (typed.strip() or self._in_force):
                     self._action(typed_path(typed) or None)
 
-        self._context.perform(self.label, "Applying…", attempt)
+        self._context.perform(self.label, f"Reading {Path(typed_path(typed)).name}…", attempt)
 
     def mark(self, reason: str) -> None:
         set_class(self.control, "rejected", bool(reason))

@@ -41,14 +41,19 @@ class Switch:
         self._step: Step | None = None
         self._start = 0
         self._is_used = False
-        self.is_folded = False
+        self.is_folded = self.is_listed = False
 
     @property
     def takes_values(self) -> bool:
         """Whether it has nothing to find until it is told what to do."""
         return bool(self.rewrite.parameters) and not (self.rewrite.nothing or self.rewrite.own)
 
-    def place(self) -> None:
+    @property
+    def is_undecided(self) -> bool:
+        """Whether only its count will tell if it is listed or folded away."""
+        return self._found is None and not (self.rewrite.own or self.takes_values or self._is_used)
+
+    def place(self, is_held_back: bool) -> None:
         """Fold it away if it does not apply. One that was used stays, so that it does not go from under the pointer."""
         found = self._found
         applies = found is None or any(match.status != "refused" or match.offer for match in found)
@@ -56,7 +61,8 @@ class Switch:
         # Simplify switches on many that find nothing.
         is_chosen = self._step and (self._step.warning or not self.rewrite.simplifies)
         self.is_folded = not (applies or is_wanted or is_chosen)
-        set_class(self.box, "folded", self.is_folded)
+        self.is_listed = not (self.is_folded or is_held_back)
+        set_class(self.box, "folded", not self.is_listed)
 
     def forget_matches(self) -> None:
         self._found = self._step = None
@@ -193,8 +199,9 @@ class Switches:
         replaced = [switch for name, switch in self.by_name.items() if switches.get(name) is not switch]
         self.by_name, self._model = switches, state.original
         self.target.show(render("second_model", state=state, subject="The switches rewrite"))
-        self.box.children = [self.target, self.simplify, *self._grouped(), self.fold]
+        rows = list(self._rows())
         self._place()
+        self.box.children = [self.target, self.simplify, *rows, self.fold]
         self.simplify.disabled = state.history.is_simplified
         for switch in replaced:
             self._context.refusals.clear(switch.form)
@@ -202,29 +209,43 @@ class Switches:
 
     def preview(self, state: State) -> None:
         progress = self._context.progress("rewrites")
-        for done, switch in enumerate(self.by_name.values()):
-            progress(done, len(self.by_name))
+        switches = sorted(self._from_the_top(), key=lambda switch: not switch.is_undecided)
+        for done, switch in enumerate(switches):
+            progress(done, len(switches))
+            was_undecided = switch.is_undecided
             switch.preview(state)
+            if was_undecided:
+                self._place()
         self._place()
 
-    def _grouped(self) -> Iterator[Widget]:
+    def _groups(self) -> dict[str, list[Switch]]:
+        switches = self.by_name.values()
+        purposes = [*(s.rewrite.purpose for s in switches if s.rewrite.purpose not in _GROUPS), *_GROUPS]
+        return {purpose: [s for s in switches if s.rewrite.purpose == purpose] for purpose in purposes}
+
+    def _from_the_top(self) -> list[Switch]:
+        return [switch for group in self._groups().values() for switch in group]
+
+    def _rows(self) -> Iterator[Widget]:
         """Their order never changes, since ipywidgets would build them anew. The stylesheet moves the folded ones."""
-        purposes = [switch.rewrite.purpose for switch in self.by_name.values()]
-        for purpose in dict.fromkeys([*(own for own in purposes if own not in _GROUPS), *_GROUPS]):
+        for purpose, switches in self._groups().items():
             if purpose not in self._titles:
                 self._titles[purpose] = Panel(_dom_classes=["mw-purpose"])
                 self._titles[purpose].show(_GROUPS.get(purpose, purpose))
             yield self._titles[purpose]
-            yield from (switch.box for switch in self.by_name.values() if switch.rewrite.purpose == purpose)
+            yield from (switch.box for switch in switches)
 
     def _place(self) -> None:
-        switches = self.by_name.values()
-        for switch in switches:
-            switch.place()
-        listed = {switch.rewrite.purpose for switch in switches if not switch.is_folded}
-        for purpose, title in self._titles.items():
-            set_class(title, "gone", purpose not in listed)
-        self._show_fold()
+        """The list grows downwards as the counts arrive, so that no switch moves from under the pointer."""
+        with self._context.scheduler.lock:
+            switches, is_held_back = self._from_the_top(), False
+            for switch in switches:
+                is_held_back |= switch.is_undecided
+                switch.place(is_held_back)
+            listed = {switch.rewrite.purpose for switch in switches if switch.is_listed}
+            for purpose, title in self._titles.items():
+                set_class(title, "gone", purpose not in listed)
+            self._show_fold()
 
     def _toggle_fold(self) -> None:
         self._is_unfolded = not self._is_unfolded
@@ -232,9 +253,11 @@ class Switches:
         self._show_fold()
 
     def _show_fold(self) -> None:
-        folded = [switch.checkbox.value for switch in self.by_name.values() if switch.is_folded]
-        line = render("fold", count=len(folded), on=sum(folded), open=self._is_unfolded)
-        self.fold.show(line if folded else "")
+        switches = self.by_name.values()
+        folded = [switch.checkbox.value for switch in switches if switch.is_folded]
+        is_counting = any(switch.is_undecided for switch in switches)
+        line = render("fold", count=len(folded), on=sum(folded), open=self._is_unfolded, is_counting=is_counting)
+        self.fold.show(line if folded or is_counting else "")
 
     def _switch_match(self, name: str, site: str, on: bool) -> None:
         switch = self._context.bench.enable_match if on else self._context.bench.disable_match

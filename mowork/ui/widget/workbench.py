@@ -178,7 +178,8 @@ class WorkbenchWidget:
         """With the errors, and with the sizes that only a run tells."""
         update, progress = partial(self.context.update, state), self.context.progress("runs")
         submit = partial(self.scheduler.submit, Stage.ERROR_COLOURS)
-        submit(lambda: update(errors=by_error(comparison, progress) or None), "errors", "Tracing the error…")
+        label = "Ranking layers…" if comparison.is_lossy else "Tracing the error…"
+        submit(lambda: update(errors=by_error(comparison, progress) or None), "errors", label)
         if not self.context.view.sampled:
             submit(lambda: update(sampled=comparison.sample_shapes()), "sizes", "Reading the sample's sizes…")
 
@@ -192,7 +193,7 @@ class WorkbenchWidget:
     def _on_slow(self, jobs: list[Job]) -> None:
         view, stages = self.context.view, {job.stage for job in jobs}
         first = min((job for job in jobs if job.label), key=lambda job: job.stage.value, default=None)
-        self.viewer.busy = (first.label, first.count) if first else None
+        self.viewer.busy = first and (("Stopping…", "") if first.is_stopped_by_user else (first.label, first.count))
         set_class(self.root, "busy", bool(first))
         set_class(self.tabs.content, "waiting", Stage.TAB in stages)
         if Stage.VERDICT in stages and not (view.comparison or view.failure or view.is_running):

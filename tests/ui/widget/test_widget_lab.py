@@ -210,10 +210,8 @@ def test_a_saved_notebook_is_true_after_run_all_a_reload_and_a_restart(lab, page
     path = lab.folder / page.evaluate("jupyterapp.shell.currentWidget.context.path")
 
     page.reload()
-    for bench in (page.locator(".mw-bench").nth(index) for index in (0, 1)):
-        expect(bench.locator(".mw-viewer")).to_be_attached()
-        expect(bench.locator(".mw-fold button")).to_be_attached()
-    switch(page, "negate").last.press("Space")  # A click can miss while the reloaded page still moves.
+    expect(page.locator(".mw-bench .mw-viewer")).to_have_count(2)
+    switch(page, "negate").last.check()
     expect(saved).to_have_text(["identical", "diverged"])
     lab.command(page, "docmanager:save")
     assert 'data-verdict="diverged"' in nbformat.read(path, 4).cells[1].outputs[1].data["text/html"]
