@@ -10,8 +10,8 @@ from typing import Any
 
 from mowork import profiling
 from mowork.analysis.cost.profile import TEXTS
+from mowork.draw.looks import Colouring
 from mowork.draw.measure import Measure
-from mowork.draw.paint import Colouring
 from mowork.draw.precision import by_error, by_layer, by_scan
 from mowork.errors import MoworkError, unknown
 from mowork.files import read_text

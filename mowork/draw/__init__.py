@@ -1,7 +1,8 @@
 """Pictures of models and of their differences.
 
 A diff becomes one graph of items (overlay), divided into pages (grouping, pages). A page becomes boxes
-and arrows (cards, scene), which Graphviz places (layout), then shapes (paint), then a file (export).
+and arrows (cards, scene), which Graphviz places (layout), then marks and colours (looks), then shapes
+(paint), then a file (export).
 """
 
 from mowork.draw.export import FORMATS, Overview, format_of, overview, render

@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import onnx_ir as ir
-
 from mowork.analysis.diff.interface import InterfaceChange
 from mowork.draw import operators
 from mowork.draw.overlay import Item, Overlay
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.palette import family
 from mowork.draw.wording import shape_text, shorten, text_width
-from mowork.graph import Snapshot, name
+from mowork.graph import name
 from mowork.units import counted, rounded
 
 TITLE_SIZE, ROW_SIZE = 12, 10
@@ -71,7 +69,7 @@ def item_card(tree: PageTree, item: Item, side: str) -> Card:
             rows.append(CardRow("", f"was {tree.ids.opsets[item.id]['before'].version}", "changed"))
         return Card(f"Opset {part.version}", part.name, rows)
     if item.kind != "node":
-        rows = [CardRow("", text, "faint")] if (text := _type(model, part)) else []
+        rows = [CardRow("", text, "faint")] if (text := operators.type_label(model, part)) else []
         rows += [CardRow("", text, "changed") for change in changes for text in _what_it_was(tree, change)]
         return Card(shorten(name(part)), name(part), rows)
 
@@ -94,15 +92,11 @@ def item_card(tree: PageTree, item: Item, side: str) -> Card:
     return Card(shorten(operators.label(part)), name(part), rows, colour)
 
 
-def _type(model: Snapshot, value: ir.Value) -> str:
-    return shorten(operators.type_text(model, value, 16), 48)
-
-
 def _what_it_was(tree: PageTree, change: InterfaceChange) -> Iterator[str]:
     if change.before and change.renamed:
         yield f"was {shorten(name(change.before))}"
     if change.before and change.retyped:
-        yield f"was {_type(tree.ids.models['before'], change.before)}"
+        yield f"was {operators.type_label(tree.ids.models['before'], change.before)}"
     if change.moved:
         yield "position {} → {}".format(*change.moved)
     if change.rewired:

@@ -8,8 +8,9 @@ from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw.cairo import to_cairo
 from mowork.draw.dot import to_dot
 from mowork.draw.legend import with_legend
+from mowork.draw.looks import Colouring, coloured_scene
 from mowork.draw.pages import page_tree
-from mowork.draw.paint import Colouring, coloured_scene, panes
+from mowork.draw.paint import panes
 from mowork.draw.palette import THEMES, colours
 from mowork.draw.shapes import beside
 from mowork.draw.svg import to_svg

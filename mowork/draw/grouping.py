@@ -31,7 +31,7 @@ def divide(items: Part, scopes: Scopes, fold: bool, is_top: bool) -> list[Part]:
     inner = [item for item in items if item.kind == "node"] if ends else items
 
     def choices() -> Iterator[list[Part]]:
-        changes = [item for item in items if item.mark or item.holds_changes]
+        changes = [item for item in items if item.differs]
         in_context = []
         if fold and 0 < len(changes) <= MOST_PARTS and len(items) > FOLD_ABOVE:
             in_context = [_around(changes, steps, inner, scopes) for steps in (2, 1)]
@@ -131,7 +131,7 @@ def _runs(parts: list[Part]) -> list[list[Part]]:
 
 
 def _is_changed(part: Part) -> bool:
-    return any(item.mark or item.holds_changes for item in part)
+    return any(item.differs for item in part)
 
 
 def _by_blocks(items: Part) -> list[Part]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from mowork.draw import process
-from mowork.draw.process import GraphvizStopped
+from mowork.draw.process import GraphvizFailed
 
 MOST_ROUTED = 360
 # Graphviz makes a hidden node for every row that an edge crosses, and those decide its time.
@@ -59,7 +59,7 @@ def lay_out(sizes: Sizes, edges: tuple[LayoutEdge, ...]) -> Layout:
             affordable[index] = edges[index]._replace(weight=weight)
     try:
         return _place(sizes, edges, affordable, SECONDS)
-    except GraphvizStopped:
+    except GraphvizFailed:
         # One edge into each box makes a forest, which has no crossings to untangle.
         forest = {edges[index].head: index for index in reversed(shortest_first)}
         return _place(sizes, edges, {index: edges[index] for index in forest.values()}, 2 * SECONDS)

@@ -76,6 +76,11 @@ def _type_text(
     return f"{dtype_text(dtype)} {shape_text(sizes)}".strip()
 
 
+def type_label(model: Snapshot, value: ir.Value, sampled: SampleShapes | None = None) -> str:
+    """Short enough for a box or an edge."""
+    return shorten(type_text(model, value, 16, sampled), 48)
+
+
 def few_values(tensor: ir.TensorProtocol, most: int, digits: int = 4) -> str | None:
     """The values of a tiny tensor. A larger one is never read."""
     return shorten(values_text(tensor.numpy(), digits), 400) if 0 < tensor.size <= most else None

@@ -52,6 +52,11 @@ class Item(InBothModels):
     def name(self) -> str:
         return self.id.partition(":")[2]
 
+    @property
+    def differs(self) -> bool:
+        """Whether it has a mark, or something in its bodies has."""
+        return bool(self.mark) or self.holds_changes
+
 
 @dataclass(eq=False, slots=True)
 class Edge(InBothModels):
@@ -106,7 +111,7 @@ class OverlayBuilder:
             if has_functions or any(map(bodies, item.sides.values())):
                 item.bodies = tuple(self._bodies(item))
                 inner = (member for _, body in item.bodies for member in body.items)
-                item.holds_changes = any(member.mark or member.holds_changes for member in inner)
+                item.holds_changes = any(member.differs for member in inner)
         return Overlay(ordered)
 
     def _items(self, kind: str, parts: Mapping[str, Iterable[Any]]) -> list[Item]:

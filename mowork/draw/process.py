@@ -10,7 +10,7 @@ _SECONDS_TO_FINISH = 0.3
 """Stopping kills the worker. A quick layout ends sooner than another worker would start."""
 
 
-class GraphvizStopped(MoworkError):
+class GraphvizFailed(MoworkError):
     """The worker ran out of time or crashed. The next job starts a new one."""
 
 
@@ -25,7 +25,7 @@ def run(source: str, engine: str, format: str, seconds: float) -> bytes:
         with GRAPHVIZ.borrow() as worker:
             return bytes(worker.call("draw", source, engine, format, seconds, check=check))
     except (Died, RuntimeError) as error:
-        raise GraphvizStopped(
+        raise GraphvizFailed(
             f"Graphviz failed, or needed more than {seconds:g} s. Try again when the machine is less "
             'busy, and check that `python -c "import pygraphviz"` works.'
         ) from error

@@ -71,7 +71,7 @@ class Arrow:
         model, value = tree.ids.models[side], self.unknown.get(side)
         if value is None or operators.sample_shape(model, value, sampled) is None:
             return self.labels[side], self.tooltips[side]
-        label = shorten(operators.type_text(model, value, 16, sampled), 48)
+        label = operators.type_label(model, value, sampled)
         return label, f"{self.tooltips[side]}\n{SAMPLED}"
 
 
@@ -202,7 +202,7 @@ def _arrow(tree: PageTree, tail: int, head: int, edges: list[Edge], stated: bool
     for side in tree.sides:
         values = list(dict.fromkeys(edge.sides[side] for edge in edges if side in edge.sides))
         if values:
-            text = shorten(operators.type_text(tree.ids.models[side], values[0], 16), 48)
+            text = operators.type_label(tree.ids.models[side], values[0])
             arrow.labels[side] = counted(len(values), "tensor") if len(values) > 1 else "" if stated else text
             shape = tree.ids.models[side].shape(values[0])
             if arrow.labels[side] == text and (shape is None or None in shape):

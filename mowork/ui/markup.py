@@ -43,10 +43,8 @@ def join_modules(*sources: str) -> str:
 
 
 def widget_module(name: str, css: str, *sources: str) -> str:
-    """The `_esm` of an anywidget, which brings its stylesheet along."""
-    return (
-        join_modules(asset("style.js"), *sources) + f"addStylesheet({json.dumps(name)}, {json.dumps(css)});"
-    )
+    """The `_esm` of an anywidget, which brings its stylesheet along. One of the sources is dom.js."""
+    return join_modules(*sources) + f"addStylesheet({json.dumps(name)}, {json.dumps(css)});"
 
 
 @cache

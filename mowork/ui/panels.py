@@ -12,8 +12,9 @@ from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.evidence import feeds_along
 from mowork.draw import Overview
+from mowork.draw.looks import Colouring
 from mowork.draw.pages import page_tree
-from mowork.draw.paint import Colouring, panes
+from mowork.draw.paint import panes
 from mowork.draw.shapes import beside
 from mowork.draw.svg import to_svg
 from mowork.engine import Rewrite

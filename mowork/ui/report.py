@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from mowork import colouring, profiling
 from mowork.analysis.numeric.comparison import Comparison
-from mowork.draw.paint import Colouring
+from mowork.draw.looks import Colouring
 from mowork.draw.precision import by_error
 from mowork.errors import MoworkError
 from mowork.messages import progress_bar

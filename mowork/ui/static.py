@@ -4,7 +4,7 @@ from markupsafe import Markup
 
 from mowork import draw
 from mowork.analysis.numeric.comparison import Comparison
-from mowork.draw.paint import Colouring
+from mowork.draw.looks import Colouring
 from mowork.state import State
 from mowork.ui import panels
 from mowork.ui.markup import panel, render, stylesheet

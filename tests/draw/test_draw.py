@@ -24,7 +24,7 @@ from mowork.draw.cairo import font_name
 from mowork.draw.cards import with_bodies
 from mowork.draw.pages import page_tree
 from mowork.draw.palette import colours
-from mowork.draw.process import GraphvizStopped
+from mowork.draw.process import GraphvizFailed
 from mowork.draw.scene import scene_of
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -350,7 +350,7 @@ def test_a_layout_that_runs_long_gives_way_to_a_cheaper_one(monkeypatch):
 
 
 def test_the_worker_comes_back_after_a_crash():
-    with pytest.raises(GraphvizStopped):
+    with pytest.raises(GraphvizFailed):
         process.run("not DOT", "dot", "json0", 5)
     assert b'"bb"' in process.run("digraph {a}", "dot", "json0", 60)
 

@@ -8,9 +8,9 @@ from onnx import helper, numpy_helper
 from tiny_models import unchanged
 
 import mowork
+from mowork.draw.looks import coloured_scene
 from mowork.draw.measure import Measure
 from mowork.draw.pages import page_tree
-from mowork.draw.paint import coloured_scene
 from mowork.ui.viewer.answers import Answers
 
 

@@ -1,3 +1,4 @@
+import { element, toggleFullScreen } from "../viewer/js/dom.js";
 import { answerClick } from "./clicks.js";
 import { scrollToNewOutput, storeOutput, watchKernel } from "./notebook.js";
 
@@ -24,7 +25,7 @@ function render({ model, el }) {
       { signal: listening.signal, capture: type.startsWith("key") },
     );
 
-  const notice = Object.assign(document.createElement("p"), { className: "mw-notice", role: "alert" });
+  const notice = element("p.mw-notice", { role: "alert" });
   el.append(notice);
   const checkKernel = watchKernel(model, notice, listening.signal);
   for (const type of ["click", "change", "keyup"]) listen(type, checkKernel);
@@ -47,13 +48,12 @@ function render({ model, el }) {
     if (event.key.toLowerCase() !== "f" || !isPlain || event.target.matches(":read-write, select")) return;
     event.preventDefault();
     event.stopPropagation();
-    if (document.fullscreenElement) document.exitFullscreen();
-    else root.requestFullscreen();
+    toggleFullScreen(root);
   });
 
   // A panel is replaced whole, which would drop a keyboard user's place.
   let used;
-  const keeper = new MutationObserver(() => {
+  const refocuser = new MutationObserver(() => {
     if (used.target.isConnected || document.activeElement !== document.body) return;
     const controls = [...used.panel.querySelectorAll("[data-do]")];
     const same = controls.find((control) => control.dataset.do === used.target.dataset.do);
@@ -61,9 +61,9 @@ function render({ model, el }) {
     (same ?? alike ?? controls[0])?.focus({ preventScroll: true });
   });
   listen("focusin", ({ target }) => {
-    keeper.disconnect();
+    refocuser.disconnect();
     used = { target, panel: target.closest(".widget-html") };
-    if (used.panel) keeper.observe(used.panel, { childList: true, subtree: true });
+    if (used.panel) refocuser.observe(used.panel, { childList: true, subtree: true });
   });
 
   listen("click", (event, root) =>
@@ -105,7 +105,7 @@ function render({ model, el }) {
 
   return () => {
     listening.abort();
-    keeper.disconnect();
+    refocuser.disconnect();
   };
 }
 

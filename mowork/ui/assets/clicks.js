@@ -1,3 +1,5 @@
+import { copyOrSelect } from "../viewer/js/dom.js";
+
 /**
  * Answer a click on a panel. Copying is done here; all else is for the host.
  * @param {MouseEvent} event Any click.
@@ -16,13 +18,6 @@ export function answerClick(event, handle) {
  * @param {HTMLElement} button Where to say so.
  */
 async function copy(code, button) {
-  try {
-    await navigator.clipboard.writeText(code.textContent);
-    button.textContent = "Copied";
-  } catch {
-    // Browsers offer no clipboard to a page that came over plain HTTP.
-    getSelection().selectAllChildren(code);
-    button.textContent = "Press Ctrl+C";
-  }
+  button.textContent = (await copyOrSelect(code)) ? "Copied" : "Press Ctrl+C";
   setTimeout(() => (button.textContent = "Copy"), 2000);
 }

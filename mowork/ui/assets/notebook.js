@@ -33,9 +33,10 @@ export function storeOutput(model, { data, metadata }) {
  */
 export function watchKernel(model, notice, signal) {
   let timer = null;
+  let isGone = false;
   const show = (state) => {
-    if (notice.dataset.state === "gone") return;
-    notice.dataset.state = state;
+    if (isGone) return;
+    isGone = state === "gone";
     notice.closest(".mw-bench")?.setAttribute("data-kernel", state);
     notice.textContent = NOTICES[state] ?? "";
   };
@@ -59,7 +60,7 @@ export function watchKernel(model, notice, signal) {
   });
 
   return () => {
-    if (notice.dataset.state === "gone") return;
+    if (isGone) return;
     timer ??= setTimeout(() => show("waiting"), PATIENCE);
     model.send({ action: "ping", about: [] });
   };

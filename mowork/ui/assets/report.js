@@ -1,10 +1,10 @@
 import { answerClick } from "./clicks.js";
-import { fromBase64 } from "../viewer/js/dom.js";
+import { unpack } from "../viewer/js/dom.js";
 import { mountOffline } from "../viewer/js/offline.js";
 
-const packed = new Blob([fromBase64(document.getElementById("contents").textContent)]);
-const unpacked = new Response(packed.stream().pipeThrough(new DecompressionStream("gzip")));
-const { keys, steps, colours, colourBy, states, fragments } = await unpacked.json();
+const { keys, steps, colours, colourBy, states, fragments } = await unpack(
+  document.getElementById("contents").textContent,
+);
 const switches = [...document.querySelectorAll(".mw-switch input")];
 const host = document.getElementById("viewer");
 const panel = (name) => document.querySelector(`[data-panel="${name}"]`);

@@ -7,8 +7,9 @@ from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import render
 from mowork.draw.legend import legend
+from mowork.draw.looks import Colouring, coloured_scene
 from mowork.draw.pages import MAIN, page_tree
-from mowork.draw.paint import Colouring, coloured_scene, panes
+from mowork.draw.paint import panes
 from mowork.draw.scene import Arrow, SceneBox
 from mowork.draw.svg import to_svg
 from mowork.ui.viewer.assets import VARIABLES
@@ -26,10 +27,8 @@ class Answers:
         tree = page_tree(self.diff, view)
         if (page := tree.main if key == MAIN else tree.pages.get(key)) is None:
             return None
-        scene, painted = (
-            coloured_scene(tree, page, self.colouring),
-            panes(tree, page, view, self.colouring, self.sampled),
-        )
+        scene = coloured_scene(tree, page, self.colouring)
+        painted = panes(tree, page, view, self.colouring, self.sampled)
         explained = legend({mark for pane in painted for mark in pane.marks}, painted[0].scale)
         return {
             "trail": [{"key": step.key, "title": step.title} for step in page.trail()],

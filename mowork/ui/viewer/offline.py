@@ -10,10 +10,10 @@ from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import VIEWS
 from mowork.draw.cards import with_bodies
+from mowork.draw.looks import Colouring, coloured_scene
 from mowork.draw.measure import Measure
 from mowork.draw.overlay import Item
 from mowork.draw.pages import Page, PageTree, page_tree
-from mowork.draw.paint import Colouring, coloured_scene
 from mowork.runtime import check_stop
 from mowork.ui.threads import threads
 from mowork.ui.viewer.answers import Answers

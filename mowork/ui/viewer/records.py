@@ -17,10 +17,10 @@ from mowork.analysis.outputs.statistics import MOST_VALUES, even_sample, statist
 from mowork.draw import operators
 from mowork.draw.cards import with_bodies
 from mowork.draw.ids import SIDES
+from mowork.draw.looks import Colouring
 from mowork.draw.measure import Measure
 from mowork.draw.overlay import Item
 from mowork.draw.pages import page_tree
-from mowork.draw.paint import Colouring
 from mowork.draw.wording import shape_text
 from mowork.graph import Snapshot, name, reads
 from mowork.graph.provenance import origin

@@ -10,8 +10,8 @@ import traitlets
 from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import VIEWS, warm_up
+from mowork.draw.looks import Colouring
 from mowork.draw.pages import MAIN
-from mowork.draw.paint import Colouring
 from mowork.runtime import Cancelled
 from mowork.ui.markup import error_text, widget_module
 from mowork.ui.scheduler import Scheduler, Stage
@@ -28,8 +28,8 @@ class Viewer(anywidget.AnyWidget):
     view = traitlets.Enum(VIEWS, "diff").tag(sync=True)
     height = traitlets.Int(560, allow_none=True).tag(sync=True)
     """In pixels; None to follow the window's."""
-    busy = traitlets.Tuple(default_value=None, allow_none=True).tag(sync=True)
-    """The slow work under way and how far it is, as two texts. They are shown with its time and with Stop."""
+    busy = traitlets.Tuple(()).tag(sync=True)
+    """The slow work under way and how far it is, as two texts or none. They are shown with its time and with Stop."""
     steps = traitlets.List(traitlets.Unicode()).tag(sync=True)
     step = traitlets.Int(None, allow_none=True).tag(sync=True)
     """The step that the user chose on the timeline; None for the whole recipe."""
@@ -123,7 +123,9 @@ class Viewer(anywidget.AnyWidget):
         elif role := message.get("cut"):
             self.on_cut(role, message.get("after"), message.get("before"))
         else:
-            label = {"picture": "Drawing…", "file": "Exporting…"}.get(message.get("ask", ""), "Reading the graph…")
+            label = {"picture": "Drawing…", "file": "Exporting…"}.get(
+                message.get("ask", ""), "Reading the graph…"
+            )
             self._scheduler.submit(Stage.QUERY, lambda: self._answer(message), message.get("ticket"), label)
 
     def _answer(self, question: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ class Bridge(anywidget.AnyWidget):
     _esm = widget_module(
         "mw-bench-style",
         stylesheet() + asset("switches.css") + asset("widget.css"),
-        *map(asset, ("clicks.js", "notebook.js", "bridge.js")),
+        *map(asset, ("../viewer/js/dom.js", "clicks.js", "notebook.js", "bridge.js")),
     )
     layout = None
 

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from mowork.analysis.cost.profile import Profile
 from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.sample_shapes import SampleShapes
-from mowork.draw.paint import Colouring
+from mowork.draw.looks import Colouring
 from mowork.messages import listener
 from mowork.state import State
 from mowork.ui.markup import error_text, render
@@ -87,7 +87,9 @@ class WidgetContext:
 
     def progress(self, things: str) -> Callable[[int, int], None]:
         """For a job to say how far it is, above the graph."""
-        return lambda done, total: self.scheduler.checkpoint(count=f"{done} of {total} {things}" * (total > 1))
+        return lambda done, total: self.scheduler.checkpoint(
+            count=f"{done} of {total} {things}" * (total > 1)
+        )
 
     def show_message(self, text: str = "", kind: str = "done") -> None:
         self._offered = None

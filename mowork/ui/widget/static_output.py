@@ -45,7 +45,9 @@ class StaticOutput:
         with scheduler.lock:
             earlier, self._newest = self._newest, output
         if earlier:
-            scheduler.submit(Stage.EARLIER_OUTPUT, lambda: self._finish(earlier), earlier, "Finishing an earlier output…")
+            scheduler.submit(
+                Stage.EARLIER_OUTPUT, lambda: self._finish(earlier), earlier, "Finishing an earlier output…"
+            )
         self.update()
 
     def keep(self, state: State) -> None:

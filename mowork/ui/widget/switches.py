@@ -150,6 +150,7 @@ class Switch:
                 warning=step and step.warning,
                 open=bool(details),
                 takes_values=self.takes_values,
+                is_quiet=step is not None and self.rewrite.simplifies and not self._is_used,
             )
         )
         if details:
@@ -256,7 +257,9 @@ class Switches:
         switches = self.by_name.values()
         folded = [switch.checkbox.value for switch in switches if switch.is_folded]
         is_counting = any(switch.is_undecided for switch in switches)
-        line = render("fold", count=len(folded), on=sum(folded), open=self._is_unfolded, is_counting=is_counting)
+        line = render(
+            "fold", count=len(folded), on=sum(folded), open=self._is_unfolded, is_counting=is_counting
+        )
         self.fold.show(line if folded or is_counting else "")
 
     def _switch_match(self, name: str, site: str, on: bool) -> None:

@@ -16,7 +16,12 @@ from mowork.ui.widget.cost import CostTab
 NAMES = ("Outputs", "Tensor", "Layers", "Scan", "Changes", "Cost", "Caller", "Explanation", "Recipe")
 _COLOURS = {"Layers": "sqnr", "Scan": "scan"}
 """What these tabs list is marked in the graph while they are open."""
-_LABELS = {"Tensor": "Reading the tensor…", "Layers": "Ranking layers…", "Scan": "Scanning…", "Cost": "Counting…"}
+_LABELS = {
+    "Tensor": "Reading the tensor…",
+    "Layers": "Ranking layers…",
+    "Scan": "Scanning…",
+    "Cost": "Counting…",
+}
 
 
 class Tabs:
@@ -36,7 +41,9 @@ class Tabs:
         with self._context.scheduler.lock:
             view = self._context.view
             self.bar.show(render("tabs", names=NAMES, current=view.tab))
-            self._context.scheduler.submit(Stage.TAB, self._fill, label=_LABELS.get(view.tab, "Filling the tab…"))
+            self._context.scheduler.submit(
+                Stage.TAB, self._fill, label=_LABELS.get(view.tab, "Filling the tab…")
+            )
 
     def _open(self, tab: str) -> None:
         view = self._context.view

@@ -1,4 +1,4 @@
-"""The verdict under the graph, with the tolerance, the progress bar and Stop."""
+"""The verdict under the graph, with the tolerance and Stop."""
 
 import ipywidgets as w
 
@@ -19,12 +19,11 @@ class VerdictBar:
     def __init__(self, context: WidgetContext) -> None:
         self._context = context
         self.panel = Panel()
-        self.progress = w.IntProgress(_dom_classes=["mw-gone"])
         self.stop = button("Stop", context.scheduler.stop_running, _dom_classes=["mw-stop"])
         about = "For every float type, relative to the values' size. Leave it empty for each type's own"
         self._field = Field(context, "Tolerance", "by type", self._set_tolerance, tooltip=about)
         self.tolerance = self._field.control
-        self.box = box("result", self.panel, self.progress, self.stop, self.tolerance, across=True)
+        self.box = box("result", self.panel, self.stop, self.tolerance, across=True)
         self.counterexample: object = None
         """The last one that was made the sample."""
         context.clicks |= {
@@ -37,20 +36,18 @@ class VerdictBar:
         self._field.show("" if state.tolerance is None else f"{state.tolerance:g}")
 
     def compare(self, state: State) -> None:
-        """Put the samples' result in the view, and then the search's. Several samples get a progress bar."""
-        comparison, failure = None, ""
+        """Put the samples' result in the view, and then the search's."""
+        comparison, failure, progress = None, "", self._context.progress("samples")
         try:
             if state.history.commits or state.reference:
-                comparison = state.compare(self._show_progress, search=False)
-                set_class(self.progress, "gone", True)
+                comparison = state.compare(progress, search=False)
                 self._context.update(state, comparison=comparison, is_running=False)
                 self._context.scheduler.checkpoint("Searching…")
-            comparison = state.compare(self._show_progress)
+            comparison = state.compare(progress)
         except Cancelled:
             failure = f"The {'search' if comparison else 'run'} was stopped."
         except Exception as error:
             failure = "The search failed. " * bool(comparison) + error_text(error)
-        set_class(self.progress, "gone", True)
         self._context.update(state, comparison=comparison, failure=failure, is_running=False)
 
     def show(self, view: ViewState) -> None:
@@ -62,14 +59,6 @@ class VerdictBar:
             self.panel.show(render("pending", {"retry"}, word="not run", text=view.failure))
         elif view.is_running:
             self.panel.show(render("pending", word="running", text=""))
-
-    def _show_progress(self, done: int, total: int) -> None:
-        self._context.scheduler.checkpoint()
-        if total > 1:
-            set_class(self.progress, "gone", False)
-            with self.progress.hold_sync():
-                self.progress.max, self.progress.value = total, done
-                self.progress.description = f"{done} of {total} samples"
 
     def _use_counterexample(self) -> None:
         context, comparison = self._context, self._context.view.comparison

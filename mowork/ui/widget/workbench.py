@@ -193,7 +193,8 @@ class WorkbenchWidget:
     def _on_slow(self, jobs: list[Job]) -> None:
         view, stages = self.context.view, {job.stage for job in jobs}
         first = min((job for job in jobs if job.label), key=lambda job: job.stage.value, default=None)
-        self.viewer.busy = first and (("Stopping…", "") if first.is_stopped_by_user else (first.label, first.count))
+        work = () if first is None else (first.label, first.count)
+        self.viewer.busy = ("Stopping…", "") if first and first.is_stopped_by_user else work
         set_class(self.root, "busy", bool(first))
         set_class(self.tabs.content, "waiting", Stage.TAB in stages)
         if Stage.VERDICT in stages and not (view.comparison or view.failure or view.is_running):

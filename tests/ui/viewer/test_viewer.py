@@ -136,7 +136,7 @@ def test_reading_a_model_in_jupyterlab(lab, page):
     expect(page.locator(".mw-status")).to_be_visible()
     note = page.locator(".mw-status").bounding_box()
     assert note["y"] + note["height"] <= page.locator(".mw-body").bounding_box()["y"]
-    lab.execute(page, "viewer.busy = None")
+    lab.execute(page, "viewer.busy = ()")
 
     page.keyboard.press("Backspace")
     expect(page.locator("g.box.selected title")).to_have_text("layer1–7 × 7")

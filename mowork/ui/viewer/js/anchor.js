@@ -16,8 +16,8 @@ export async function findAnchor(viewer, ask, main) {
   );
   const onMain = ({ id }) => main.plan.boxes.some((box) => box.id === id);
 
-  const insistent = selected.length || viewer.trail.length > 1;
-  const near = (insistent ? candidates.slice(0, 2) : candidates).find(onMain);
+  const onlyTheFirst = selected.length || viewer.trail.length > 1;
+  const near = (onlyTheFirst ? candidates.slice(0, 2) : candidates).find(onMain);
   if (near) return { ...near, page: "main" };
   const ids = candidates.map(({ id }) => id);
   const pages = await ask("locate", viewer.view, ids);

@@ -66,6 +66,11 @@ export class Camera {
     this.moveTo(this.x + right * shift, this.y + down * shift);
   }
 
+  /** @param {number} direction 1 to zoom in by one step, -1 to zoom out. */
+  zoomStep(direction) {
+    this.zoomBy(1.25 ** direction);
+  }
+
   fit() {
     Object.assign(this, { zoom: Math.min(1.5, this.#zoomToFit()), touched: true });
     this.moveTo(this.picture.width / 2, this.picture.height / 2, true);
@@ -97,11 +102,8 @@ export class Camera {
     const { picture } = this;
     const x = clamp(picture.width / 2, area.x - reachX / 5, area.x + reachX / 5);
     const y = Math.min(area.y, area.y - area.height / 2 + reachY - 100);
-    this.moveTo(
-      picture.width < 2 * reachX ? picture.width / 2 : x,
-      picture.height < 2 * reachY ? picture.height / 2 : clamp(y, reachY, picture.height - reachY),
-      glide,
-    );
+    const within = (at, reach, size) => (size < 2 * reach ? size / 2 : clamp(at, reach, size - reach));
+    this.moveTo(within(x, reachX, picture.width), within(y, reachY, picture.height), glide);
   }
 
   /**

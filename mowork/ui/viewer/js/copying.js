@@ -1,4 +1,4 @@
-import { element, fill, iconButton } from "./dom.js";
+import { copyOrSelect, element, fill, iconButton } from "./dom.js";
 
 const MOST_COPIED = 60;
 const ANY_CONSTANT = 1;
@@ -121,14 +121,8 @@ export class PatternCopier {
       iconButton("close", "Close the pattern", () => this.follow(this.#ids)),
       listing,
     );
-    try {
-      await navigator.clipboard.writeText(code);
-      status.textContent = "Copied. Run it in a cell to get a switch.";
-    } catch {
-      // Browsers offer no clipboard to a page that came over plain HTTP.
-      getSelection().selectAllChildren(listing);
-      status.textContent = "Press Ctrl+C, and run it in a cell to get a switch.";
-    }
+    const next = (await copyOrSelect(listing)) ? "Copied. Run" : "Press Ctrl+C, and run";
+    status.textContent = `${next} it in a cell to get a switch.`;
   }
 
   #extend(event) {

@@ -76,6 +76,48 @@ export function clamp(value, low, high) {
 }
 
 /**
+ * Give the page a stylesheet. anywidget's `_css` writes it again for each widget, which restyles the whole notebook.
+ * @param {string} id Of its element.
+ * @param {string} css Its text.
+ */
+export function addStylesheet(id, css) {
+  const sheet = document.getElementById(id) ?? document.head.appendChild(element("style", { id }));
+  if (sheet.textContent !== css) sheet.textContent = css;
+}
+
+/**
+ * Browsers offer no clipboard to a page that came over plain HTTP. There the text is selected instead.
+ * @param {HTMLElement} listing What to copy.
+ * @returns {Promise<boolean>} Whether it was copied.
+ */
+export async function copyOrSelect(listing) {
+  try {
+    await navigator.clipboard.writeText(listing.textContent);
+    return true;
+  } catch {
+    getSelection().selectAllChildren(listing);
+    return false;
+  }
+}
+
+/**
+ * @param {HTMLElement} frame What is to fill the screen, unless something does.
+ * @returns {Promise<void>} Done when it has changed.
+ */
+export function toggleFullScreen(frame) {
+  return document.fullscreenElement ? document.exitFullscreen() : frame.requestFullscreen();
+}
+
+/**
+ * @param {string} text JSON, gzipped and then encoded as base64.
+ * @returns {Promise<object>} What it holds.
+ */
+export function unpack(text) {
+  const packed = new Blob([fromBase64(text.trim())]);
+  return new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+/**
  * Decode base64.
  * @param {string} text The encoded bytes.
  * @returns {Uint8Array} The bytes.

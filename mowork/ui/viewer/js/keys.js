@@ -15,9 +15,9 @@ export function pressKey(viewer, event) {
     event.shiftKey ? stage.camera.pan(100 * right, 100 * down) : viewer.walk(right, down);
   const anywhere = {
     "/": find,
-    "+": () => stage.camera.zoomBy(1.25),
-    "=": () => stage.camera.zoomBy(1.25),
-    "-": () => stage.camera.zoomBy(0.8),
+    "+": () => stage.camera.zoomStep(1),
+    "=": () => stage.camera.zoomStep(1),
+    "-": () => stage.camera.zoomStep(-1),
     0: () => stage.camera.fit(),
     n: () => viewer.stepChange(1),
     p: () => viewer.stepChange(-1),

@@ -1,4 +1,4 @@
-import { fromBase64 } from "./dom.js";
+import { unpack } from "./dom.js";
 import { GraphViewer } from "./viewer.js";
 
 /**
@@ -83,8 +83,7 @@ function wholeSvg({ panes, legend, plan }) {
  * @returns {Promise<object>} With `show(state)`, `reveal(names)`, `setSteps(labels, onStep)` and `setColours`.
  */
 export async function mountOffline(host, payload, { height, state = 0, onSelect } = {}) {
-  const stream = new Blob([fromBase64(payload.trim())]).stream().pipeThrough(new DecompressionStream("gzip"));
-  const { store, states } = await new Response(stream).json();
+  const { store, states } = await unpack(payload);
   let answers;
   const source = {
     formats: ["svg"],

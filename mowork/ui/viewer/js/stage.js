@@ -33,8 +33,8 @@ export class Stage {
     this.zoom = element(
       "div.mw-zoom",
       {},
-      iconButton("plus", "Zoom in (+, or Ctrl+wheel)", () => this.camera.zoomBy(1.25)),
-      iconButton("minus", "Zoom out (−)", () => this.camera.zoomBy(0.8)),
+      iconButton("plus", "Zoom in (+, or Ctrl+wheel)", () => this.camera.zoomStep(1)),
+      iconButton("minus", "Zoom out (−)", () => this.camera.zoomStep(-1)),
       iconButton("fit", "Show all (0)", () => this.camera.fit()),
     );
     const label = "Model graph. Arrow keys follow the edges, and Enter opens a group.";

@@ -31,11 +31,11 @@ export class Status {
   }
 
   /**
-   * @param {[string, string] | null} work The owner's slow work and how far it is, or null when there is none.
+   * @param {string[]} work The owner's slow work and how far it is, or nothing.
    * @param {() => void} stop Ends it.
    */
   showWork(work, stop) {
-    const [label = "", count = ""] = work ?? [];
+    const [label = "", count = ""] = work;
     fill(this.#work, `${label} ${count}`.trim());
     this.note.hidden = !label;
     this.#stop.onclick = stop;

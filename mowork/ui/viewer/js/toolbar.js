@@ -68,8 +68,8 @@ export class Toolbar {
   showChanges(count, current) {
     if (!count) this.viewer.takeFocusFrom(this.stepper);
     this.stepper.hidden = !count;
-    this.#count.textContent =
-      current < 0 ? `${count} change${count > 1 ? "s" : ""}` : `${current + 1} of ${count}`;
+    const [place, all] = [current + 1, count].map((number) => number.toLocaleString("en"));
+    this.#count.textContent = current < 0 ? `${all} change${count > 1 ? "s" : ""}` : `${place} of ${all}`;
   }
 
   /** @param {{key: string, title: string}[]} trail The pages from the whole model down to this one. */

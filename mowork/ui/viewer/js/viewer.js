@@ -2,7 +2,7 @@ import { findAnchor } from "./anchor.js";
 import { boundsOf } from "./camera.js";
 import { Changes } from "./changes.js";
 import { PatternCopier } from "./copying.js";
-import { element, sidesFrom } from "./dom.js";
+import { element, sidesFrom, toggleFullScreen } from "./dom.js";
 import { Inspector } from "./inspector.js";
 import { pressKey } from "./keys.js";
 import { Stage } from "./stage.js";
@@ -79,8 +79,8 @@ export class GraphViewer {
    */
   refresh(isNewDiff = true) {
     const { stage, view, inspector } = this;
-    if (this.#jumping) return this.#travel(this.#jumping, true);
-    return this.#travel(async (ask) => {
+    if (this.#jumping) return this.#navigate(this.#jumping, true);
+    return this.#navigate(async (ask) => {
       const known = new Set(this.#changes.places.flat());
       const isFresh = (ids) => isNewDiff && !known.has(ids[0]);
       const isInSight = (ids) => stage.boxes(ids).some((box) => stage.camera.sees(box));
@@ -126,7 +126,7 @@ export class GraphViewer {
    * @returns {Promise<void>} Done when they are on screen.
    */
   reveal(names) {
-    return this.#travel(async (ask) => {
+    return this.#navigate(async (ask) => {
       this.#picked = "after";
       const ids = names.flatMap((name) => [`node:${name}`, `old-node:${name}`]);
       if (await this.#goTo(ask, ids, names.length === 1)) return;
@@ -150,7 +150,7 @@ export class GraphViewer {
    */
   jump(ids, inspect = true, side = this.#picked) {
     this.#picked = side;
-    this.#travel(async (ask) => {
+    this.#navigate(async (ask) => {
       if (!(await this.#goTo(ask, ids, inspect))) this.status.showError(this.source.absent ?? "");
     }, true);
   }
@@ -217,8 +217,7 @@ export class GraphViewer {
     this.focus();
     // An owner marks what belongs on the screen with the graph: its switches and its verdict.
     const frame = this.element.closest(".mw-frame") ?? this.element;
-    const toggle = () => (document.fullscreenElement ? document.exitFullscreen() : frame.requestFullscreen());
-    this.status.run("screen", toggle);
+    this.status.run("screen", () => toggleFullScreen(frame));
   }
 
   focus() {
@@ -235,12 +234,12 @@ export class GraphViewer {
     return this.view === "diff" ? "after" : this.sides[0];
   }
 
-  async #travel(work, isJump = false) {
-    const journey = (ask) => work(ask);
-    this.#jumping = isJump ? journey : null;
+  async #navigate(work, isJump = false) {
+    const attempt = (ask) => work(ask); // Tells this run from a later one of the same work.
+    this.#jumping = isJump ? attempt : null;
     this.status.showError("");
-    await this.status.run("picture", journey);
-    if (this.#jumping === journey) this.#jumping = null;
+    await this.status.run("picture", attempt);
+    if (this.#jumping === attempt) this.#jumping = null;
   }
 
   // The newest change, or else the one already on show; on the main page if any is there.
@@ -283,15 +282,15 @@ export class GraphViewer {
   }
 
   #openPage(key, above, cameFrom) {
-    this.#travel(async (ask) => {
+    this.#navigate(async (ask) => {
       const picture = await ask("picture", this.view, key);
       if (!picture) return this.status.showError(this.source.absent ?? "");
       // A function has one page for all its callers, so the way back is the way that the user came.
       this.#draw(picture, [...above, picture.trail.at(-1)]);
       const leadsThere = (box) => [box, ...rowsOf(box)].some((part) => part?.page === cameFrom);
-      const door = cameFrom && this.stage.plan.boxes.find(leadsThere);
-      this.select(door ? [door.id] : [], false);
-      this.stage.open(door ? [door] : []);
+      const opener = cameFrom && this.stage.plan.boxes.find(leadsThere);
+      this.select(opener ? [opener.id] : [], false);
+      this.stage.open(opener ? [opener] : []);
       this.stage.camera.touched = true;
     });
   }
