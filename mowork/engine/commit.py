@@ -17,6 +17,7 @@ from mowork.graph.cloning import clone
 from mowork.graph.protos import declared_shape
 from mowork.graph.provenance import Origin
 from mowork.graph.scopes import inherit_scope
+from mowork.runtime.control import check_stop
 from mowork.samples.caller import Caller
 
 
@@ -87,6 +88,7 @@ def commit(
     works = [draft.build(Origin(rewrite, site, edit.label), edit, shared or Built()) for site, edit in sites]
     old_names = {old: name(old) for work in works for old in work.swaps}
     for phase in (draft.declare_inputs, draft.rewire, draft.sweep, draft.hand_over_names, draft.cut):
+        check_stop()
         for work in works:
             phase(work)
         draft.remove_disconnected()

@@ -22,7 +22,7 @@ from mowork.engine.versions import refuse_newer
 from mowork.errors import MoworkError
 from mowork.graph import Names, Snapshot, load, name
 from mowork.graph.saving import to_proto
-from mowork.runtime.control import stoppable_python
+from mowork.runtime.control import check_stop, stoppable_python
 from mowork.samples.caller import Caller
 
 _Outcome = tuple[list[Match], list[Commit]]
@@ -206,7 +206,11 @@ class _BadRewrite(Exception):
 
 def _find(rewrite: Rewrite, entry: Entry, model: Snapshot, caller: Caller) -> list[Edit | Refusal]:
     if not rewrite.own:
-        return list(rewrite.call(model, caller, entry.parameters))
+        found = []
+        for item in rewrite.call(model, caller, entry.parameters):
+            check_stop()
+            found.append(item)
+        return found
     # A user's function gets a copy, in case it edits in place.
     copy = Snapshot(model.model.clone(), model.source, model.retired)
     most = 1000 + 100 * len(model.by_name)

@@ -74,6 +74,7 @@ class _Counter:
 
         total, peak = 0, held
         for node, alive in zip(model.graph, _bytes_alive(trace, tensors), strict=True):
+            check_stop()
             key, flops, memory = name(node), 0, held + alive
             if named_bodies(model, node):
                 flops, memory = self._add_bodies(trace, node, memory)

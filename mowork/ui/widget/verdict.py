@@ -1,6 +1,5 @@
 """The verdict under the graph, with the tolerance and Stop."""
 
-import ipywidgets as w
 
 from mowork.engine.parameters import Parameter
 from mowork.runtime import Cancelled
@@ -8,7 +7,7 @@ from mowork.state import State
 from mowork.ui import panels
 from mowork.ui.markup import error_text, render
 from mowork.ui.widget.context import ViewState, WidgetContext
-from mowork.ui.widget.controls import Panel, box, button, set_class
+from mowork.ui.widget.controls import Panel, box, button
 from mowork.ui.widget.field import Field
 from mowork.ui.widget.reproducer import save_reproducer
 

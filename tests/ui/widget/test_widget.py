@@ -3,6 +3,7 @@
 import gc
 import threading
 import weakref
+from itertools import pairwise
 
 import ipywidgets
 import numpy as np
@@ -17,7 +18,9 @@ from mowork.examples import picture
 from mowork.runtime import Cancelled
 from mowork.state import State
 from mowork.ui.static import workbench_bundle
+from mowork.ui.viewer.answers import Answers
 from mowork.ui.widget import widget_of
+from mowork.ui.widget.switches import Switches
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -295,8 +298,13 @@ def test_a_folder_shows_its_worst_sample(tmp_path):
     for seed in range(3):
         Image.fromarray(picture("red circle", seed)).save(tmp_path / f"photo{seed}.png")
     user = User().flip("remove-preprocessor")
+    counts, checkpoint = [], user.widget.scheduler.checkpoint
+    user.widget.scheduler.checkpoint = lambda label="", count="": (
+        counts.append(count),
+        checkpoint(label, count),
+    )
     user.set(user.drawer("open").sample, str(tmp_path))
-    assert user.widget.verdict.progress.description == "3 of 3 samples"
+    assert "3 of 3 samples" in counts
     assert f"The worst of 3 samples is {user.bench.compare().sample.name}" in user.verdict
     (tmp_path / "photo1.png").write_text("cut off")
     assert "photo1.png is not a picture" in user.flip("relu1").verdict
@@ -360,6 +368,64 @@ def test_an_endless_run_holds_up_nothing_and_can_be_stopped():
     widget.verdict.stop.click()
     assert widget.scheduler.wait_until_idle(60)
     assert "The run was stopped" in widget.verdict.panel.value
+
+
+def stop_within(user, monkeypatch, owner, function):
+    """Press Stop when `function` is next called, as a user would while it takes its time."""
+    original = getattr(owner, function)
+
+    def stopped(*arguments, **keywords):
+        monkeypatch.setattr(owner, function, original)
+        user.widget.verdict.stop.click()
+        return original(*arguments, **keywords)
+
+    monkeypatch.setattr(owner, function, stopped)
+
+
+def test_a_change_that_is_stopped_takes_no_effect_until_it_is_started_again(monkeypatch):
+    user = User()
+    stop_within(user, monkeypatch, State, "with_entries")
+    assert "Applying relu1 was stopped" in user.flip("relu1").message
+    assert not user.switch("relu1").checkbox.value and "relu1" not in user.bench.recipe
+    assert user.click("accept").switch("relu1").checkbox.value and "relu1" in user.bench.recipe
+
+
+def test_a_tab_that_is_stopped_does_not_show_the_last_tab(monkeypatch):
+    user = User()
+    stop_within(user, monkeypatch, State, "diff")
+    assert "It was stopped" in user.click("tab", "Changes").content
+    assert "stopped" not in user.click("accept").content
+
+
+def test_a_picture_that_is_stopped_says_that_it_is_old(monkeypatch):
+    user, openings = User(), []
+    user.widget.viewer.observe(lambda change: openings.append(change.new), "_opening")
+    stop_within(user, monkeypatch, Answers, "picture")
+    user.flip("relu1")
+    assert "not up to date" in openings[0]["error"] and not user.widget.viewer._pending
+    user.click("accept")
+    assert "Relu1" in openings[-1]["picture"]["panes"][0]
+
+
+def test_the_list_of_switches_only_grows_downwards(monkeypatch):
+    lists, place = [], Switches._place
+
+    def record(switches):
+        place(switches)
+        shown = [row for row in switches.box.children if "mw-folded" not in row._dom_classes]
+        lists.append([row.children[0].description for row in shown if "mw-switch" in row._dom_classes])
+
+    monkeypatch.setattr(Switches, "_place", record)
+    User()
+    assert "relu1" in lists[-1] and "gelu" not in lists[-1]
+    assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(lists))
+
+
+def test_a_switch_that_simplify_left_idle_gives_its_reason_when_opened():
+    user = User()
+    user.widget.switches.simplify.click()
+    assert "<p" not in user.wait().switch("gelu").tally.value
+    assert "No Erf or Tanh" in user.click("expand", "gelu").switch("gelu").details.value
 
 
 def test_a_save_that_is_stopped_says_so(monkeypatch, tmp_path):
