@@ -90,9 +90,10 @@ class Scheduler:
             self._start_ready_jobs()
 
     def stop_running(self) -> None:
+        """A run that is waiting its turn is stopped too. It still starts, so that it can say so."""
         with self.lock:
             for job in self._jobs:
-                if job.has_started and not job.stop.requested:
+                if (job.has_started or job.stage is Stage.VERDICT) and not job.stop.requested:
                     job.is_stopped_by_user = True
                     job.stop.request()
             self._report_slow_jobs()
@@ -114,7 +115,7 @@ class Scheduler:
         for job in filter(is_meant, self._jobs):
             job.is_stopped_by_user = False  # Something newer takes its place.
             job.stop.request()
-        self._jobs = [job for job in self._jobs if job.has_started or not job.stop.requested]
+        self._jobs = [job for job in self._jobs if job.has_started or not is_meant(job)]
 
     def _start_ready_jobs(self) -> None:
         for job in sorted(self._jobs, key=lambda job: job.stage.value):
