@@ -8,6 +8,7 @@ from mowork.draw.glue import Glue, gather_between, gather_glue
 from mowork.draw.overlay import Item
 from mowork.draw.palette import family
 from mowork.draw.scopes import Scopes, common
+from mowork.runtime import check_stop
 
 MOST_PARTS = 182
 MOST_EDGES = 300
@@ -50,6 +51,7 @@ def divide(items: Part, scopes: Scopes, fold: bool, is_top: bool) -> list[Part]:
 
     position = {item: index for index, item in enumerate(items)}
     for choice in choices():
+        check_stop()
         parts = choice + [[end] for end in ends]
         if _fits(parts):
             break

@@ -19,7 +19,6 @@ from mowork.draw.wording import shorten
 from mowork.errors import unknown
 from mowork.graph import reachable
 from mowork.graph.scopes import Scope
-from mowork.runtime import check_stop
 
 VIEWS = ("diff", "before", "after", "side-by-side")
 MAIN = "main"
@@ -74,8 +73,9 @@ class PageTree:
     def divide_all(self) -> None:
         with self._dividing:
             while self._undivided:
-                check_stop()
-                self._undivided += self._fill(*self._undivided.popleft())
+                # A page leaves the queue only once it is divided, as a Stop may come in between.
+                self._undivided += self._fill(*self._undivided[0])
+                self._undivided.popleft()
 
     def find(self, place: str) -> Page:
         """The page that a group's name, a body's owner or any other node's name stands for."""

@@ -7,8 +7,8 @@ from mowork.analysis.numeric.comparison import Comparison
 from mowork.analysis.numeric.precision.figures import magnitude
 from mowork.analysis.numeric.precision.layers import Layers
 from mowork.analysis.numeric.precision.scan import Scan
-from mowork.draw.measure import Measure
 from mowork.draw.looks import Colouring
+from mowork.draw.measure import Measure
 from mowork.runtime.effect import in_decibels
 
 

@@ -17,6 +17,7 @@ from mowork.draw.pages import Page, PageTree
 from mowork.draw.repeats import find_repeats
 from mowork.draw.wording import shorten, text_width
 from mowork.graph import name
+from mowork.runtime import check_stop
 from mowork.units import counted
 
 LABEL_SIZE = 9
@@ -103,6 +104,7 @@ def _compose(tree: PageTree, page: Page, copies: dict[Page, list[Page]]) -> Scen
     namesakes: Counter[str] = Counter()
     boxes = []
     for part in page.parts:
+        check_stop()
         if isinstance(part, Item):
             boxes.append(_item_box(tree, part))
             owner[part] = boxes[-1]

@@ -63,9 +63,9 @@ def test_a_failure_is_reported_and_the_next_job_runs():
 
 
 def test_a_job_that_ranks_layers_says_how_far_it_is(never_slow, monkeypatch):
-    scheduler, labels = Scheduler(), []
-    monkeypatch.setattr(scheduler, "checkpoint", labels.append)
+    scheduler, counts = Scheduler(), []
+    monkeypatch.setattr(scheduler, "checkpoint", lambda count: counts.append(count))
     bench = mowork.Workbench("example:classifier", picture("red circle"))
     scheduler.submit(Stage.EDIT, lambda: bench.enable("int8", quality=90), label="Rewriting…")
     assert scheduler.wait_until_idle(120)
-    assert labels == [f"Rewriting… {done} of 4 layers" for done in range(4)]
+    assert counts == [f"{done} of 4 runs" for done in range(1, 5)]

@@ -1,6 +1,5 @@
 """The verdict under the graph, with the tolerance and Stop."""
 
-
 from mowork.engine.parameters import Parameter
 from mowork.runtime import Cancelled
 from mowork.state import State
