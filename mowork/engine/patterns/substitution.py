@@ -35,24 +35,23 @@ def substitute(
         by_type[node.op_type].append(node)
     candidates: dict[ir.Node, list[Any]] = defaultdict(list)
     for spelling in spellings:
-        _check(spelling, by_type)
-        for node in _last_nodes(spelling, by_type):
+        for node in _last_nodes(_operations(spelling, by_type), by_type):
             candidates[node].append(spelling)
     return _Search(model, replacement, label).run(candidates) if candidates else []
 
 
-def _check(pattern: object, by_type: Mapping[str, list[ir.Node]]) -> None:
-    """A slip of the pen would otherwise match nothing, without a word."""
+def _operations(pattern: object, by_type: Mapping[str, list[ir.Node]]) -> list[Operation]:
+    """Checked, since a misspelt operator would otherwise match nothing, without a word."""
     if not isinstance(pattern, Pattern):
         raise MoworkError(f"A pattern is written with op(...), and this one is a {type(pattern).__name__}.")
-    for operation in operations([pattern]):
-        if not operation.domain and not find_schema(operation.op_type) and not by_type.get(operation.op_type):
-            raise unknown("operator", operation.op_type, standard_operators())
+    for part in (parts := operations([pattern])):
+        if not part.domain and not find_schema(part.op_type) and not by_type.get(part.op_type):
+            raise unknown("operator", part.op_type, standard_operators())
+    return parts
 
 
-def _last_nodes(pattern: Pattern, by_type: Mapping[str, list[ir.Node]]) -> list[ir.Node]:
-    """Where the pattern could end: a short way downstream of its rarest operator."""
-    parts = operations([pattern])
+def _last_nodes(parts: list[Operation], by_type: Mapping[str, list[ir.Node]]) -> list[ir.Node]:
+    """Where a pattern of these operations could end: a short way downstream of its rarest operator."""
     kinds = [
         products.OPERATORS if products.is_product(part) else (part.op_type, MIRRORED.get(part.op_type, ""))
         for part in parts

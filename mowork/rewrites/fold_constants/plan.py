@@ -8,7 +8,7 @@ from mowork.errors import MoworkError
 from mowork.graph import PLAIN_TYPES, Snapshot, bodies, frozen, has_references, is_op, name, upstream
 from mowork.graph.symbolic.onnx_rules import rounds_unreliably
 from mowork.graph.topology import walk
-from mowork.graph.traits import draws_randomly
+from mowork.graph.traits import MEASURING, draws_randomly
 from mowork.rewrites.fold_constants.evaluation import Kind, predict, program, transposed
 from mowork.rewrites.fold_constants.sizes import fixed_sizes
 from mowork.rewrites.reasons import OVERRIDABLE, SET_BY_CALL, setting
@@ -32,6 +32,7 @@ class Plan:
         self.growth: dict[ir.Node, float] = {}
         """The bytes that each of them adds to the file."""
         self.refusals: list[Refusal] = []
+        self._follows_sizes = bool(model.nodes(*MEASURING))
         for node, sizes in fixed_sizes(model):
             if sizes is None:
                 self._refuse(node, "the size that it reads is not known to be the same on every run")
@@ -51,7 +52,7 @@ class Plan:
         if value in self._known:
             return self._known[value]
         nodes = sorted(upstream([value], self._known.__contains__), key=self.folded.__getitem__)
-        if len(nodes) == 1 and is_op(nodes[0], "Transpose") and list(setting(nodes[0], "perm", ())) == [1, 0]:
+        if len(nodes) == 1 and _transposes_matrix(nodes[0]):
             return transposed(self._known[nodes[0].inputs[0]])  # type: ignore[index]
         sources, start = program(self._model, nodes, [value], self._kinds)
         tensors, site, kind = [self._known[source] for source in sources], name(nodes[-1]), self._kinds[value]
@@ -125,11 +126,26 @@ class Plan:
             else:
                 self._kinds.update(results)
                 self._deferred.update(results if is_heavy else ())
-                (heavy if is_heavy else light).append(node)
+                if not computing and is_heavy and _transposes_matrix(node):
+                    self._accept([node], {})
+                elif not (computing or is_heavy) and (sizes := self._known_sizes(results)):
+                    self._accept([node], sizes)
+                else:
+                    (heavy if is_heavy else light).append(node)
         for group, compute in ((light, True), (heavy, False)):
             for start in range(0, len(group), _NODES_PER_RUN):
                 self._run(group[start : start + _NODES_PER_RUN], compute)
         return later
+
+    def _known_sizes(self, results: dict[ir.Value, Kind]) -> dict[ir.Value, np.ndarray]:
+        """The results, if following the model's sizes has given them. Most exports then fold without the runtime."""
+        found = {}
+        for value, kind in results.items() if self._follows_sizes else ():
+            array = self._model.symbolic.values(value)
+            if array is None or array.shape != kind.shape or not all(isinstance(n, int) for n in array.flat):
+                return {}
+            found[value] = array.astype(kind.dtype.numpy())
+        return found
 
     def _run(self, nodes: list[ir.Node], compute: bool) -> None:
         """Without `compute`, only see that the runtime has the operators. Halving finds a node that fails."""
@@ -204,6 +220,10 @@ def _obstacle(model: Snapshot, node: ir.Node) -> str:
     if is_op(node, "QuantizeLinear", "DequantizeLinear"):
         return "runtimes read the quantisation from it, which folding would undo"
     return ""
+
+
+def _transposes_matrix(node: ir.Node) -> bool:
+    return is_op(node, "Transpose") and list(setting(node, "perm", ())) == [1, 0]
 
 
 def _widens(source: Kind, result_bytes: int) -> bool:
