@@ -1,11 +1,11 @@
 """Wording that the refusals of patterns and of other rewrites share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import onnx_ir as ir
 
-from mowork.engine.edit import Refusal
+from mowork.engine.edit import Offer, Refusal
 from mowork.graph import Snapshot, has_references, is_op
 
 SET_BY_CALL = "it depends on an attribute of the function, which each call can choose"
@@ -30,6 +30,12 @@ def why_variable(model: Snapshot, value: ir.Value) -> str:
     if node.inputs and all(model.tensor(source) is not None for source in node.inputs if source is not None):
         return f"computed from constants by {node.op_type}. Switch on fold-constants, or see why it refuses"
     return "computed while the model runs, not a constant"
+
+
+def needs_opset(nodes: Sequence[ir.Node], what: str, version: int, present: int, site: str = "") -> Refusal:
+    offer = Offer("opset", {"version": version})
+    reason = f"{what} needs opset {version}, and the model has {present}. Switch on {offer}"
+    return Refusal(nodes, reason, site=site, offer=offer)
 
 
 def condensed(found: Iterable[Found | Refusal]) -> Iterator[Found | Refusal]:

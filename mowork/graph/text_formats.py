@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from mowork.errors import MoworkError
 from mowork.files import read_text
 from mowork.graph.stand_ins import messages
+from mowork.graph.weights import DATA_FIELDS
 from mowork.messages import warn
 
 MAX_TEXT_BYTES = 2**28
@@ -78,7 +79,7 @@ def _plain(proto: onnx.ModelProto, without: set[str]) -> bytes:
     for tensor in messages(proto, onnx.TensorProto):
         if not tensor.external_data and not tensor.raw_data and tensor.data_type != tensor.STRING:
             tensor.raw_data = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data
-        for key in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
+        for key in DATA_FIELDS:
             tensor.ClearField(key)
     for message in messages(proto, Message):
         for field, value in message.ListFields():

@@ -26,7 +26,7 @@ PLAIN_TYPES = frozenset(
 
 _WORTH_POPULATING = 2**17
 _TENSOR_ATTRIBUTES = (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS)
-_DATA_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
+DATA_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 
 def frozen(array: np.ndarray, tensor_name: str | None = None) -> ir.Tensor:
@@ -143,7 +143,7 @@ class WeightReader:
             else:
                 proto = tensor.raw
                 if (
-                    not (proto.HasField("raw_data") or any(getattr(proto, f) for f in _DATA_FIELDS))
+                    not (proto.HasField("raw_data") or any(getattr(proto, f) for f in DATA_FIELDS))
                     and tensor.size
                 ):
                     raise ValueError("it holds no values")  # onnx-ir would make up zeros.

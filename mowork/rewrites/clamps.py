@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Expression, Operation, Refusal, op
+from mowork.engine.patterns.numbers import fits, is_uniform
 from mowork.graph import Snapshot, is_op
 from mowork.rewrites.reasons import condensed, read_elsewhere, why_variable
 
@@ -88,16 +89,11 @@ def _read_side(model: Snapshot, node: ir.Node) -> _MinOrMax:
     side = _MinOrMax(node, [], [])
     for value in filter(None, node.inputs):
         array = model.constant(value)
-        # The first few entries tell a weight from a bound, so that the rest of it is never read.
-        if array is not None and array.size and _is_uniform(array.flat[:64]) and _is_uniform(array):
+        if array is not None and is_uniform(array):
             side.bounds.append(array)
         else:
             side.operands.append(value)
     return side
-
-
-def _is_uniform(array: np.ndarray) -> bool:
-    return bool((array == array.flat[0]).all())
 
 
 def _why_unbounded(model: Snapshot, side: _MinOrMax, between: ir.Value) -> str:
@@ -132,5 +128,4 @@ def _broadcast(
     if not sizes or model.opset(side.node) < 8:  # Until then, Min and Max could not broadcast.
         return x
     shape = model.shape(like) or (None,) * least_rank
-    fits = all(size in (1, known) for size, known in zip(reversed(sizes), reversed(shape), strict=False))
-    return x if fits and len(shape) >= len(sizes) else op("Expand", x, np.array(sizes, np.int64))
+    return x if fits(sizes, shape) else op("Expand", x, np.array(sizes, np.int64))

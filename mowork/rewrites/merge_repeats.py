@@ -18,6 +18,7 @@ merge_repeats (float[N, 4] x) => (float[N, 4] y) {
 }"""
 
 _COMMUTING = ("Add", "Mul", "And", "Or", "Xor", "Equal")
+"""To the bit. Min and Max do not, for NaN and for the sign of zero."""
 _SMALL_BYTES = 256
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mowork.engine import Edit, Expression, Operation, Refusal, op
+from mowork.engine.patterns.numbers import is_uniform
 from mowork.graph import PLAIN_TYPES, Snapshot, has_references, is_op
 from mowork.graph.traits import COPYING, cached_per_snapshot
 from mowork.rewrites.reasons import condensed, read_elsewhere, setting
@@ -115,8 +116,6 @@ def _only_value(model: Snapshot, value: ir.Value | None) -> np.ndarray | None:
 
 def _stored(model: Snapshot, value: ir.Value | None) -> np.ndarray | None:
     tensor = model.tensor(value)
-    if tensor is None or not tensor.size or tensor.dtype not in PLAIN_TYPES:
+    if tensor is None or tensor.dtype not in PLAIN_TYPES or not is_uniform(array := tensor.numpy()):
         return None
-    array = tensor.numpy()
-    first = np.asarray(array.flat[0])
-    return first if array.flat[-1] == first and (array == first).all() else None
+    return np.asarray(array.flat[0])

@@ -116,3 +116,18 @@ def test_a_new_size_of_input_reaches_the_stated_shapes_of_bodies_and_outputs():
 def test_a_faulty_edit_says_what_is_wrong(expression, words):
     with pytest.raises(MoworkError, match=words):
         apply(parse(PLAIN), replacing("a", expression))
+
+
+def test_several_outputs_keep_their_places_when_one_is_listed_twice():
+    model = parse("g (float[4] x) => (float[4] a, float[4] b, float[4] a) { a = Neg(x)  b = Abs(x) }")
+    _, proto = apply(
+        model,
+        replacing("b", lambda value: op("Max", value("x"), op("Neg", value("x")))),
+        replacing("a", lambda value: op("Mul", value("x"), -1)),
+    )
+    makers = {node.output[0]: node.op_type for node in proto.graph.node}
+    assert [(y.name, makers[y.name]) for y in proto.graph.output] == [
+        ("a", "Mul"),
+        ("b", "Max"),
+        ("a", "Mul"),
+    ]

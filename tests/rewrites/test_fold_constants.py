@@ -1,8 +1,11 @@
+import sys
+
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 from contract import count, hold, operators, reasons
-from support import noise, parse
+from support import noise, parse, run
 
 import mowork
 
@@ -233,3 +236,15 @@ def test_in_a_function_but_not_from_its_attributes():
     bench = hold(model, FOLD)
     assert count(bench, FOLD) == 1
     assert "attribute of the function" in reasons(bench, FOLD)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 40_000), (40_000, 1), (130, 257), (64, 1024)])
+def test_sizes_and_transposed_weights_fold_without_the_runtime(monkeypatch, rows, columns):
+    monkeypatch.setattr(sys.modules["mowork.rewrites.fold_constants.plan"], "program", None)
+    body = "t = Transpose <perm = [1, 0]> (w)  s = Shape(x)  d = Mul(s, s)  y = MatMul(x, t)"
+    outputs = f"float[2, {rows}] y, int64[2] d"
+    model = graph(body, inputs=f"float[2, {columns}] x", outputs=outputs, w=(weight := noise(rows, columns)))
+    folded = mowork.Workbench(model).enable(FOLD).proto()
+    assert [node.op_type for node in folded.graph.node] == ["Constant", "MatMul"]
+    assert np.array_equal(onnx.numpy_helper.to_array(folded.graph.initializer[0]), weight.T)
+    assert run(folded, {"x": noise(2, columns)})["d"].tolist() == [4, columns**2]

@@ -231,3 +231,13 @@ def test_a_random_export(seed):
         agree(run(original, feeds), run(result, feeds), 1e-4)
     assert not mowork.Workbench(result).simplify().diff()
     assert bench.compare().verdict in ("identical", "close"), bench.compare()
+
+
+def test_repeats_merge_only_if_their_large_weights_agree_to_the_end():
+    weights = {key: noise(16, 16) for key in ("u", "v", "w")}
+    weights["v"][-1, -1] += 1
+    text = """g (float[N, 16] x) => (float[N, 16] y) {
+        a = MatMul(x, u)  b = MatMul(x, v)  c = MatMul(x, w)  y = Sum(a, b, c)
+    }"""
+    bench = hold(parse(text, **weights), "merge-repeats")
+    assert list(bench.proto().graph.node[-1].input) == ["a", "b", "a"]

@@ -14,7 +14,8 @@ from mowork.engine.patterns.numbers import contrast, is_close, one_number, why_e
 from mowork.engine.patterns.operands import Key, role
 from mowork.engine.patterns.products import Factor, Product
 from mowork.engine.refusals import SET_BY_CALL, why_variable
-from mowork.graph import Snapshot, has_references
+from mowork.graph import Snapshot, has_references, is_op
+from mowork.graph.traits import RANDOM_OPS
 
 MIRRORED = {
     "Greater": "Less",
@@ -24,7 +25,6 @@ MIRRORED = {
 }
 _COMMUTATIVE = ("Add", "Mul", "Min", "Max", "Sum", "Mean", "And", "Or", "Xor", "Equal")
 _BROADCASTING = (*_COMMUTATIVE, *MIRRORED, "Sub", "Div", "Pow", "Mod", "Where", "PRelu", "Clip")
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _MOST_STEPS, _MOST_READINGS = 3000, 300
 
 
@@ -78,7 +78,9 @@ class Matcher:
             yield state
             return
         # Two nodes may stand for one operation, since exporters repeat themselves, if both give one result.
-        if (node.domain or node.op_type.startswith(_RANDOM)) and any(operation is o for o, _ in state.done):
+        if (node.domain or is_op(node, "Dropout", *RANDOM_OPS)) and any(
+            operation is o for o, _ in state.done
+        ):
             return
         state = replace(state, nodes=(*state.nodes, node), done=(*state.done, (operation, node)))
         if product and products.holds_floats(self.model, value):

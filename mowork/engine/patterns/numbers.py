@@ -35,7 +35,13 @@ def one_number(model: Snapshot, value: ir.Value | None) -> np.ndarray | None:
     if tensor is None or not 0 < tensor.size <= MOST_COMPARED or tensor.dtype.is_string():
         return None
     array = tensor.numpy()
-    return array if array.dtype.kind != "c" and (array.size == 1 or (array == array.flat[0]).all()) else None
+    return array if array.dtype.kind != "c" and (array.size == 1 or is_uniform(array)) else None
+
+
+def is_uniform(array: np.ndarray) -> bool:
+    """Whether it holds one number throughout. The first few tell most weights, and the rest is then not read."""
+    first = array.flat[:1]
+    return bool(array.size and (array.flat[:MOST_COMPARED] == first).all() and (array == first).all())
 
 
 def fits(sizes: Sequence[Any], shape: Sequence[Any] | None) -> bool:

@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
 
-from mowork.engine.edit import Edit, Expression, Offer, Operation, OperationOutput, Refusal, operations
+from mowork.engine.edit import Edit, Expression, Operation, OperationOutput, Refusal, operations
 from mowork.engine.patterns import products
 from mowork.engine.patterns.found import Found
 from mowork.engine.patterns.matcher import MIRRORED, Matcher, TooManyWays
-from mowork.engine.refusals import condensed
+from mowork.engine.refusals import condensed, needs_opset
 from mowork.errors import MoworkError, unknown
 from mowork.graph import Snapshot, reachable
 from mowork.graph.schemas import NEWEST_OPSET, find_schema, standard_operators
@@ -146,9 +145,7 @@ def _too_old(found: Found, made: list[Operation]) -> Refusal | None:
     for version in range(opset + 1, NEWEST_OPSET + 1) if missing else ():
         if all(find_schema(op_type, version) for op_type in missing):
             newest = min(op_type for op_type in missing if not find_schema(op_type, version - 1))
-            offer = Offer("opset", {"version": version})
-            reason = f"{newest} needs opset {version}, and the model has {opset}. Switch on {offer}"
-            return replace(found.refuse(reason), offer=offer)
+            return needs_opset(found.nodes, newest, version, opset)
     return None
 
 

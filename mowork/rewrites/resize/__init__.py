@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from mowork.engine import Change, Edit, Input, Option, Refusal, rewrite
-from mowork.engine.edit import Offer
+from mowork.engine.refusals import needs_opset
 from mowork.graph import Snapshot
 from mowork.rewrites.reasons import Refused, done_before, no_picture, why_not_convertible
 from mowork.rewrites.resize.nodes import level, resized
@@ -149,11 +149,7 @@ def _choose(name: str, prep: Preprocessing, preset: str | None, values: Mapping[
 def _too_old(model: Snapshot, name: str, wanted: _Resize) -> Refusal | None:
     antialiases = isinstance(wanted, Resample) and wanted.antialias
     needs, what = (18, "antialiasing") if antialiases else (11, "a Resize to given sizes")
-    if model.opset() >= needs:
-        return None
-    offer = Offer("opset", {"version": needs})
-    reason = f"{what} needs opset {needs}, and the model has {model.opset()}. Switch on {offer}"
-    return Refusal([], reason, site=name, offer=offer)
+    return needs_opset([], what, needs, model.opset(), site=name) if model.opset() < needs else None
 
 
 def _check_range(prep: Preprocessing, wanted: _Resize) -> None:
