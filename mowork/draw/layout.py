@@ -31,7 +31,7 @@ class LayoutEdge(NamedTuple):
 class Route(NamedTuple):
     """A chain of cubic curves, the arrow's tip, and the label's left end. Unrouted, it may cross boxes."""
 
-    curve: list[Point]
+    curve: tuple[Point, ...]
     tip: Point
     label: Point | None = None
     routed: bool = True
@@ -108,13 +108,13 @@ def _place(
             index = int(drawn["id"])
             tip, *curve = map(point, drawn["pos"].split())
             x, y = point(drawn["lp"])
-            routes[index] = Route(curve, tip, (x - edges[index].label_width / 2, y))
+            routes[index] = Route(tuple(curve), tip, (x - edges[index].label_width / 2, y))
 
     def direct(edge: LayoutEdge) -> Route:
         (x0, y0), (x1, y1) = centres[edge.tail], centres[edge.head]
         y0, y1 = y0 + sizes[edge.tail][1] / 2, y1 - sizes[edge.head][1] / 2
         bow = min(abs(y1 - y0) / 4, x0, x1, 240)
-        curve = [(x0, y0), (x0 - bow, y0 + 40), (x1 - bow, y1 - 40), (x1 - 4, y1 - 4)]
+        curve = (x0, y0), (x0 - bow, y0 + 40), (x1 - bow, y1 - 40), (x1 - 4, y1 - 4)
         return Route(curve, (x1, y1), routed=False)
 
     every = [routes.get(index) or direct(edge) for index, edge in enumerate(edges)]

@@ -40,6 +40,8 @@ class BoxLook(NamedTuple):
         """The text and mark of the box's own sign, and of the counts of changes inside it."""
         inside = self.box.changes_inside
         own = [(SIGNS[self.box.mark], self.box.mark)] if self.box.mark else []
+        if not inside:
+            return own
         return own + [(f"{sign}{inside[mark]:,}", mark) for mark, sign in SIGNS.items() if inside[mark]]
 
     def error_badge(self) -> str:

@@ -1,8 +1,9 @@
 """A number for each node, and the scale of colours that shows it."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from mowork.draw.palette import SCALE_STEPS
@@ -19,6 +20,11 @@ class Measure:
     combine: Literal["sum", "max", "min"] = "max"
     """What a group shows. With "sum", a node's number includes its bodies'. With "min", low numbers stand out."""
 
+    @cached_property
+    def ends(self) -> dict[str, list[float]]:
+        """Each side's least and greatest, which every page needs."""
+        return {side: _finite_ends(numbers.values()) for side, numbers in self.values.items()}
+
 
 class Shade(NamedTuple):
     fill: str | None = None
@@ -31,12 +37,11 @@ class Scale:
     def __init__(self, measure: Measure, scene: Scene | None, sides: tuple[str, ...]) -> None:
         self.measure = measure
         if measure.combine == "sum" and scene:
-            numbers = [0, *(self._combined(box, side)[0] for box in scene.boxes for side in sides)]
+            ends = _finite_ends([0, *(self._combined(box, side)[0] for box in scene.boxes for side in sides)])
         else:
-            numbers = [number for side in sides for number in measure.values[side].values()]
-        finite = [number for number in numbers if number is not None and math.isfinite(number)] or [0]
+            ends = [end for side in sides for end in measure.ends[side]] or [0]
         self._sign = -1 if measure.combine == "min" else 1
-        self._palest, strongest = (min(finite), max(finite))[:: self._sign]
+        self._palest, strongest = (min(ends), max(ends))[:: self._sign]
         step = strongest / SCALE_STEPS - self._palest / SCALE_STEPS
         inner = range(1, SCALE_STEPS) if step else ()
         self._bounds = [*(self._palest + step * index for index in inner), strongest]
@@ -70,3 +75,8 @@ class Scale:
             return sum(found.get(item) or 0 for item in outermost), has_unknown
         known = [number for number in found.values() if number is not None]
         return (min if combine == "min" else max)(known, default=None), has_unknown
+
+
+def _finite_ends(numbers: Iterable[float | None]) -> list[float]:
+    finite = [number for number in numbers if number is not None and math.isfinite(number)]
+    return [min(finite), max(finite)] if finite else []

@@ -1,6 +1,7 @@
 """How boxes and arrows look."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw.cards import (
@@ -16,13 +17,14 @@ from mowork.draw.cards import (
 )
 from mowork.draw.ids import SIDES
 from mowork.draw.layout import Route
-from mowork.draw.looks import ArrowLook, BoxLook, ColouredPage, Colouring
+from mowork.draw.looks import BoxLook, ColouredPage, Colouring
 from mowork.draw.pages import Page, PageTree
 from mowork.draw.scene import LABEL_SIZE, SceneBox
 from mowork.draw.shapes import Curve, Figure, Pane, Rect, Shape, Text, Triangle
 from mowork.draw.wording import text_width
 
 RADIUS = 6
+_PILLS = ("input", "output", "opset", "port")
 
 
 def panes(
@@ -37,7 +39,8 @@ def panes(
         figures = []
         for index, arrow in arrows.items():
             route, classes = layout.routes[index], f"edge {arrow.mark}".strip()
-            figures.append(Figure(classes, index, arrow.tooltip, route.tip, tuple(_arrow(arrow, route))))
+            shapes = _arrow(route, arrow.mark, arrow.label, arrow.arrow.is_faint)
+            figures.append(Figure(classes, index, arrow.tooltip, route.tip, shapes))
         for index, look in boxes.items():
             centre = layout.centres[index]
             classes = " ".join(filter(None, ["box", look.box.kind, look.box.mark, look.error.mark]))
@@ -57,25 +60,28 @@ def panes(
     return painted
 
 
-def _arrow(look: ArrowLook, route: Route) -> Iterator[Shape]:
-    arrow, mark, label, _ = look
-    colour = mark or ("line" if route.routed and not arrow.is_faint else "border")
+@lru_cache(4096)  # Views, colourings and repeated blocks share their routes.
+def _arrow(route: Route, mark: str, label: str, is_faint: bool) -> tuple[Shape, ...]:
+    colour = mark or ("line" if route.routed and not is_faint else "border")
     tip_x, tip_y = route.tip
     curve = tuple((x - tip_x, y - tip_y) for x, y in route.curve)
-    yield Curve(curve, colour, (1.4 if mark else 1) if route.routed else 0.5, dashed=mark == "removed")
+    line = Curve(curve, colour, (1.4 if mark else 1) if route.routed else 0.5, dashed=mark == "removed")
     x, y = curve[-1]
-    yield Triangle(((0, 0), (x - y / 2, y + x / 2), (x + y / 2, y - x / 2)), colour)
-    if route.label and label:
-        yield Text(route.label[0] + 5 - tip_x, route.label[1] - tip_y, label, mark or "faint", LABEL_SIZE)
+    head = Triangle(((0, 0), (x - y / 2, y + x / 2), (x + y / 2, y - x / 2)), colour)
+    if not (route.label and label):
+        return line, head
+    return (
+        line,
+        head,
+        Text(route.label[0] + 5 - tip_x, route.label[1] - tip_y, label, mark or "faint", LABEL_SIZE),
+    )
 
 
 def _box(look: BoxLook, muted: bool, room: float) -> Iterator[Shape]:
     """`muted`: pale colours, so that changes stand out. `room`: how far the picture reaches left of the centre."""
     box, card, error, shade = look
-    width, height = box.size
     introduced, carried = error
-    left, top = -(width // 2), -(height // 2)
-    pill = box.kind in ("input", "output", "opset", "port")
+    pill = box.kind in _PILLS
     # In a diff, a changed node keeps its mark's colour, and shows its error in its body.
     warm_body = carried > 1 and muted and bool(box.mark and card.rows) and not pill
     header, ink = _header_colours(box, card, muted, None if warm_body else error.fill)
@@ -83,27 +89,39 @@ def _box(look: BoxLook, muted: bool, room: float) -> Iterator[Shape]:
     if shade and not pill:  # Operators lose their colours, and marks keep only their outlines and signs.
         header, ink, muted = shade.fill or "card", "text", True
         body = "card" if card.rows else header
-    frame = Rect(left, top, width, height, body, radius=min(height / 2, 16) if pill else RADIUS)
-
-    if box.kind == "group":
-        frame = frame._replace(width=width - SHADOW, height=height - SHADOW)
-        yield frame._replace(x=left + SHADOW, y=top + SHADOW, fill="pill", stroke="border")
-    yield frame
-    if not pill and card.rows:
-        yield frame._replace(height=HEADER, fill=header, square_below=True)
-    stroke = "error" if introduced > 1 else box.mark or "border"
-    thickness = 3 if introduced > 1 else 1.6 if box.mark else 1
-    dashed = box.mark == "removed" or box.kind == "port"
-    yield frame._replace(fill=None, stroke=stroke, thickness=thickness, dashed=dashed)
-
+    has_header = not pill and bool(card.rows)
+    frame, rectangles = _frame(
+        box.kind, box.mark, box.size, body, header if has_header else None, introduced > 1
+    )
+    yield from rectangles
     if pill:
-        title_y = top + HEADER / 2 + 2 * bool(card.rows)
+        title_y = frame.y + HEADER / 2 + 2 * bool(card.rows)
         yield Text(0, title_y, card.title, ink, TITLE_SIZE, bold=box.kind != "port", centred=True)
         for index, row in enumerate(card.rows):
-            yield Text(0, top + 31 + ROW * index, row.text, row.colour, ROW_SIZE, centred=True)
+            yield Text(0, frame.y + 31 + ROW * index, row.text, row.colour, ROW_SIZE, centred=True)
     else:
         yield from _contents(card, frame, ink, muted)
     yield from _badges(look, frame, room)
+
+
+@lru_cache(4096)
+def _frame(
+    kind: str, mark: str, size: tuple[int, int], body: str, header: str | None, is_faulty: bool
+) -> tuple[Rect, list[Rect]]:
+    """The rectangle that holds a box's contents, and all its rectangles from back to front."""
+    width, height = size
+    left, top = -(width // 2), -(height // 2)
+    frame = Rect(left, top, width, height, body, radius=min(height / 2, 16) if kind in _PILLS else RADIUS)
+    rectangles = []
+    if kind == "group":
+        frame = frame._replace(width=width - SHADOW, height=height - SHADOW)
+        rectangles.append(frame._replace(x=left + SHADOW, y=top + SHADOW, fill="pill", stroke="border"))
+    rectangles.append(frame)
+    if header:
+        rectangles.append(frame._replace(height=HEADER, fill=header, square_below=True))
+    stroke, thickness = ("error", 3) if is_faulty else (mark, 1.6) if mark else ("border", 1)
+    dashed = mark == "removed" or kind == "port"
+    return frame, [*rectangles, frame._replace(fill=None, stroke=stroke, thickness=thickness, dashed=dashed)]
 
 
 def _header_colours(box: SceneBox, card: Card, muted: bool, heat: str | None) -> tuple[str, str]:
