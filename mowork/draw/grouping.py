@@ -76,6 +76,9 @@ def _without_small_groups(parts: list[Part]) -> list[Part]:
     """A tiny group hides more than it saves. So does a small one at an input: it is the preprocessing."""
     kept = []
     for part in parts:
+        if len(part) == 1:
+            kept.append(part)
+            continue
         at_input = any(
             edge.source.kind == "input" for item in part[:SMALLEST_AT_INPUT] for edge in item.incoming
         )

@@ -1,7 +1,7 @@
 """Blocks that follow one another and are alike, which a picture shows once."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 from itertools import pairwise
 
 import onnx_ir as ir
@@ -19,7 +19,7 @@ def find_repeats(tree: PageTree, page: Page) -> list[list[Page]]:
     """Runs of two or more groups, of which each reads the one before. Inputs and outputs may lie between."""
     parts = [part for part in page.parts if isinstance(part, Page) or part.kind == "node"]
     runs: list[list[Page]] = []
-    described = cache(lambda block: list(_description(tree, block)))
+    described = lru_cache(maxsize=2)(lambda block: list(_description(tree, block)))
     for earlier, later in pairwise(parts):
         if not (isinstance(earlier, Page) and isinstance(later, Page)):
             continue
