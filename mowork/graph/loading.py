@@ -3,11 +3,12 @@
 import mmap
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path, PureWindowsPath
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
@@ -19,7 +20,7 @@ from mowork.graph.names import defined, make_unique
 from mowork.graph.protos import body_protos, declared_shape, quiet_serde
 from mowork.graph.schemas import find_schema
 from mowork.graph.snapshot import Snapshot, Source, all_graphs
-from mowork.graph.weights import PendingWeights, WeightReader, densify, file_stamp
+from mowork.graph.weights import WeightReader, densify, file_stamp
 
 Model = PathLike | onnx.ModelProto | ir.Model
 
@@ -50,8 +51,8 @@ def load(model: Model, progress: Callable[[str], None] = lambda _: None) -> Snap
     path = Path(model).expanduser().absolute()
     stamp = file_stamp(path) if os.access(path, os.R_OK) else None
     readable = tensorflow.convert(path, progress) if tensorflow.is_tensorflow(path) else path
-    with _parsed(readable, model if readable is path else readable) as (proto, weights):
-        return _from_proto(proto, path.name, path, readable, weights, stamp)
+    proto, weights = _parse(readable, model if readable is path else readable)
+    return _from_proto(proto, path.name, path, readable, weights, stamp)
 
 
 def _title(graph_name: str | bytes | None) -> str:
@@ -61,9 +62,7 @@ def _title(graph_name: str | bytes | None) -> str:
     return (PureWindowsPath(text).name if is_path else text) or "model"
 
 
-@contextmanager
-def _parsed(path: Path, shown: PathLike) -> Iterator[tuple[onnx.ModelProto, PendingWeights]]:
-    """The weights are still being read inside the block, so it is here that their errors get a message."""
+def _parse(path: Path, shown: PathLike) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     with reading(shown, "model") as file:
         head = file.read(64)
         start, text_format = head.lstrip().lower(), text_formats.format_of(path)
@@ -78,12 +77,10 @@ def _parsed(path: Path, shown: PathLike) -> Iterator[tuple[onnx.ModelProto, Pend
             if start.startswith(signature):
                 raise MoworkError(f"{path.name} is {what}.")
         if text_format and not head.startswith(b"\x08"):  # A binary model opens under any name.
-            yield text_formats.read(path, text_format), PendingWeights()
-            return
+            return text_formats.read(path, text_format), {}
         try:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                parsed = wire.parse(path, data)
-            yield parsed
+                return wire.parse(path, data)
         except MemoryError as error:
             raise MoworkError(
                 f"{path.name} does not fit in the free memory. Save it with external data, which is not read in."
@@ -99,12 +96,12 @@ def _from_proto(
     title: str,
     path: Path | None = None,
     beside: Path | None = None,
-    weights: PendingWeights | None = None,
+    weights: dict[str, np.ndarray] | None = None,
     stamp: tuple[int, int, int] | None = None,
 ) -> Snapshot:
     _check_whole(proto, title)
     limits.check_size(proto, title)
-    reader = WeightReader(beside, weights or PendingWeights())
+    reader = WeightReader(beside, weights or {})
     try:
         with quiet_serde():
             model = _deserialize(proto, reader)
@@ -131,8 +128,7 @@ def _from_proto(
     for info in training_info:
         for tensor in stand_ins.messages(info, onnx.TensorProto):
             reader.inline(tensor)
-    find_schema("Identity")  # ONNX builds its table on first use, which fits in the wait for the weights.
-    reader.adopt_pending(model.graph)
+    find_schema("Identity")  # ONNX builds its table on first use, which would delay the first toggle.
     parts = tuple(tensorflow.saved_model_files(path)) if path and path != beside else ()
     return Snapshot(
         model, Source(title, path, tuple(reader.side_files.values()), training_info, parts, stamp)

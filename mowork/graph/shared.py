@@ -48,20 +48,15 @@ def mapped(file: IO[bytes], size: int) -> mmap.mmap:
     return block
 
 
-def padded(size: int) -> int:
-    """The room that an array of this size takes in a block."""
-    return size + -size % _ALIGNMENT
-
-
-def pack(sizes: list[int], fill: Callable[[int, IO[bytes]], int]) -> list[np.ndarray]:
-    """Byte arrays of these sizes in one block. `fill(index, file)` writes one, and returns how much it wrote."""
-    starts = [0, *accumulate(map(padded, sizes))]
+def pack(sizes: list[int], fill: Callable[[int, IO[bytes]], object]) -> list[np.ndarray]:
+    """Byte arrays of these sizes in one block, each written by `fill(index, file)`."""
+    starts = [0, *accumulate(size + -size % _ALIGNMENT for size in sizes)]
 
     def write(file: IO[bytes]) -> None:
-        for index, size in enumerate(sizes):
-            if fill(index, file) != padded(size):
-                file.seek(starts[index + 1])
-        file.flush()
+        for index, start in enumerate(starts[:-1]):
+            file.seek(start)
+            fill(index, file)
+            file.flush()
 
     data: mmap.mmap | bytes | None = None
     if _can_share(starts[-1]):

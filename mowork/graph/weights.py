@@ -2,7 +2,7 @@
 
 import mmap
 import sys
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
@@ -83,60 +83,45 @@ def file_stamp(path: Path) -> tuple[int, int, int]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-@dataclass(frozen=True)
-class PendingWeights:
-    """Initializers of the main graph that are still being copied out of their file."""
-
-    names: Container[str] = ()
-    wait: Callable[[], dict[str, np.ndarray]] = dict
-    """Gives each one's bytes."""
-
-
 class WeightReader:
     """Replaces each tensor of a freshly parsed model with one that nothing else can change."""
 
-    def __init__(self, model_path: Path | None, pending: PendingWeights) -> None:
+    def __init__(self, model_path: Path | None, already_read: dict[str, np.ndarray]) -> None:
         self._model_path = model_path
-        self._pending = pending
+        self._already_read = already_read
         self.side_files: dict[str, SideFile] = {}
 
     def adopt(self, model: ir.Model, graphs: list[ir.Graph]) -> None:
-        """All but the pending weights."""
         private: list[tuple[ir.Value, ir.TensorProtocol]] = []
         for graph in graphs:
             for key, value in graph.initializers.items():
                 assert value.const_value is not None
-                if graph is model.graph and key in self._pending.names:
-                    continue
-                is_copied = not isinstance(value.const_value, ir.ExternalTensor)
-                value.const_value = tensor = self._own(value.const_value)
+                array = self._already_read.pop(key, None)
+                is_copied = array is None and not isinstance(value.const_value, ir.ExternalTensor)
+                value.const_value = tensor = self._own(value.const_value, array)
                 if is_copied and tensor.dtype in PLAIN_TYPES and tensor.nbytes > SMALL_BYTES:
                     private.append((value, tensor))
-        replace_attribute_tensors(model, graphs, self._own)
+        replace_attribute_tensors(model, graphs, lambda tensor: self._own(tensor, None))
         blocks = shared.pack(
             [tensor.nbytes for _, tensor in private], lambda i, file: file.write(raw_bytes(private[i][1]))
         )
         for (value, tensor), block in zip(private, blocks, strict=True):
-            value.const_value = self._own(tensor, block)
-
-    def adopt_pending(self, graph: ir.Graph) -> None:
-        for key, block in self._pending.wait().items():
-            if (value := graph.initializers.get(key)) is not None and value.const_value is not None:
-                value.const_value = self._own(value.const_value, block)
+            value.const_value = self._own(
+                tensor, block.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+            )
 
     def inline(self, tensor: onnx.TensorProto) -> None:
         """Move external values into a proto that is kept as a proto."""
         if tensor.data_location == tensor.EXTERNAL:
-            tensor.raw_data = bytes(raw_bytes(self._own(ir.serde.deserialize_tensor(tensor))))
+            tensor.raw_data = bytes(raw_bytes(self._own(ir.serde.deserialize_tensor(tensor), None)))
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
 
-    def _own(self, tensor: ir.TensorProtocol, block: np.ndarray | None = None) -> ir.TensorProtocol:
+    def _own(self, tensor: ir.TensorProtocol, array: np.ndarray | None) -> ir.TensorProtocol:
         if tensor.dtype == _T.STRING:
             return tensor
         try:
-            if block is not None:
-                array = block.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+            if array is not None:
                 owned: ir.TensorProtocol = frozen(array, tensor.name)
             elif isinstance(tensor, ir.ExternalTensor):
                 owned = self._mapped(tensor)

@@ -6,12 +6,13 @@ Protobuf would copy every weight three times on the way. Here it handles everyth
 import mmap
 import os
 import sys
+from bisect import bisect
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
+from itertools import chain
 from math import prod
 from pathlib import Path
-from threading import Event
 from typing import IO, Any
 
 import numpy as np
@@ -20,20 +21,17 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
 from mowork.graph import shared
-from mowork.graph.weights import PLAIN_TYPES, PendingWeights, raw_bytes
+from mowork.graph.weights import PLAIN_TYPES, raw_bytes
 
 _GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD = 7, 5, 9
 _LARGE_BYTES = 4096
 _CHUNK_BYTES = 2**18
 
-_Span = tuple[str, int, int]
-"""A weight's name, and where its values start and end in the file."""
 
-
-def parse(path: Path, data: mmap.mmap) -> tuple[onnx.ModelProto, PendingWeights]:
+def parse(path: Path, data: mmap.mmap) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     """The model in `data`, and the main graph's large initializers, which the model lists without data."""
     model = onnx.ModelProto()
-    spans: list[_Span] = []
+    spans: list[tuple[onnx.TensorProto, int, int]] = []
 
     def initializer(start: int, end: int) -> None:
         tensor = model.graph.initializer.add()
@@ -45,7 +43,7 @@ def parse(path: Path, data: mmap.mmap) -> tuple[onnx.ModelProto, PendingWeights]
         for first, last in raw[-1:]:
             plain = tensor.data_type in PLAIN_TYPES and min(tensor.dims, default=0) >= 0
             if plain and last - first == prod(tensor.dims) * ir.DataType(tensor.data_type).itemsize:
-                spans.append((tensor.name, first, last))
+                spans.append((tensor, first, last))
             else:
                 tensor.raw_data = data[first:last]
 
@@ -54,7 +52,7 @@ def parse(path: Path, data: mmap.mmap) -> tuple[onnx.ModelProto, PendingWeights]
         _merge(model.graph, data, start, end, _INITIALIZER_FIELD, initializer)
 
     _merge(model, data, 0, len(data), _GRAPH_FIELD, graph)
-    return model, _read_weights(path, spans, len(data))
+    return model, _read_weights(path, spans)
 
 
 def _merge(
@@ -91,38 +89,25 @@ def _varint(data: mmap.mmap, position: int, end: int) -> tuple[int, int]:
     raise DecodeError("a number runs past the end")
 
 
-def _read_weights(path: Path, spans: list[_Span], file_size: int) -> PendingWeights:
-    """Copied, not mapped: people export over the file that they have open.
+def _read_weights(path: Path, spans: list[tuple[onnx.TensorProto, int, int]]) -> dict[str, np.ndarray]:
+    """Copied, not mapped: people export over the file that they have open."""
 
-    Two threads copy while the caller builds the graph. After each system call they wait milliseconds for the GIL.
-    So they open their files first, start with the largest weights, and copy the padding too in place of a seek.
-    """
+    def read(share: list[tuple[onnx.TensorProto, int, int]]) -> list[np.ndarray]:
+        with path.open("rb") as file:
+            sizes = [last - first for _, first, last in share]
+            return shared.pack(sizes, lambda index, target: _copy(file, *share[index][1:], target))
 
-    def read(share: list[_Span], started: Event) -> dict[str, np.ndarray]:
-        def fill(index: int, target: IO[bytes]) -> int:
-            started.set()
-            _, first, last = share[index]
-            return _copy(file, first, min(first + shared.padded(last - first), file_size), target)
-
-        try:
-            with path.open("rb") as file:
-                blocks = shared.pack([last - first for _, first, last in share], fill)
-        finally:
-            started.set()
-        return {key: block for (key, _, _), block in zip(share, blocks, strict=True)}
-
-    spans = sorted({span[0]: span for span in spans}.values(), key=lambda span: span[1] - span[2])
-    events, pool = (Event(), Event()), ThreadPoolExecutor(2)
-    # Each needs its own block, since a write locks it.
-    first, second = (pool.submit(read, spans[turn::2], events[turn]) for turn in (0, 1))
-    pool.shutdown(wait=False)
-    for started in events:
-        started.wait()
-    return PendingWeights({key for key, _, _ in spans}, lambda: first.result() | second.result())
+    # Two readers halve the time to get fresh pages. Each needs its own block, since a write locks it.
+    middle = bisect(spans, path.stat().st_size // 2, key=lambda span: span[1])
+    with ThreadPoolExecutor(2) as pool:
+        blocks = chain(*pool.map(read, [spans[:middle], spans[middle:]]))
+    return {
+        tensor.name: block.view(ir.DataType(tensor.data_type).numpy()).reshape(tensor.dims)
+        for (tensor, _, _), block in zip(spans, blocks, strict=True)
+    }
 
 
-def _copy(source: IO[bytes], first: int, last: int, target: IO[bytes]) -> int:
-    size = last - first
+def _copy(source: IO[bytes], first: int, last: int, target: IO[bytes]) -> None:
     while first < last:
         if sys.platform == "linux" and not isinstance(target, BytesIO):  # One copy in place of two.
             count = os.sendfile(target.fileno(), source.fileno(), first, last - first)
@@ -132,7 +117,6 @@ def _copy(source: IO[bytes], first: int, last: int, target: IO[bytes]) -> int:
         if not count:
             raise DecodeError("the file shrank while it was being read")
         first += count
-    return size
 
 
 def write(

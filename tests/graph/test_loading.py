@@ -302,7 +302,7 @@ def test_any_weights_come_back_from_a_saved_file(tmp_path_factory, kinds, extern
 
 @pytest.fixture
 def odd_weights(tmp_path):
-    """A file whose weights have sizes that all need padding, the last of them at its very end."""
+    """A file whose weights have odd sizes, the last of them at its very end."""
     weights = {
         f"w{size}": np.arange(size).astype(np.uint8) for size in (4099, 300_001, 70_003, 290_005, 5007)
     }
