@@ -1,6 +1,7 @@
 """Dividing a graph's items into few enough boxes for one picture. A part of several items is a group."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import accumulate, groupby
 from math import ceil
 
@@ -31,6 +32,8 @@ def divide(items: Part, scopes: Scopes, fold: bool, is_top: bool) -> list[Part]:
     ends = ends if len(ends) <= MOST_ENDS else []
     inner = [item for item in items if item.kind == "node"] if ends else items
 
+    modules = cache(lambda: _by_scope(inner, scopes))
+
     def choices() -> Iterator[list[Part]]:
         changes = [item for item in items if item.differs]
         in_context = []
@@ -38,15 +41,15 @@ def divide(items: Part, scopes: Scopes, fold: bool, is_top: bool) -> list[Part]:
             in_context = [_around(changes, steps, inner, scopes) for steps in (2, 1)]
         is_large = is_top and len(inner) > OUTLINE_ABOVE
         if is_large and (not in_context or len(in_context[-1]) > OUTLINE_ABOVE):
-            outline = _outline(items, inner, scopes)
+            outline = _outline(items, inner, modules(), scopes)
             # Changes are shown one by one, unless the blocks that hold them repeat.
             if not in_context or any(_is_changed(run[0]) for run in _runs(outline) if len(run) > 1):
                 yield outline
         yield from in_context
-        yield [[item] for item in inner]
-        modules = _by_scope(inner, scopes)
-        yield _with_glue(modules, items)
-        yield _by_topology(modules)
+        if len(inner) <= MOST_PARTS:
+            yield [[item] for item in inner]
+        yield _with_glue(modules(), items)
+        yield _by_topology(modules())
         yield _by_topology([[item] for item in inner])
 
     position = {item: index for index, item in enumerate(items)}
@@ -63,13 +66,13 @@ def divide(items: Part, scopes: Scopes, fold: bool, is_top: bool) -> list[Part]:
 def _fits(parts: list[Part]) -> bool:
     if len(parts) > MOST_PARTS or (len(parts) == 1 and len(parts[0]) > 1):
         return False
-    return len(_edges_between(parts)) <= MOST_EDGES
+    return len(set(_edges_between(parts))) <= MOST_EDGES
 
 
-def _edges_between(parts: list[Part]) -> set[tuple[int, int]]:
+def _edges_between(parts: list[Part]) -> Iterator[tuple[int, int]]:
     owner = {item: index for index, part in enumerate(parts) for item in part}
-    pairs = {(tail, owner.get(edge.target, tail)) for item, tail in owner.items() for edge in item.outgoing}
-    return {(tail, head) for tail, head in pairs if tail != head}
+    pairs = ((tail, owner.get(edge.target, tail)) for item, tail in owner.items() for edge in item.outgoing)
+    return ((tail, head) for tail, head in pairs if tail != head)
 
 
 def _without_small_groups(parts: list[Part]) -> list[Part]:
@@ -104,18 +107,17 @@ def _with_glue(parts: list[Part], items: Part) -> list[Part]:
     return sorted(kept, key=lambda part: position[part[-1]])
 
 
-def _outline(items: Part, inner: Part, scopes: Scopes) -> list[Part]:
+def _outline(items: Part, inner: Part, modules: list[Part], scopes: Scopes) -> list[Part]:
     """Modules, opened where they are mostly repeats. If those are too many: the large ones alone, or blocks."""
-    modules = _by_scope(inner, scopes)
     parts = _with_glue(modules, items)
     for module in sorted(modules, key=len, reverse=True)[:MOST_IN_OUTLINE]:
         pieces = _submodules(module, scopes)
         if 2 * sum(len(piece) for run in _runs(pieces) if len(run) > 1 for piece in run) >= len(module):
             at = modules.index(module)
             opened = modules[:at] + pieces + modules[at + 1 :]
-            if len(_runs(tried := _with_glue(opened, items))) <= MOST_IN_OUTLINE:
+            if _count_boxes(tried := _with_glue(opened, items)) <= MOST_IN_OUTLINE:
                 modules, parts = opened, tried
-    if len(_runs(parts)) <= MOST_IN_OUTLINE:
+    if _count_boxes(parts) <= MOST_IN_OUTLINE:
         return parts
     large = [module for module in modules if 4 * len(module) >= len(inner)]
     if len(large) > 1 and sum(map(len, large)) >= 0.8 * len(inner) and not _is_changed(items):
@@ -123,16 +125,20 @@ def _outline(items: Part, inner: Part, scopes: Scopes) -> list[Part]:
         return large + _without_small_groups(gather_between(large + ends, items))
     blocks = _with_glue(_by_blocks(inner), items)
     is_even = max(map(len, blocks)) <= 0.4 * len(inner)
-    return blocks if is_even and len(_runs(blocks)) < len(_runs(parts)) else parts
+    return blocks if is_even and _count_boxes(blocks) < _count_boxes(parts) else parts
 
 
-def _runs(parts: list[Part]) -> list[list[Part]]:
+def _runs(parts: list[Part]) -> Iterator[list[Part]]:
     """Neighbouring groups of one size and the same last operator. `repeats` decides which are drawn as one."""
 
     def likeness(part: Part) -> object:
         return (len(part), part[-1].latest.op_type) if len(part) > 1 and part[-1].kind == "node" else part[0]
 
-    return [list(run) for _, run in groupby(parts, likeness)]
+    return (list(run) for _, run in groupby(parts, likeness))
+
+
+def _count_boxes(parts: list[Part]) -> int:
+    return sum(1 for _ in _runs(parts))
 
 
 def _is_changed(part: Part) -> bool:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from threading import get_ident
 from typing import Any
 
@@ -128,7 +129,7 @@ def infer_types(model: ir.Model, input_shapes: Mapping[str, Shape] | None = None
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return {}  # The model still draws, without shapes.
     scopes = [graph, *body_protos(graph.node)]
-    infos = [info for scope in scopes for info in (*scope.input, *scope.value_info, *scope.output)]
+    infos = (info for scope in scopes for info in chain(scope.input, scope.value_info, scope.output))
     return _EncodedTypes({info.name: info.type.SerializeToString() for info in infos})
 
 
