@@ -55,7 +55,7 @@ class Probed:
     """Whether a changed node could hold a size."""
     limits: set[int] = field(default_factory=set)
     varying: dict[Promise, bool] = field(default_factory=dict)
-    """The main graph's promises that other inputs could break, and whether each holds data or only sizes."""
+    """The main graph's promises that other sizes could break, and whether each holds data or only sizes."""
 
 
 @dataclass
@@ -99,7 +99,7 @@ class PlaceProber:
             check_stop()
             region = regions.find(promise)
             may_differ = region.before.fixed or region.after.fixed or not region.computes_alike
-            if may_differ and under is None and regions.can_vary(region):
+            if may_differ and under is None and regions.varies_with_sizes(region):
                 self.found.varying[promise] = regions.holds_data(promise)
             if holder := step.holder(promise.after):
                 if promise.after == name(next(v for v in holder[1].outputs if v.name in step.equal.partners)):

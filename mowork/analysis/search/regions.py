@@ -13,7 +13,7 @@ import onnx_ir as ir
 from mowork.analysis.diff.attributes import settings
 from mowork.analysis.numeric.check import Check
 from mowork.analysis.numeric.promises import Promise
-from mowork.analysis.search.operator_kinds import is_size_free
+from mowork.analysis.search.operator_kinds import is_elementwise, is_size_free
 from mowork.graph import Snapshot, is_op, name, reads, upstream
 from mowork.graph.extraction import named_bodies
 from mowork.graph.protos import SMALL_BYTES
@@ -131,8 +131,14 @@ class Regions:
             return True
         return self.holds_data(region.promise) and not is_size_free(region.nodes)
 
-    def can_vary(self, region: Region) -> bool:
-        """False if both sides give a constant."""
+    def varies_with_sizes(self, region: Region) -> bool:
+        """False for a constant, and for a function of each single value: there sizes play no part at all."""
+        sides = region.before, region.after
+        if is_elementwise(region.nodes) and all(
+            len(side.data) == 1 and not side.fixed and all(w.size == 1 for w in side.weights)
+            for side in sides
+        ):
+            return False
         return (
             self.holds_data(region.promise)
             or region.promise.before in self._sizes
