@@ -15,6 +15,8 @@ from typing import BinaryIO
 
 from mowork.errors import MoworkError
 
+_CLOCK_SECONDS = 2
+Stamp = tuple[int, ...]
 PathLike = str | os.PathLike[str]
 FilesRead = dict[Path, str]
 """For each file, what it was read as, such as "sample"."""
@@ -60,6 +62,15 @@ def read_text(path: PathLike, what: str) -> str:
             return file.read().decode("utf-8-sig")
         except UnicodeDecodeError as error:
             raise MoworkError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def stamp(path: Path) -> Stamp | None:
+    """Equal only while the file stays untouched. None if it is so new that a coarse clock could hide a write."""
+    with suppress(OSError, ValueError):
+        status = path.stat()
+        if time.time() - max(status.st_mtime, status.st_ctime) > _CLOCK_SECONDS:
+            return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
 
 
 def same_file(one: Path, other: Path) -> bool:

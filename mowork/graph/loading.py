@@ -14,13 +14,13 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from mowork.errors import MoworkError
-from mowork.files import PathLike, reading
+from mowork.files import PathLike, Stamp, reading, stamp
 from mowork.graph import limits, stand_ins, tensor_notes, tensorflow, text_formats, topology, wire
 from mowork.graph.names import defined, make_unique
 from mowork.graph.protos import body_protos, declared_shape, quiet_serde
 from mowork.graph.schemas import find_schema
 from mowork.graph.snapshot import Snapshot, Source, all_graphs
-from mowork.graph.weights import WeightReader, densify, file_stamp
+from mowork.graph.weights import WeightReader, densify
 
 Model = PathLike | onnx.ModelProto | ir.Model
 
@@ -49,10 +49,10 @@ def load(model: Model, progress: Callable[[str], None] = lambda _: None) -> Snap
             f"A model is a path, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}."
         )
     path = Path(model).expanduser().absolute()
-    stamp = file_stamp(path) if os.access(path, os.R_OK) else None
+    stamped = stamp(path)
     readable = tensorflow.convert(path, progress) if tensorflow.is_tensorflow(path) else path
     proto, weights = _parse(readable, model if readable is path else readable)
-    return _from_proto(proto, path.name, path, readable, weights, stamp)
+    return _from_proto(proto, path.name, path, readable, weights, stamped)
 
 
 def _title(graph_name: str | bytes | None) -> str:
@@ -97,7 +97,7 @@ def _from_proto(
     path: Path | None = None,
     beside: Path | None = None,
     weights: dict[str, np.ndarray] | None = None,
-    stamp: tuple[int, int, int] | None = None,
+    stamped: Stamp | None = None,
 ) -> Snapshot:
     _check_whole(proto, title)
     limits.check_size(proto, title)
@@ -131,7 +131,7 @@ def _from_proto(
     find_schema("Identity")  # ONNX builds its table on first use, which would delay the first toggle.
     parts = tuple(tensorflow.saved_model_files(path)) if path and path != beside else ()
     return Snapshot(
-        model, Source(title, path, tuple(reader.side_files.values()), training_info, parts, stamp)
+        model, Source(title, path, tuple(reader.side_files.values()), training_info, parts, stamped)
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from mowork.files import Stamp
 from mowork.graph import protos
 from mowork.graph.element_types import type_source
 from mowork.graph.names import defined
@@ -37,8 +38,8 @@ class Source:
     training_info: tuple[onnx.TrainingInfoProto, ...] = field(default=(), repr=False)
     parts: tuple[Path, ...] = ()
     """The files of a SavedModel."""
-    stamp: tuple[int, int, int] | None = None
-    """The `file_stamp` of `path` before it was read."""
+    stamp: Stamp | None = None
+    """That of `path` before it was read."""
 
     @property
     def files(self) -> list[Path]:

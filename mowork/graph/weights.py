@@ -73,12 +73,11 @@ class SideFile:
 
     def check_unchanged(self) -> None:
         """Mapped weights follow their file. One that was replaced or deleted is still the one mapped."""
-        if self.path.exists() and (now := file_stamp(self.path))[0] == self.stamp[0] and now != self.stamp:
+        if self.path.exists() and (now := _stamp(self.path))[0] == self.stamp[0] and now != self.stamp:
             raise MoworkError(f"The weights file {self.path.name} changed on disk. Open the model again.")
 
 
-def file_stamp(path: Path) -> tuple[int, int, int]:
-    """It differs once the file has been written or replaced."""
+def _stamp(path: Path) -> tuple[int, int, int]:
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -160,7 +159,7 @@ class WeightReader:
     def _open(self, location: str) -> SideFile:
         path = self._locate(location)
         with reading(path, "weights file") as file:
-            stamp = file_stamp(path)
+            stamp = _stamp(path)
             return SideFile(path, shared.mapped(file, stamp[1]) if stamp[1] else b"", stamp)
 
     def _locate(self, location: str) -> Path:

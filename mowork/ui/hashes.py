@@ -4,9 +4,8 @@ import hashlib
 from contextlib import suppress
 
 from mowork.errors import MoworkError
-from mowork.files import reading
+from mowork.files import reading, stamp
 from mowork.graph import Snapshot, load, saving
-from mowork.graph.weights import file_stamp
 from mowork.state import State
 
 _CHUNK_BYTES = 2**23
@@ -35,7 +34,8 @@ def _file_hash(model: Snapshot, digest: str) -> str:
             with reading(path, "model") as file:
                 while chunk := file.read(_CHUNK_BYTES):
                     total.update(chunk)
-            if file_stamp(path) == model.source.stamp or saving.digest(load(path)) == digest:
+            is_untouched = model.source.stamp and stamp(path) == model.source.stamp
+            if is_untouched or saving.digest(load(path)) == digest:
                 return total.hexdigest()
     return ""
 

@@ -28,7 +28,6 @@ from mowork.ui.local_paths import PathRemover
 from mowork.ui.markup import asset, join_modules, render, stylesheet
 from mowork.ui.report_panels import ACTIONS, SMALL_NODES, PanelStore
 from mowork.ui.threads import threads
-from mowork.ui.viewer.offline import compressed
 from mowork.version import __version__
 
 MOST_COMBINED = 4
@@ -87,7 +86,7 @@ def render_report(
         cost=cost_panel,
         hashes=hash_rows,
         graphs=packed,
-        contents=compressed(paths.from_json(json.dumps(data))),
+        contents=viewer.compressed(paths.from_json(json.dumps(data))),
         **_about_recipe(state, comparison),
         **_assets(),
     )

@@ -3,7 +3,9 @@
 import base64
 import gzip
 import hashlib
+import os
 import re
+import time
 
 import numpy as np
 import onnx
@@ -14,6 +16,7 @@ from support import TRAPS, noise, parse
 
 import mowork
 from mowork.examples import picture
+from mowork.ui.hashes import hashes
 
 
 def everything(path):
@@ -183,6 +186,20 @@ def test_a_file_that_changed_since_it_was_opened_is_not_hashed(tmp_path):
     bench = mowork.Workbench(path)
     mowork.Workbench().save(path)
     assert "SHA-256 of the file" not in bench.report(tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_file_written_over_with_its_size_and_date_kept_is_not_hashed(tmp_path, monkeypatch):
+    monkeypatch.setattr("mowork.files._CLOCK_SECONDS", 0)
+    first, second = (parse(f"g (float[4] x) => (float[4] y) {{ y = {op}(x) }}") for op in ("Neg", "Abs"))
+    onnx.save(first, path := tmp_path / "model.onnx")
+    time.sleep(0.05)  # Past the tick of the file system's clock.
+    state, status = mowork.Workbench(path).state, path.stat()
+    assert (
+        state.original.source.stamp and hashes(state)[0][1] == hashlib.sha256(path.read_bytes()).hexdigest()
+    )
+    onnx.save(second, path)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert path.stat().st_size == status.st_size and hashes(state)[0][1] == ""
 
 
 def test_the_picture_can_be_left_out_everywhere(tmp_path, report):

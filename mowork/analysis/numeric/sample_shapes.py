@@ -67,7 +67,8 @@ def _run_for_shapes(trace: Trace, wanted: list[str]) -> _Shapes:
     nodes = [ir.Node("", "Shape", [clone.value(key)], name=names.fresh("shape")) for key in wanted]
     for node in nodes:
         node.outputs[0].name = node.name
-    clone.graph.extend(nodes)
+    # The runtime works towards the last node first. In the other order it would keep every tensor until the end.
+    clone.graph.extend(reversed(nodes))
     clone.graph.outputs[:] = [node.outputs[0] for node in nodes]
     clone.model.opset_imports.setdefault("", 17)
     with suppress(RunError):

@@ -13,6 +13,8 @@ from support import DATA, TRAPS, noise, parse
 
 import mowork
 from mowork import draw
+from mowork.analysis.numeric.comparison import NodeError
+from mowork.draw.measure import Measure
 from mowork.draw.pages import page_tree
 from mowork.draw.palette import colours
 from mowork.ui.viewer import pack, script, stylesheet
@@ -379,6 +381,31 @@ def test_shared_pictures_are_the_ones_that_a_kernel_would_send():
                 panes = store[store[state]["pictures"][view][key]]["panes"]
                 svgs = {"\n".join(store[line] for line in pane) for pane in panes}
                 assert svgs == set(Answers(diff, None).picture(view, key)["panes"])
+
+
+def test_the_colourings_of_one_diff_share_its_records_and_are_what_a_kernel_would_send():
+    diff = mowork.Workbench(layers()).enable("relu1").diff()
+    numbers = {"/layer2/n65": 3.0, "/layer3/n95": None}
+    colourings = [
+        None,
+        {"/layer2/n65": NodeError(0.1, 0.5)},
+        {"/layer2/n65": NodeError(40, 40), "/layer3/n95": NodeError(0, 2000)},
+        Measure("Own", {"before": numbers, "after": numbers}),
+    ]
+    packed = unpacked(pack([(diff, colouring) for colouring in colourings]))
+    store = packed["store"]
+    states = [store[number] for number in packed["states"]]
+    assert len({state["records"] for state in states}) == 1
+    for colouring, state in zip(colourings, states, strict=True):
+        answers = Answers(diff, colouring)
+        for view, pictures in state["pictures"].items():
+            for key, number in pictures.items():
+                svgs = {"\n".join(store[line] for line in pane) for pane in store[number]["panes"]}
+                assert svgs == set(answers.picture(view, key)["panes"])
+        for side, kept in store[state["records"]].items():
+            nodes = [store[number] for number in kept if "node:" in store[number]["id"]]
+            facts = [node["facts"] + state["facts"][side].get(node["id"], []) for node in nodes]
+            assert facts == [each["facts"] for each in answers.records([node["id"] for node in nodes], side)]
 
 
 def chain(length):
