@@ -49,22 +49,20 @@ def render_report(
     paths = PathRemover([state.original, *filter(None, [state.against])])
     sampled = comparison.sample_shapes()  # Before the cost, which then needs no run of its own.
     cost_panel, measures = _cost_and_measures(state)  # Before any thread starts, since it may time the model.
-    # Hashing, the panels' runs and their pictures hardly need the GIL, which the graphs keep busy.
-    with threads(2) as start:
-        hashed = start(hashes, state)
-        judged, graphs = list[tuple[State, Comparison]](), []
-        with progress_bar("combinations checked") as progress:
-            for each in combinations.values():
-                progress(len(judged), len(combinations))
-                result = each.compare(search=searches_all or each is state)
-                judged.append((each, result))
-                graphs.append((each.diff(), _errors(result, each is state)))
-        made = start(lambda: [contents.add(each, result) for each, result in judged])
-        graphs += [(state.diff(step), None) for step in steps]
-        graphs += [(state.diff(), measure) for measure in measures.values()]
-        with progress_bar("", "Drawing the report's graphs") as progress:
-            packed = viewer.pack(graphs, paths.from_json, sampled, progress)
-        shown, hash_rows = made()[0], hashed()
+    diffs = [each.diff() for each in combinations.values()]
+    diffs += [*map(state.diff, steps), *[diffs[0]] * len(measures)]
+    # Runs and hashes hardly need the GIL, which the graphs keep busy. One thread runs the models, in turn.
+    with threads(1) as running, threads(1) as hashing:
+        hashed = hashing(hashes, state)
+        judged = running(_judge, list(combinations.values()), searches_all)
+        made = running(lambda: [contents.add(each, result) for each, result, _ in judged()])
+
+        def colourings() -> list[Colouring | None]:
+            return [*(errors for _, _, errors in judged()), *[None] * len(steps), *measures.values()]
+
+        with progress_bar("", "Writing the report") as progress:
+            packed = viewer.pack(diffs, colourings, paths.from_json, sampled, progress)
+        shown, hash_rows, errors = made()[0], hashed(), colourings()[0]
     data = {
         "keys": list(combinations),
         "steps": steps,
@@ -82,7 +80,7 @@ def render_report(
         panels=shown,
         searches_all=searches_all,
         in_order=len(state.recipe) > MOST_COMBINED,
-        graph=panels.graph(*graphs[0]),
+        graph=panels.graph(diffs[0], errors),
         cost=cost_panel,
         hashes=hash_rows,
         graphs=packed,
@@ -165,6 +163,12 @@ def _cost_and_measures(state: State) -> tuple[Markup, dict[str, Colouring | None
     names = [colouring.TIME] * ("seconds" in profile.columns) + ["flops", "memory"]
     usual = {by: colouring.colouring(state, by) for by in names if nodes <= _MOST_NODES_WITH_TIMELINE}
     return cost(profile, ACTIONS), usual | measures
+
+
+def _judge(states: list[State], searches_all: bool) -> list[tuple[State, Comparison, Colouring | None]]:
+    """Each with its verdict and its colours. The first is the whole recipe."""
+    results = ((each, each.compare(search=searches_all or each is states[0])) for each in states)
+    return [(each, result, _errors(result, each is states[0])) for each, result in results]
 
 
 def _errors(comparison: Comparison, is_whole: bool) -> Colouring | None:

@@ -10,10 +10,11 @@ from mowork.analysis.diff.diff import Diff
 from mowork.analysis.numeric.sample_shapes import SampleShapes
 from mowork.draw import VIEWS
 from mowork.draw.cards import with_bodies
-from mowork.draw.looks import Colouring, coloured_scene
+from mowork.draw.looks import Colouring
 from mowork.draw.measure import Measure
 from mowork.draw.overlay import Item
 from mowork.draw.pages import Page, PageTree, page_tree
+from mowork.draw.scene import scene_of
 from mowork.runtime import check_stop
 from mowork.ui.threads import threads
 from mowork.ui.viewer.answers import Answers
@@ -30,31 +31,43 @@ _MOST_NODES_FOR_ONE_WORKER = 2000
 
 
 def pack(
-    states: Sequence[tuple[Diff, Colouring | None]],
+    diffs: Sequence[Diff],
+    colourings: Callable[[], Sequence[Colouring | None]] | None = None,
     clean: Callable[[str], str] = str,
     sampled: SampleShapes | None = None,
     progress: Callable[[int, int], None] = lambda *_: None,
 ) -> str:
-    """The states for `mountOffline`. What they have in common is stored once. `clean` edits each JSON text."""
-    # A switch that matches nothing adds no state.
-    keys = [(diff.before, diff.after, id(colouring or None)) for diff, colouring in states]
-    distinct = {key: states[keys.index(key)] for key in keys}
-    store, numbers = _Store(), dict[object, int]()
-    packers: list[tuple[_StatePacker, list[Callable[[], None]]]] = []
-    # Graphviz lays out one state's pages while the next state is described.
-    with threads(1 if _size(states[0][0]) <= _MOST_NODES_FOR_ONE_WORKER else 2) as start:
-        for diff, colouring in distinct.values():
-            progress(len(packers), 2 * len(distinct))
-            packer = _StatePacker(Answers(diff, colouring, sampled), store, is_first=not packers)
-            views = [view for view in packer.views if view != "side-by-side"]  # That has the diff's layout.
-            packers.append((packer, [start(packer.lay_out, view) for view in views]))
-        for key, (packer, layouts) in zip(distinct, packers, strict=True):
-            progress(len(distinct) + len(numbers), 2 * len(distinct))
-            for wait in layouts:
-                wait()
-            numbers[key] = store.keep(packer.pack())
-    texts = ",".join(map(clean, store.texts))
-    return compressed(f'{{"states":{[numbers[key] for key in keys]},"store":[{texts}]}}')
+    """A state of `mountOffline` for each diff. What they have in common is stored once.
+
+    `colourings` gives one for each. It is asked late, so it may still be at work. `clean` edits each JSON text.
+    """
+    store, layouts, claimed = _Store(), [], set[Hashable]()
+    described: dict[Hashable, _PackedDiff] = {}
+    with threads(1 if _size(diffs[0]) <= _MOST_NODES_FOR_ONE_WORKER else 2) as start:
+        for done, diff in enumerate(diffs):
+            progress(done, 2 * len(diffs))
+            if (diff.before, diff.after) not in described:
+                pages = _pages_by_view(diff, is_first=not done)
+                described[diff.before, diff.after] = packed = _PackedDiff(diff, sampled, store, pages)
+                for view, held in pages.items():  # Graphviz works on these while the next diff is described.
+                    identities = {page: packed.identity(view, page) for page in held}
+                    new = [page for page in held if identities[page] not in claimed]
+                    claimed.update(identities.values())
+                    if view != "side-by-side":  # That has the diff's layout.
+                        layouts.append(start(_lay_out, page_tree(diff, view), new))
+        colours = colourings() if colourings else [None] * len(diffs)
+        for wait in layouts:
+            wait()
+    states, numbers = list[int](), dict[Hashable, int]()
+    for diff, colouring in zip(diffs, colours, strict=True):
+        progress(len(diffs) + len(states), 2 * len(diffs))
+        packed = described[diff.before, diff.after]
+        if (
+            key := (packed, id(colouring or None))
+        ) not in numbers:  # A switch that matches nothing adds none.
+            numbers[key] = store.keep(_state(packed, colouring, is_first=not states))
+        states.append(numbers[key])
+    return compressed(f'{{"states":{states},"store":[{",".join(map(clean, store.texts))}]}}')
 
 
 def compressed(text: str) -> str:
@@ -91,12 +104,8 @@ class _Store:
 
     def __init__(self) -> None:
         self.texts: dict[str, int] = {}
-        self.diffs: dict[Hashable, _PackedDiff] = {}
-        """By their two models."""
-        self.claimed: set[Hashable] = set()
-        """The identities of the pages that some state will draw."""
         self.pictures: dict[Hashable, int] = {}
-        """The numbers of those drawn so far, by identity."""
+        """Their numbers, by `_PackedDiff.identity`."""
         self.statistics: dict[object, dict[str, Any]] = {}
         """By the weights that they describe."""
         self._lines: dict[str, int] = {}
@@ -115,9 +124,11 @@ class _Store:
 class _PackedDiff:
     """One diff's records and search index, in the store. All its colourings share them."""
 
-    def __init__(self, answers: Answers, store: _Store, pages: dict[str, list[Page]]) -> None:
-        self.records = records = Records(answers.diff, answers.sampled)
-        self.store, self.is_whole = store, _size(answers.diff) <= MOST_NODES_WHOLE
+    def __init__(
+        self, diff: Diff, sampled: SampleShapes | None, store: _Store, pages: dict[str, list[Page]]
+    ) -> None:
+        self.diff, self.store, self.is_whole = diff, store, _size(diff) <= MOST_NODES_WHOLE
+        self.records = records = Records(diff, sampled)
         self.sides = records.tree.sides
         self.numbers: dict[str, dict[str, int]] = {side: {} for side in self.sides}
         """For each side, its records' numbers by id."""
@@ -133,6 +144,20 @@ class _PackedDiff:
             "records": store.keep({side: list(kept.values()) for side, kept in self.numbers.items()}),
             "index": store.keep({s: list(map(store.keep, records.index(s, self.items))) for s in self.sides}),
         }
+
+    def identity(self, view: str, page: Page, colouring: Colouring | None = None) -> Hashable:
+        """Equal for pages that are drawn alike, also across diffs."""
+        if isinstance(colouring, Measure):
+            return page, view if len(self.sides) > 1 else None, colouring
+        items = list(with_bodies(page.items))
+        errors = [(item.id, e) for item in items if (e := colouring.get(item.name))] if colouring else []
+        shown = tuple((key, error) for key, error in errors if max(error.introduced, error.carried) > 1)
+        if not self.is_whole and any(isinstance(part, Page) for part in page.parts):
+            return page, view, shown  # Its groups lack records.
+        contents = tuple(self.contents.get(item.id, (False, item)) for item in items)
+        is_alike = not shown and all(alike for alike, _ in contents)
+        trail = tuple((step.key, step.title) for step in page.trail())
+        return None if is_alike else (view, self.diff.before), trail, contents, shown
 
     def _content(self, item: Item) -> tuple[bool, tuple[int | None, ...]]:
         """Whether an item is drawn alike in every view, and the records that say all that is drawn of it."""
@@ -172,69 +197,38 @@ class _PackedDiff:
         return known[distinct]
 
 
-class _StatePacker:
-    """Puts one diff in one colouring in the store, drawing no page that another view or state has claimed."""
+def _lay_out(tree: PageTree, pages: list[Page]) -> None:
+    """Each page keeps its scene, which nearly every colouring then uses."""
+    for page in pages:
+        check_stop()
+        scene_of(tree, page)
 
-    def __init__(self, answers: Answers, store: _Store, is_first: bool) -> None:
-        pages, models = _pages_by_view(answers.diff, is_first), (answers.diff.before, answers.diff.after)
-        if models not in store.diffs:
-            store.diffs[models] = _PackedDiff(answers, store, pages)
-        self._answers, self._diff, self._store, self.views = answers, store.diffs[models], store, list(pages)
-        self._identities = {
-            view: {page: self._identity(view, page) for page in pages[view]} for view in pages
-        }
-        self._own: dict[str, list[Page]] = {}
-        """For each view, the pages that this state draws."""
-        for view, identities in self._identities.items():
-            self._own[view] = [page for page, identity in identities.items() if identity not in store.claimed]
-            store.claimed.update(identities.values())
 
-    def lay_out(self, view: str) -> None:
-        """Any thread may do this ahead of `pack`."""
-        for page in self._own[view]:
-            check_stop()
-            coloured_scene(page_tree(self._answers.diff, view), page, self._answers.colouring)
+def _state(packed: _PackedDiff, colouring: Colouring | None, is_first: bool) -> dict[str, Any]:
+    answers, keep = Answers(packed.diff, colouring, packed.records.sampled), packed.store.keep
+    pages = _pages_by_view(packed.diff, is_first)
+    return packed.fields | {
+        "pictures": {
+            view: {p.key: _picture(packed, answers, view, p) for p in pages[view]} for view in pages
+        },
+        "changes": {view: keep(answers.changes(view)) for view in pages},
+        "facts": {side: _colour_facts(packed, colouring, side) for side in packed.sides},
+        "summary": keep(answers.summary()),
+    }
 
-    def pack(self) -> dict[str, Any]:
-        keep = self._store.keep
-        return self._diff.fields | {
-            "pictures": {view: self._pictures(view) for view in self.views},
-            "changes": {view: keep(self._answers.changes(view)) for view in self.views},
-            "facts": {side: self._colour_facts(side) for side in self._diff.sides},
-            "summary": keep(self._answers.summary()),
-        }
 
-    def _identity(self, view: str, page: Page) -> Hashable:
-        """Equal for pages that are drawn alike."""
-        colouring, diff = self._answers.colouring, self._diff
-        if isinstance(colouring, Measure):
-            return page, view if len(diff.sides) > 1 else None, colouring
-        items = list(with_bodies(page.items))
-        errors = [(item.id, e) for item in items if (e := colouring.get(item.name))] if colouring else []
-        shown = tuple((key, error) for key, error in errors if max(error.introduced, error.carried) > 1)
-        if not diff.is_whole and any(isinstance(part, Page) for part in page.parts):
-            return page, view, shown  # Its groups lack records.
-        contents = tuple(diff.contents.get(item.id, (False, item)) for item in items)
-        is_alike = not shown and all(alike for alike, _ in contents)
-        trail = tuple((step.key, step.title) for step in page.trail())
-        return None if is_alike else (view, self._answers.diff.before), trail, contents, shown
+def _picture(packed: _PackedDiff, answers: Answers, view: str, page: Page) -> int:
+    store, identity = packed.store, packed.identity(view, page, answers.colouring)
+    if identity not in store.pictures:
+        check_stop()
+        drawn = answers.picture(view, page.key)
+        assert drawn is not None
+        panes = list(map(store.keep_lines, dict.fromkeys(drawn["panes"])))
+        store.pictures[identity] = store.keep(drawn | {"panes": panes, "plan": store.keep(drawn["plan"])})
+    return store.pictures[identity]
 
-    def _pictures(self, view: str) -> dict[str, int]:
-        store, identities = self._store, self._identities[view]
-        for page in self._own[view]:
-            check_stop()
-            drawn = self._answers.picture(view, page.key)
-            assert drawn is not None
-            panes = list(map(store.keep_lines, dict.fromkeys(drawn["panes"])))
-            store.pictures[identities[page]] = store.keep(
-                drawn | {"panes": panes, "plan": store.keep(drawn["plan"])}
-            )
-        return {page.key: store.pictures[identity] for page, identity in identities.items()}
 
-    def _colour_facts(self, side: str) -> dict[str, list[list[str]]]:
-        colouring, parts = self._answers.colouring, self._diff.records.ids.parts
-        keys = [item.id for item in self._diff.items if item.kind == "node"] if colouring else []
-        nodes = {key: node for key in keys if (node := parts(key).get(side))}
-        return {
-            key: facts for key, node in nodes.items() if (facts := colour_facts(colouring, side, node.name))
-        }
+def _colour_facts(packed: _PackedDiff, colouring: Colouring | None, side: str) -> dict[str, list[list[str]]]:
+    keys = [item.id for item in packed.items if item.kind == "node"] if colouring else []
+    names = {key: node.name for key in keys if (node := packed.records.ids.parts(key).get(side))}
+    return {key: facts for key, node in names.items() if (facts := colour_facts(colouring, side, node))}

@@ -91,7 +91,7 @@ def offline(page, tmp_path, faults):
     """Opens diffs in a file:// page, and fails if that asks for anything else."""
 
     def open_page(*diffs):
-        mount = f'window.viewer = await mountOffline(host, "{pack([(diff, None) for diff in diffs])}")'
+        mount = f'window.viewer = await mountOffline(host, "{pack(diffs)}")'
         path = tmp_path / "page.html"
         body = (
             f'<div id="host"></div><div style="height: 200vh"></div><script type="module">{script()}{mount}'
@@ -373,7 +373,7 @@ def test_shared_pictures_are_the_ones_that_a_kernel_would_send():
     diffs = [bench.diff(), bench.enable("relu1").diff()]
     example = mowork.Workbench()
     diffs += [example.diff(), example.enable("remove-preprocessor").diff(), example.enable("relu1").diff()]
-    packed = unpacked(pack([(diff, None) for diff in diffs]))
+    packed = unpacked(pack(diffs))
     store = packed["store"]
     for diff, state in zip(diffs, packed["states"], strict=True):
         for view in draw.VIEWS:
@@ -392,7 +392,7 @@ def test_the_colourings_of_one_diff_share_its_records_and_are_what_a_kernel_woul
         {"/layer2/n65": NodeError(40, 40), "/layer3/n95": NodeError(0, 2000)},
         Measure("Own", {"before": numbers, "after": numbers}),
     ]
-    packed = unpacked(pack([(diff, colouring) for colouring in colourings]))
+    packed = unpacked(pack([diff] * len(colourings), lambda: colourings))
     store = packed["store"]
     states = [store[number] for number in packed["states"]]
     assert len({state["records"] for state in states}) == 1
@@ -436,7 +436,7 @@ def test_a_packed_model_holds_no_path_and_no_bulk_weights():
     model = parse("g (float[1,700] x) => (float[1,700] y) { y = MatMul(x, W) }", W=noise(700, 700))
     model.graph.node[0].doc_string = f"File {DATA}/train.py, line 3"
     diffs = [mowork.Workbench(each).diff() for each in (model, TRAPS / "convbn_external_data.onnx")]
-    payload = pack([(diff, None) for diff in diffs])
+    payload = pack(diffs)
     assert len(payload) < 20_000
     assert DATA.as_posix() not in json.dumps(unpacked(payload))
 
