@@ -56,6 +56,8 @@ function render({ model, el }) {
   const source = kernelSource(model);
   const onPick = () => set("picks")(model.get("picks") + 1);
   const viewer = new GraphViewer(el, source, { onSelect: set("selected"), onView: set("view"), onPick });
+  // The first frame's pixels are still being drawn when its scripts are done.
+  const reportPainted = (painted) => afterPaint(() => afterPaint(() => model.send({ painted })));
   let subject;
   const opened = () => model.get("_opening").picture;
 
@@ -72,8 +74,7 @@ function render({ model, el }) {
     source.restart(opening);
     if (opening.subject !== subject) viewer.forget();
     subject = opening.subject;
-    if (opening.picture)
-      viewer.refresh().then(() => afterPaint(() => model.send({ painted: opening.serial })));
+    if (opening.picture) viewer.refresh().then(() => reportPainted(opening.serial));
     else viewer.status.showError(opening.error ?? "");
   });
   watch(["_revealed"], ({ names }) => names && opened() && viewer.reveal(names));
