@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Annotated
 
 from mowork.engine import Edit, Option, Refusal
@@ -100,29 +99,29 @@ def _choose(form: Format, scheme: Scheme, meter: Meter, asked: float | None) -> 
     effects = meter.effects
     order = sorted(effects, key=effects.__getitem__)
 
-    def quality(count: int) -> float:
-        return meter.quality([*scheme.risks, *order[:count]])
+    def quality(wide: Sequence[str]) -> float:
+        return meter.quality([*scheme.risks, *wide])
 
-    @cache
     def suffices(count: int) -> bool:
-        return (
-            meter.reaches([*scheme.risks, *order[:count]], asked) if asked else quality(count) >= form.least
-        )
+        wide = order[:count]
+        return meter.reaches([*scheme.risks, *wide], asked) if asked else quality(wide) >= form.least
 
     # Most models need few, so try 0, 1, 2, 4... before bisecting.
     enough = 0
     while enough < len(order) and not suffices(enough):
         enough = min(2 * enough or 1, len(order))
     count = bisect_left(range(enough), True, enough // 2, key=suffices)
-    while asked is None and count < len(order) and quality(count) < form.enough:
-        stands_out = _noise(effects[order[count]]) >= _SHARE * sum(_noise(effects[s]) for s in order[count:])
-        if not stands_out or quality(count + 1) < quality(count) + _GAIN:
+    chosen, rest = order[:count], order[count:]
+    while asked is None and rest and quality(chosen) < form.enough:
+        if _noise(effects[rest[0]]) < _SHARE * sum(_noise(effects[site]) for site in rest):
             break
-        count += 1
-    outcome = f"all layers together give {_shown(quality(0))}"
+        # Two samples may overstate a layer, so one that gains nothing does not end the search.
+        if quality([*chosen, site := rest.pop(0)]) >= quality(chosen) + _GAIN:
+            chosen.append(site)
+    outcome = f"all layers together give {_shown(quality([]))}"
     return dict(scheme.risks) | {
         site: f"in {form.name} it alone brings the outputs down to {_shown(effects[site])}; {outcome}"
-        for site in order[:count]
+        for site in chosen
     }
 
 

@@ -15,7 +15,7 @@ from mowork.messages import progress_bar
 from mowork.rewrites.narrowing.layers import Layer, Scheme
 from mowork.runtime import Runtime, Session, Subgraph
 from mowork.runtime.control import unless_it_fails
-from mowork.runtime.loss import RUINED, Losses, added, losses, lowest, targets
+from mowork.runtime.loss import RUINED, Loss, Losses, added, losses, lowest, targets
 from mowork.runtime.onward import Onward, Run, Tensors
 from mowork.samples.caller import Caller
 
@@ -53,10 +53,9 @@ class Meter:
     def effects(self) -> dict[str, float]:
         """By site, the quality with that layer alone narrowed.
 
-        Each takes a run, so all are measured on the sample that loses most, and the worst quarter on the next too.
+        Each takes a run, so all are measured on the noisiest sample, and the worst quarter on the next too.
         """
-        wholes = dict(zip(self._few, self._whole(self._scheme.risks, self._few), strict=True))
-        runs = list(map(self._samples.run, sorted(wholes, key=lambda index: lowest(wholes[index]).sqnr)[:2]))
+        runs = list(map(self._samples.run, self._noisiest_first()[:2]))
         layers, sums = self.candidates, {layer.site: Losses() for layer in self.candidates}
         again = min(len(layers), max(_FEWEST_MEASURED_TWICE, len(layers) // 4))
         with progress_bar("runs", "Ranking the layers") as progress:
@@ -70,6 +69,13 @@ class Meter:
                 worst = set(sorted(sums, key=lambda site: lowest(sums[site]).sqnr)[:again])
                 layers = [layer for layer in layers if layer.site in worst]
         return {site: lowest(found).sqnr for site, found in sums.items()}
+
+    def _noisiest_first(self) -> list[int]:
+        """The few samples, by what each adds to the error that `quality` measures. A tiny one may be worse alone."""
+        found = dict(zip(self._few, self._whole(self._scheme.risks, self._few), strict=True))
+        total = added(*found.values())
+        worst = min(total, key=lambda key: total[key].sqnr, default="")
+        return sorted(found, key=lambda index: -found[index].get(worst, Loss()).noise)
 
     def _whole(self, in_float: Iterable[str], indices: Iterable[int]) -> Iterator[Losses]:
         wide, sessions = frozenset(in_float), Cache[object, Session](1)
