@@ -11,6 +11,7 @@ from support import SOUND_TRAPS, TRAPS, noise, parse, run
 
 import mowork
 from mowork.rewrites.int8.scales import Distribution, weight_scales, whole_numbers
+from mowork.rewrites.narrowing.quality import Meter
 from mowork.runtime import Session
 
 RESIDUAL = """g (float[N, 3, 16, 16] x) => (float[N, 5] y) {
@@ -198,3 +199,18 @@ def test_an_old_opset_is_refused_with_an_offer_that_lifts_the_refusal():
     bench = mowork.Workbench(parse(text, opset=9, w=noise(4, 3, 3, 3)), {"x": noise(1, 3, 8, 8)})
     (refusal,) = bench.enable("int8").matches("int8")
     assert bench.enable(refusal.offer.rewrite, **refusal.offer.parameters).matches("int8").applied
+
+
+@pytest.mark.filterwarnings("ignore:.*made-up values")
+def test_a_deep_chain_in_which_no_one_layer_helps_is_built_only_a_few_times(monkeypatch):
+    layers = " ".join(
+        f"a{i} = MatMul(x{i}, w{i}) b{i} = Min(a{i}, high) x{i + 1} = Max(b{i}, low)" for i in range(100)
+    )
+    weight = np.random.default_rng(0).standard_normal((8, 8), np.float32) * np.float32(2 / 8**0.5)
+    weights = {f"w{i}": weight for i in range(100)}
+    text = f"g (float[1, 8] x0) => (float[1, 8] x100) {{ {layers} }}"
+    model = parse(text, 17, low=np.float32(-1), high=np.float32(1), **weights)
+    builds, build = [], Meter._narrowed
+    monkeypatch.setattr(Meter, "_narrowed", lambda *arguments: builds.append(1) or build(*arguments))
+    assert mowork.Workbench(model).enable("int8").matches("int8").applied
+    assert len(builds) <= 25

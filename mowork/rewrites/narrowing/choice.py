@@ -19,6 +19,8 @@ from mowork.samples.caller import Caller
 IsOff = Callable[[str, str], bool]
 _SHARE, _GAIN = 0.2, 1.0
 """A layer hurts if it makes this share of the error that is left, and leaving it in float gains this many dB."""
+_MOST_IN_VAIN = 6
+"""Each try builds and runs the whole model, so only this many may gain nothing."""
 MOST_RANKED = 2000
 
 
@@ -111,13 +113,15 @@ def _choose(form: Format, scheme: Scheme, meter: Meter, asked: float | None) -> 
     while enough < len(order) and not suffices(enough):
         enough = min(2 * enough or 1, len(order))
     count = bisect_left(range(enough), True, enough // 2, key=suffices)
-    chosen, rest = order[:count], order[count:]
-    while asked is None and rest and quality(chosen) < form.enough:
+    chosen, rest, in_vain = order[:count], order[count:], 0
+    while asked is None and rest and in_vain < _MOST_IN_VAIN and quality(chosen) < form.enough:
         if _noise(effects[rest[0]]) < _SHARE * sum(_noise(effects[site]) for site in rest):
             break
         # Two samples may overstate a layer, so one that gains nothing does not end the search.
         if quality([*chosen, site := rest.pop(0)]) >= quality(chosen) + _GAIN:
             chosen.append(site)
+        else:
+            in_vain += 1
     outcome = f"all layers together give {_shown(quality([]))}"
     return dict(scheme.risks) | {
         site: f"in {form.name} it alone brings the outputs down to {_shown(effects[site])}; {outcome}"
