@@ -40,8 +40,8 @@ def read_numbers(value: Any, what: str, hint: str = _HINT) -> tuple[float, ...]:
 
 
 def without_times(sizes: Any) -> Any:
-    """Whole numbers typed as `3x224x224` or `480, 640`, made ready for `read_numbers`."""
-    return re.sub("[xX×*,]", " ", sizes) if isinstance(sizes, str) else sizes
+    """Whole numbers typed as `3x224x224`, made ready for `read_numbers`."""
+    return re.sub("[xX×*]", " ", sizes) if isinstance(sizes, str) else sizes
 
 
 def read_choice(what: str, choices: Collection[str], value: Any) -> str:
@@ -96,6 +96,11 @@ def _words(text: str, what: str, hint: str) -> list[str]:
         raise MoworkError(
             f"In the {what} {text!r}, a comma could be a decimal comma or stand between two numbers. "
             f"Use a point for decimals, and the same separator throughout. {hint}"
+        )
+    if found := re.search(r"(?<![\d.])\d+,0\d+", text):
+        raise MoworkError(
+            f"In the {what} {text!r}, {found[0]} looks like one number. Leave out a comma between thousands, "
+            f"and use a point for decimals. {hint}"
         )
     return "/".join(part.strip() for part in text.split("/")).replace(",", " ").replace(";", " ").split()
 
