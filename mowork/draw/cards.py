@@ -111,13 +111,13 @@ def group_card(tree: PageTree, group: Page, side: str) -> Card:
     parameters = sum(tensor.size for value in read if (tensor := model.weight(value)) is not None)
     counts = Counter(operators.label(node) for node in nodes)
     size = counted(len(nodes), "node") if nodes else f"{len(group.items):,} inputs and outputs"
-    rows = [CardRow("", size + f" · {rounded(parameters)} parameters" * (parameters >= 100))]
+    rows = [CardRow("", size + (f" · {rounded(parameters)} parameters" if parameters >= 100 else ""))]
     # The operators that do the work say more than the commonest, which are often Cast and Unsqueeze.
     rank = {"control": -2, "layer": -1, "shape": 1, "type": 1}
     ranked = sorted(counts, key=lambda op: (rank.get(family(op), 0), -counts[op]))
     if ranked:
         text = ", ".join(f"{counts[op]:,} {shorten(op, 18)}" for op in ranked[:3])
-        rows.append(CardRow("", text + ", …" * (len(ranked) > 3), "faint"))
+        rows.append(CardRow("", text + (", …" if len(ranked) > 3 else ""), "faint"))
     family_counts = sorted(Counter(family(node.op_type) for node in nodes).items()) or [("other", 1)]
     return Card(shorten(group.title, 48), group.title, rows, family_counts=family_counts)
 

@@ -85,7 +85,7 @@ class ColouredPage:
                 mark = "" if is_in_all else "added" if "after" in arrow.labels else "removed"
                 label, tooltip = arrow.texts(tree, side, self._sampled)
                 found.arrows[index] = ArrowLook(arrow, mark, label, tooltip)
-                found.marks.update([mark, "sampled" * (label != arrow.labels[side])])
+                found.marks.update([mark, "sampled" if label != arrow.labels[side] else ""])
         for index, box in enumerate(self.scene.boxes):
             if side := next((side for side in sides if side in box.cards), None):
                 error = _worst_error(box, None if view == "before" else self._errors)

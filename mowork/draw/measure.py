@@ -52,7 +52,7 @@ class Scale:
             return Shade(None, "uncounted")
         if number is None or (number == 0 and self.measure.combine == "sum"):
             return Shade()
-        return Shade(self.fill(number), "≥ " * has_unknown + self.measure.text(number))
+        return Shade(self.fill(number), ("≥ " if has_unknown else "") + self.measure.text(number))
 
     def fill(self, number: float) -> str:
         if self._sign * number == math.inf:

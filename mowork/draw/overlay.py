@@ -124,9 +124,8 @@ class OverlayBuilder:
         for item in by_id.values():
             if len(item.sides) == len(self.sides):
                 item.mark = self.ids.mark(item.id)
-            elif (
-                item.before is None
-            ):  # A node that entered or left a body has a partner, but not in this graph.
+            # A node that entered or left a body has a partner, but not in this graph.
+            elif item.before is None:
                 item.mark = "added"
             else:
                 item.id, item.mark = f"old-{kind}:{item.before.name}", "removed"

@@ -44,7 +44,7 @@ def _shape(shape: Shape, colours: Mapping[str, str]) -> str:
     paint = f' fill="{colours[shape.fill]}"' if isinstance(shape, Rect) and shape.fill else ""
     if shape.stroke:
         paint += f' stroke="{colours[shape.stroke]}"' + ' stroke-dasharray="5 3"' * shape.dashed
-        paint += f' stroke-width="{shape.thickness}"' * (shape.thickness != 1)
+        paint += f' stroke-width="{shape.thickness}"' if shape.thickness != 1 else ""
     if isinstance(shape, Curve):
         return f'<path d="M{_points(shape.points[:1])}C{_points(shape.points[1:])}"{paint}/>'
     if shape.square_below:

@@ -14,9 +14,8 @@ from mowork.shapes import Shape
 def set_opset(model: ir.Model, version: int) -> None:
     model.opset_imports[""] = version
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
-    if (
-        model.ir_version < 4 <= needed
-    ):  # From now on, an initializer that is also an input could be overridden.
+    # From now on, an initializer that is also an input could be overridden.
+    if model.ir_version < 4 <= needed:
         model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
     model.ir_version = max(model.ir_version, needed)
 

@@ -30,9 +30,8 @@ def extract(
         if value.const_value is None:
             fed.append(value)
             value.shape = None
-            if isinstance(
-                source.type, ir.TensorType | None
-            ):  # Only inference tells which results NumPy cannot hold.
+            # Only inference tells which results NumPy cannot hold.
+            if isinstance(source.type, ir.TensorType | None):
                 dtype = model.dtype(source) if unusual_types(model) else None
                 value.type = ir.TensorType(dtype) if dtype else None
         else:

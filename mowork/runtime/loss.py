@@ -37,7 +37,9 @@ class Loss:
         return replace(self, signal=self.signal + other.signal, noise=self.noise + other.noise)
 
     def __str__(self) -> str:
-        where = f" in {self.part}" * bool(self.part) + " beside its usual size" * self.is_beside_usual
+        where = (f" in {self.part}" if self.part else "") + (
+            " beside its usual size" if self.is_beside_usual else ""
+        )
         return in_decibels(self.sqnr) + where
 
 

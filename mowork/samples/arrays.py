@@ -100,7 +100,7 @@ def _checked(name: str, given: Any, prep: Preprocessing) -> Any:
             raise ValueError
     except (ValueError, TypeError, RuntimeError):
         is_ragged = isinstance(given, list) and all(isinstance(row, list) for row in given)
-        advice = ", with rows of one length (a tokeniser needs padding=True)" * is_ragged
+        advice = ", with rows of one length (a tokeniser needs padding=True)" if is_ragged else ""
         raise MoworkError(
             f"The sample for {name!r} is not an array of numbers. Give {wanted}{advice}."
         ) from None

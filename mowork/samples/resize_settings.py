@@ -106,7 +106,11 @@ def _pair(sides: Sequence[int]) -> Size:
 
 
 def read_sides(value: Any, what: str, most: int = 2) -> tuple[int, ...]:
-    hint = "Write one number of pixels" + ", or the height and the width, as in 480, 640" * (most > 1) + "."
+    hint = (
+        "Write one number of pixels"
+        + (", or the height and the width, as in 480, 640" if most > 1 else "")
+        + "."
+    )
     numbers = read_numbers(without_times(value), what, hint)
     if len(numbers) > most or not all(n.is_integer() and 1 <= n <= _LONGEST_SIDE for n in numbers):
         raise MoworkError(f"The {what} cannot be {value!r}. {hint} A side is from 1 to {_LONGEST_SIDE}.")

@@ -57,7 +57,10 @@ class Profile(Result):
 
         def row(label: str, key: str, text: Callable[[float], str], partial: list[bool]) -> list[str]:
             numbers = [getattr(side, key) for side in sides]
-            cells = ["≥ " * is_partial + text(n) for n, is_partial in zip(numbers, partial, strict=False)]
+            cells = [
+                ("≥ " if is_partial else "") + text(n)
+                for n, is_partial in zip(numbers, partial, strict=False)
+            ]
             return [label, *cells, *(["" if any(partial) else _relative(*numbers)] if len(sides) > 1 else [])]
 
         rows = [
@@ -108,12 +111,12 @@ class Profile(Result):
     def text(self, most_rows: int = 10) -> str:
         heading = ["", "Before", "After", "Change"] if len(self.sides) > 1 else []
         lines = _aligned([*filter(None, [heading]), *self.totals()])
-        lines += [f"Time: {self.change}."] * bool(self.change) + [*self.notes(), self.basis]
+        lines += ([f"Time: {self.change}."] if self.change else []) + [*self.notes(), self.basis]
         for table, title in TABLES.items():
             if shown := (rows := self.rows(table))[:most_rows]:
                 cells = [[row.name, *(self.cell(row, key) for key in self.columns)] for row in shown]
                 lines += ["", *_aligned([[title, *self.columns.values()], *cells])]
-                lines += [f"and {len(rows) - len(shown):,} more"] * (len(rows) > len(shown))
+                lines += [f"and {len(rows) - len(shown):,} more"] if len(rows) > len(shown) else []
         return "\n".join(lines)
 
     def __repr__(self) -> str:
@@ -141,7 +144,9 @@ def _relative(before: float, after: float) -> str:
 def _text(cost: Cost | None, column: str) -> str:
     if cost is None or (number := getattr(cost, column)) is None:
         return "uncounted" if cost and column == "flops" else "–"
-    return "≥ " * (column == "flops" and not cost.is_counted) + (TEXTS[column](number) if number else "0")
+    return ("≥ " if column == "flops" and not cost.is_counted else "") + (
+        TEXTS[column](number) if number else "0"
+    )
 
 
 def _notes(side: ModelCost) -> Iterator[str]:

@@ -44,7 +44,7 @@ class SpeedChange:
     def __str__(self) -> str:
         if self.interval is None:
             return self.verdict
-        amount = f"{self.ratio - 1:+.0%} in time, " * (self.verdict in ("faster", "slower"))
+        amount = f"{self.ratio - 1:+.0%} in time, " if self.verdict in ("faster", "slower") else ""
         low, high = (bound - 1 for bound in self.interval)
         return f"{self.verdict} ({amount}{CONFIDENCE:.0%} interval {low:+z.1%} to {high:+z.1%})"
 

@@ -88,7 +88,9 @@ def _kernels(watch: Stopwatch, key: str, side: Side, whole: float, budget: float
     typical = {kernel: min(run[kernel] for run in runs) + 0.5 for kernel in runs[0]}
     scale = whole / (sum(typical.values()) or 1)
     return [
-        Kernel(kernel, op_type, time * scale, nodes.get(kernel, [kernel] * (kernel in side.model.by_name)))
+        Kernel(
+            kernel, op_type, time * scale, nodes.get(kernel, [kernel] if kernel in side.model.by_name else [])
+        )
         for (kernel, op_type), time in typical.items()
     ]
 

@@ -197,9 +197,8 @@ class Check:
                 (old, self.before.run(subgraph, jitter(given, turn))[promise.before]) for turn in JITTERS
             )
             nodes = [member for node in subgraph.nodes for member in model.nested(node)]
-            if (
-                not discontinuity(nodes) or len(nodes) > 1
-            ):  # One operator alone decides on the very same bits.
+            # One operator alone decides on the very same bits.
+            if not discontinuity(nodes) or len(nodes) > 1:
                 return beyond_rounding(error, old, new, jittered, bool(discontinuity(nodes)))
         return error
 

@@ -61,13 +61,13 @@ class Divergence(Finding, Result):
     def __repr__(self) -> str:
         cause = f"{self.rewrite} broke" if self.rewrite else "The models first differ at"
         others = [key for key in self.group if key != self.node]
-        condition = f"with {self.values}, " * bool(self.values)
-        run = f" in iteration {self.iteration}" * bool(self.iteration)
+        condition = f"with {self.values}, " if self.values else ""
+        run = f" in iteration {self.iteration}" if self.iteration else ""
         sentences = [
             f"{cause} {self.place}{run}: {condition}the tensor {self.tensor} {self.error}.",
-            f"It is {self.pattern}." * bool(self.pattern),
-            f"It can only be checked together with {listed(others, 3)}." * bool(others),
-            "The pairing of tensors is unsure here." * self.unsure,
+            f"It is {self.pattern}." if self.pattern else "",
+            f"It can only be checked together with {listed(others, 3)}." if others else "",
+            "The pairing of tensors is unsure here." if self.unsure else "",
         ]
         return " ".join(filter(None, sentences))
 
@@ -265,8 +265,8 @@ class Comparison(Result):
             ]
             if uses and loss.noise:
                 worst = f" through {commit.rewrite or 'the second model'} alone" * self._has_several_steps
-                worst += ", on the worst sample" * (len(self.samples) > 1)
-                also = f" Also on purpose: {'; '.join(dict.fromkeys(others))}." * bool(others)
+                worst += ", on the worst sample" if len(self.samples) > 1 else ""
+                also = f" Also on purpose: {'; '.join(dict.fromkeys(others))}." if others else ""
                 return f"With {uses}, {loss.tensor} keeps an SQNR of {loss}{worst}. Outputs {size}.{also}"
         match self.verdict:
             case Verdict.IDENTICAL:
@@ -386,7 +386,7 @@ class Comparison(Result):
         lines += self.layers.lines()
         if self.verdict is Verdict.DIVERGED and math.isfinite(self.smallest_tolerance):
             lines.append(f"The smallest tolerance that would pass is {self.smallest_tolerance:g}.")
-        return "\n  ".join([*lines, *[self.tried] * self.has_two_sides, *self.notes])
+        return "\n  ".join([*lines, *([self.tried] if self.has_two_sides else []), *self.notes])
 
 
 def check_tolerance(tolerance: Any) -> float | None:

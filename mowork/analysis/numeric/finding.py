@@ -62,7 +62,7 @@ class Unchecked:
     reason: str
 
     def __str__(self) -> str:
-        where = f" at {self.node}" * bool(self.node)
+        where = f" at {self.node}" if self.node else ""
         return f"{self.rewrite or 'the second model'} could not be checked{where}: {self.reason}"
 
 

@@ -75,7 +75,7 @@ class ReferenceDivergence(Divergence):
         return super().data() | {key: getattr(self, key) for key in keys}
 
     def __repr__(self) -> str:
-        condition = f"with {self.values}, " * bool(self.values)
+        condition = f"with {self.values}, " if self.values else ""
         subject = f"On {self.reference}, the model" if self.runtime else "The model"
         other = "" if self.runtime else f" from {self.reference}"
         others = [key for key in self.group if key != self.node] if self.is_located else []
@@ -83,9 +83,9 @@ class ReferenceDivergence(Divergence):
             f"{subject} first differs{other} at {self.place}: {condition}the tensor {self.tensor} {self.error}."
             if self.is_located
             else f"{subject} differs{other}: {condition}the output {self.tensor} {self.error}.",
-            f"It is {self.pattern}." * bool(self.pattern),
+            f"It is {self.pattern}." if self.pattern else "",
             self.remark,
-            f"It can only be checked together with {listed(others, 3)}." * bool(others),
+            f"It can only be checked together with {listed(others, 3)}." if others else "",
         ]
         return " ".join(filter(None, sentences))
 

@@ -66,7 +66,7 @@ class Formula:
             return self.symbol.text
         parts = []
         for symbols, count in sorted(self.terms, key=lambda term: (not term[0], term[1] < 0)):
-            factors = [str(abs(count))] * (abs(count) != 1 or not symbols)
+            factors = [str(abs(count))] if abs(count) != 1 or not symbols else []
             factors += [s.text if s.text.isidentifier() else f"({s.text})" for s in symbols]
             parts.append(("-" if count < 0 else "+") + "*".join(factors))
         return "".join(parts).removeprefix("+")

@@ -45,7 +45,7 @@ def find_sites(model: Snapshot, input_name: str, layout: str | None) -> list[Sit
     if model.opset() < 7:
         raise Refused(f"opset {model.opset()} has no broadcasting: convert the model to opset 7 or later")
     site = Site(value, dtype, layout, len(layout or shape or ()))
-    sites = list(_casts(model, site)) if dtype.is_integer() else [site] * bool(value.uses())
+    sites = list(_casts(model, site)) if dtype.is_integer() else ([site] if value.uses() else [])
     if not sites:
         raise Refused("the model never reads its values")
     if unusual := [site.dtype.name.lower() for site in sites if site.dtype not in _FLOATS]:

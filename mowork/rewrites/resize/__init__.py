@@ -105,10 +105,12 @@ def _move(
     if wanted != old.resize:
         change = Change(f"it resizes {name!r} otherwise than the caller did", slack, expect=expect)
     steps = [action.description for action in inside.resizing() if action.function is not pixels.to_grey]
-    steps += [f"The caller normalises as {old.normalization.formula()}"] * (
-        old.normalization != declared.normalization
+    steps += (
+        [f"The caller normalises as {old.normalization.formula()}"]
+        if old.normalization != declared.normalization
+        else []
     )
-    steps += ["This assumes that the original model's caller did the same"] * (old != declared)
+    steps += ["This assumes that the original model's caller did the same"] if old != declared else []
     return Edit(
         [],
         {model.value(name): resized(Input(name, old.dtype, shape), old, wanted)},

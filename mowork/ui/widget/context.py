@@ -88,7 +88,7 @@ class WidgetContext:
     def progress(self, things: str) -> Callable[[int, int], None]:
         """For a job to say how far it is, above the graph."""
         return lambda done, total: self.scheduler.checkpoint(
-            count=f"{done} of {total} {things}" * (total > 1)
+            count=f"{done} of {total} {things}" if total > 1 else ""
         )
 
     def show_message(self, text: str = "", kind: str = "done") -> None:

@@ -14,7 +14,7 @@ def save_reproducer(context: WidgetContext) -> None:
     state = context.view.state
 
     def write() -> None:
-        names = ("reproducer" + f"-{number}" * (number > 1) for number in count(1))
+        names = ("reproducer" + (f"-{number}" if number > 1 else "") for number in count(1))
         folder = Path(next(name for name in names if not os.path.lexists(name))).absolute()
         try:
             write_reproducer(state, folder)

@@ -45,7 +45,7 @@ class VerdictBar:
         except Cancelled:
             failure = f"The {'search' if comparison else 'run'} was stopped."
         except Exception as error:
-            failure = "The search failed. " * bool(comparison) + error_text(error)
+            failure = ("The search failed. " if comparison else "") + error_text(error)
         self._context.update(state, comparison=comparison, failure=failure, is_running=False)
 
     def show(self, view: ViewState) -> None:

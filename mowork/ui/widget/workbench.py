@@ -244,4 +244,4 @@ class WorkbenchWidget:
 def _sample(state: State) -> str:
     if state.example and state.example.shows and shows_example(state):
         return f"sample: a {state.example.shows}"
-    return "sample: " * (len(state.inputs.samples) == 1) + sample_name(state)
+    return ("sample: " if len(state.inputs.samples) == 1 else "") + sample_name(state)

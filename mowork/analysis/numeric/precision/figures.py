@@ -57,7 +57,7 @@ class Figures:
         return {"sqnr": finite(self.sqnr), "cosine": self.cosine, "saturated": self.saturated}
 
     def __str__(self) -> str:
-        saturated = f", {share(self.saturated)} saturated" * bool(self.clipped)
+        saturated = f", {share(self.saturated)} saturated" if self.clipped else ""
         return f"SQNR {in_decibels(self.sqnr)}, cosine {self.cosine:.6g}{saturated}"
 
 

@@ -46,7 +46,7 @@ def unexplained(
     if size <= allowed or figures.noise <= _MARGIN * _explained(stages, stage, before, after, old):
         return None
     error = replace(measure(old, new), needed=size, tolerance=allowed)
-    return error, f"scaled by {gain:.3g}" * is_scaled
+    return error, f"scaled by {gain:.3g}" if is_scaled else ""
 
 
 def changed_rows(before: Trace, old: str, after: Trace, new: str) -> Error | None:

@@ -46,7 +46,7 @@ class Layer:
         return vars(self) | {"sqnr": finite(self.sqnr), "own": self.own.data()}
 
     def __str__(self) -> str:
-        saturated = f", {share(self.own.saturated)} saturated" * bool(self.own.clipped)
+        saturated = f", {share(self.own.saturated)} saturated" if self.own.clipped else ""
         own = in_decibels(self.own.sqnr)
         return f"{in_decibels(self.sqnr):>8}  {self.node} ({self.op_type}), itself {own}{saturated}"
 
@@ -76,7 +76,9 @@ class Layers(Sequence[Layer], Result):
     def lines(self, most: int | None = _SHOWN) -> list[str]:
         shown = self.worst_first[:most]
         more = len(self) + self.left_out - len(shown)
-        return [f"{self.title}:", *map(str, shown), *[f"and {more:,} more"] * bool(more)] if shown else []
+        return (
+            [f"{self.title}:", *map(str, shown), *([f"and {more:,} more"] if more else [])] if shown else []
+        )
 
     def data(self) -> list[dict[str, Any]]:
         return [layer.data() for layer in self]

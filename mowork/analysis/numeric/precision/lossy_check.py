@@ -93,7 +93,7 @@ class LossyCheck(Check):
         limit = max(min(found.values()), 0) + _ALIKE_DB
         stage = stage or next(stage for stage in self.own if stage in found and found[stage] <= limit)
         is_end = stage.link.old == finding.tensor_before
-        cause = self._trouble(stage) + f", and {finding.tensor} {finding.error}" * (not is_end)
+        cause = self._trouble(stage) + (f", and {finding.tensor} {finding.error}" if not is_end else "")
         error = replace(finding.error, fault=cause)
         return replace(self._finding(stage, error), is_loss=True)
 
@@ -109,7 +109,7 @@ class LossyCheck(Check):
         if own.noise == math.inf:
             return f"{measure(old, new)}"
         loss = lowest(losses(self.before.model, {stage.link.old: old}, {stage.link.old: new}))
-        return f"keeps an SQNR of {loss}" + f", held as {held}" * bool(held and held.scale is not None)
+        return f"keeps an SQNR of {loss}" + (f", held as {held}" if held and held.scale is not None else "")
 
     def _finding(self, stage: Stage, error: Error) -> Finding:
         link = stage.link
@@ -162,7 +162,7 @@ class LossyCheck(Check):
             self.loss = Effects(self.stages).beside_typical(self.loss, self.before)
         if self.loss.noise or self.own:
             is_rounding = self.loss.sqnr >= CLOSE_DB and {QUANTISED, APPROXIMATE}.isdisjoint(self.formats)
-            self.changes += [f"it uses {' and '.join(self.kinds)}"] * (not is_rounding)
+            self.changes += [f"it uses {' and '.join(self.kinds)}"] if not is_rounding else []
         if not self.loss.noise:
             return
         plain = measure(olds[target], news[target])

@@ -59,7 +59,7 @@ class Spot:
         return vars(self) | {"peak": finite(self.peak)}
 
     def __str__(self) -> str:
-        place = f"{self.node} ({self.op_type}): " * bool(self.op_type)
+        place = f"{self.node} ({self.op_type}): " if self.op_type else ""
         kind = "constant" if self.is_constant else "tensor" if self.op_type else "input"
         return f"{place}the {kind} {self.tensor} {self.trouble}"
 
@@ -93,7 +93,7 @@ class Scan(Result):
     @property
     def tried(self) -> str:
         samples = counted(self.samples, "made-up sample" if self.is_made_up else "sample")
-        advice = " Real inputs may reach other values: give some as the sample." * self.is_made_up
+        advice = " Real inputs may reach other values: give some as the sample." if self.is_made_up else ""
         return f"Scanned {self.tensors:,} tensors on {samples}.{advice}"
 
     def data(self) -> dict[str, Any]:
@@ -107,7 +107,7 @@ class Scan(Result):
 
     def __repr__(self) -> str:
         more = len(self.beyond_float16) - _SHOWN
-        listed = [*map(str, self.beyond_float16[:_SHOWN]), *[f"and {more:,} more"] * (more > 0)]
+        listed = [*map(str, self.beyond_float16[:_SHOWN]), *([f"and {more:,} more"] if more > 0 else [])]
         return "\n".join([*self.summary, *(f"  {line}" for line in listed), self.tried])
 
 
