@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from mowork import graph
@@ -44,6 +45,7 @@ from mowork.graph import Snapshot
 from mowork.graph.loading import Model
 from mowork.messages import working
 from mowork.runtime import DEFAULT, Runtime
+from mowork.runtime.threads import threads
 from mowork.samples.labels import read_labels
 from mowork.samples.ranges import Ranges, read_ranges
 from mowork.samples.sample import Sample
@@ -129,9 +131,13 @@ class State:
         if not isinstance(runtime := DEFAULT if runtime is None else runtime, Runtime):
             raise MoworkError(f"runtime is a mowork.Runtime(providers=..., optimize=...), not {runtime!r}.")
         runtime.check_installed()
-        original, example = _load(
-            f"{EXAMPLE_PREFIX}{next(iter(EXAMPLES))}" if model is None else model, progress
-        )
+        model = f"{EXAMPLE_PREFIX}{next(iter(EXAMPLES))}" if model is None else model
+        with threads(1) as start_thread:
+            # Copying one file's weights needs no Python, so it overlaps with building the other's graph.
+            is_file = isinstance(against, str | Path) and Path(against).suffix.lower() == ".onnx"
+            second_model = start_thread(_load, against, progress) if is_file else None
+            original, example = _load(model, progress)
+            against = second_model()[0] if second_model else against
         ONNX_RUNTIME.warm_up()  # Not sooner: reading the weights keeps two cores busy.
         if reference := read_reference(against, original, runtime):
             against, sample = None, reference.sample if sample is None else sample

@@ -8,7 +8,6 @@ from mowork.runtime.control import (
     RunError,
     Stop,
     check_stop,
-    read_ahead,
     time_limit,
 )
 from mowork.runtime.session import DEFAULT, Runtime, Session
@@ -27,7 +26,6 @@ __all__ = [
     "Subgraph",
     "check_stop",
     "load_error",
-    "read_ahead",
     "run",
     "time_limit",
 ]

@@ -5,14 +5,12 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from time import monotonic
 from types import FrameType
 from typing import Any, TypeVar
 
-Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
 
@@ -54,9 +52,8 @@ class Cancelled(BaseException):
 class Stop:
     """`with stop:` makes this thread's runs end in Cancelled once any thread calls `stop.request()`."""
 
-    def __init__(self, within: Stop | None = None) -> None:
-        """A request to `within` counts for this one too."""
-        self.requested, self._within = False, within
+    def __init__(self) -> None:
+        self.requested = False
 
     def __enter__(self) -> Stop:
         self._token = _current.set(self)
@@ -71,26 +68,9 @@ class Stop:
     def check(self) -> None:
         if self.requested:
             raise Cancelled
-        if self._within:
-            self._within.check()
 
 
 _current: ContextVar[Stop | None] = ContextVar("stop", default=None)
-
-
-def read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """The next batch is run on a thread while the caller works on this one, which keeps the worker busy."""
-    stop, context = Stop(_current.get()), copy_context()
-    context.run(_current.set, stop)
-    batch = next(batches, None)
-    with ThreadPoolExecutor(1, "mowork-read-ahead") as thread:
-        try:
-            while batch is not None:
-                coming = thread.submit(lambda: context.run(next, batches, None))
-                yield batch
-                batch = coming.result()
-        finally:
-            stop.request()
 
 
 _LOOP_SECONDS = 20

@@ -20,6 +20,7 @@ from mowork.errors import MoworkError
 from mowork.messages import progress_bar
 from mowork.runtime import session
 from mowork.runtime.effect import is_real
+from mowork.runtime.threads import threads
 from mowork.state import Inputs, State
 from mowork.ui import panels, precision, viewer
 from mowork.ui.cost import cost
@@ -27,7 +28,6 @@ from mowork.ui.hashes import hashes
 from mowork.ui.local_paths import PathRemover
 from mowork.ui.markup import asset, join_modules, render, stylesheet
 from mowork.ui.report_panels import ACTIONS, SMALL_NODES, PanelStore
-from mowork.ui.threads import threads
 from mowork.version import __version__
 
 MOST_COMBINED = 4

@@ -16,7 +16,8 @@ from mowork.engine.commit import AppliedEdit, Commit
 from mowork.graph import Snapshot, bodies, is_op, name, reads
 from mowork.graph.schemas import find_schema
 from mowork.graph.traits import draws_randomly, exact_attributes, unusual_types
-from mowork.runtime import Aborted, RunError, Subgraph, read_ahead
+from mowork.runtime import Aborted, RunError, Subgraph
+from mowork.runtime.threads import read_ahead
 
 
 @dataclass(frozen=True)

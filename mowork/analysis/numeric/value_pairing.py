@@ -18,7 +18,7 @@ from mowork.analysis.numeric.trace import Tensors, Trace
 from mowork.graph import is_op, name, reads
 from mowork.graph.topology import downstream
 from mowork.graph.traits import data_tensors
-from mowork.runtime import read_ahead
+from mowork.runtime.threads import read_ahead
 
 _SAME = 1e-4
 """Sketches nearer than this are taken for the same tensor."""

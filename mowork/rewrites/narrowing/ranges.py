@@ -10,8 +10,8 @@ import onnx_ir as ir
 from mowork.engine.calibration import Calibration
 from mowork.graph import Snapshot, name
 from mowork.messages import progress_bar
-from mowork.runtime import read_ahead
 from mowork.runtime.onward import Tensors
+from mowork.runtime.threads import read_ahead
 
 
 class Observer(Protocol):

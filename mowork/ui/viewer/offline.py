@@ -16,7 +16,7 @@ from mowork.draw.overlay import Item
 from mowork.draw.pages import Page, PageTree, page_tree
 from mowork.draw.scene import scene_of
 from mowork.runtime import check_stop
-from mowork.ui.threads import threads
+from mowork.runtime.threads import threads
 from mowork.ui.viewer.answers import Answers
 from mowork.ui.viewer.records import Records, colour_facts, weight_statistics
 

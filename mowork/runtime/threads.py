@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import copy_context
-from typing import Any
+from typing import Any, TypeVar
 
-from mowork.runtime import Stop, check_stop
+from mowork.runtime.control import Stop, check_stop
 
+Batch = TypeVar("Batch")
 Start = Callable[..., Callable[[], Any]]
 """Starts a function on its arguments. Calling what that returns waits for the result."""
 
@@ -27,6 +28,7 @@ def threads(count: int) -> Iterator[Start]:
         def result() -> Any:
             while wait([future], timeout=0.05).not_done:
                 check_stop()
+            check_stop()
             return future.result()
 
         future = pool.submit(copy_context().run, run)
@@ -38,3 +40,13 @@ def threads(count: int) -> Iterator[Start]:
         for stop in stops:
             stop.request()
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """The next batch is run on a thread while the caller works on this one, which keeps the worker busy."""
+    batch = next(batches, None)
+    with threads(1) as start:
+        while batch is not None:
+            coming = start(next, batches, None)
+            yield batch
+            batch = coming()

@@ -3,7 +3,35 @@ from threading import Event
 
 import pytest
 
-from mowork.runtime import Cancelled, RunError, Stop, check_stop, read_ahead
+from mowork.runtime import Cancelled, RunError, Stop, check_stop
+from mowork.runtime.threads import read_ahead, threads
+
+
+def test_results_and_errors_reach_the_caller():
+    with threads(2) as start:
+        good, bad = start(divmod, 7, 2), start(divmod, 7, 0)
+        assert good() == (3, 1)
+        with pytest.raises(ZeroDivisionError):
+            bad()
+
+
+def test_a_stop_ends_the_wait_and_the_thread():
+    started, ended = Event(), Event()
+
+    def endless():
+        started.set()
+        try:
+            while not ended.wait(0.01):
+                check_stop()
+        finally:
+            ended.set()
+
+    with pytest.raises(Cancelled), Stop() as stop, threads(1) as start:
+        result = start(endless)
+        started.wait()
+        stop.request()
+        result()
+    assert ended.wait(10)
 
 
 def test_read_ahead_makes_the_next_batch_while_the_caller_has_this_one():
@@ -42,7 +70,7 @@ def test_a_stop_reaches_the_batch_that_is_read_ahead():
     with Stop() as stop, pytest.raises(Cancelled):
         for _ in read_ahead(endless(ended := Event())):
             stop.request()
-    assert ended.is_set()
+    assert ended.wait(10)
 
 
 def test_leaving_early_ends_the_batch_that_is_read_ahead_and_nothing_else():
@@ -51,4 +79,4 @@ def test_leaving_early_ends_the_batch_that_is_read_ahead_and_nothing_else():
         next(ahead)
         ahead.close()
         check_stop()
-    assert ended.is_set()
+    assert ended.wait(10)
