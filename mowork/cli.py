@@ -194,9 +194,8 @@ def _join_parameters(argv: Sequence[str]) -> list[str]:
     for word in argv:
         if len(joined) > 1 and joined[-2] in _TAKE_SETTINGS and re.match(r"\w[\w-]*=", word):
             joined[-1] += f" {word}"
-        elif joined[-1:] == ["--ranges"] and re.match(
-            r"-[\d.]|-inf", word
-        ):  # Or it would pass for an option.
+        # Or it would pass for an option.
+        elif joined[-1:] == ["--ranges"] and re.match(r"-[\d.]|-inf", word):
             joined[-1] += f"={word}"
         else:
             if joined[-1:] == ["--json"] and word != "-" and not word.lower().endswith(".json"):

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -68,10 +68,11 @@ def signature(values: Any) -> str:
     return "missing"
 
 
-def sentence(text: str) -> str:
+def sentence(text: str, names: Container[str] = ()) -> str:
     """A reason, which is written to follow a colon, made to stand alone. A name or a formula keeps its case."""
     first = text.partition(" ")[0]
-    return (text[:1].upper() + text[1:] if first.isalpha() and first not in "xy" else text).rstrip(".") + "."
+    is_word = first.isalpha() and first not in "xy" and first not in names
+    return (text[:1].upper() + text[1:] if is_word else text).rstrip(".") + "."
 
 
 def error_text(error: Exception) -> str:

@@ -160,7 +160,7 @@ def _cost_and_measures(state: State) -> tuple[Markup, dict[str, Colouring | None
         profile = profiling.unasked(state)
     except MoworkError as error:  # The sample does not fit one side.
         return render("remark", text=str(error)), measures
-    names = [colouring.TIME] * ("seconds" in profile.columns) + ["flops", "memory"]
+    names = ([colouring.TIME] if "seconds" in profile.columns else []) + ["flops", "memory"]
     usual = {by: colouring.colouring(state, by) for by in names if nodes <= _MOST_NODES_WITH_TIMELINE}
     return cost(profile, ACTIONS), usual | measures
 

@@ -26,6 +26,7 @@ from mowork.draw.pages import page_tree
 from mowork.draw.palette import colours
 from mowork.draw.process import GraphvizFailed
 from mowork.draw.scene import scene_of
+from mowork.runtime import Cancelled, Stop
 
 SVG = "{http://www.w3.org/2000/svg}"
 AWKWARD = TRAPS / "draw_awkward_names.onnx"
@@ -384,3 +385,12 @@ def test_there_are_as_many_changes_as_matches(model, rewrites):
         bench.enable(rewrite)
     matches = sum(len(bench.matches(rewrite).applied) for rewrite in rewrites)
     assert len(page_tree(bench.diff(), "diff").changes) == matches == 4
+
+
+def test_stop_ends_a_layout_that_would_take_minutes():
+    pairs = np.random.default_rng(0).integers(0, 600, (4000, 2))
+    tangle = "digraph {" + " ".join(f"{tail} -> {head}" for tail, head in pairs) + "}"
+    with Stop() as stop, pytest.raises(Cancelled):
+        stop.request()
+        process.run(tangle, "dot", "json0", 60)
+    assert b'"bb"' in process.run("digraph {a}", "dot", "json0", 60)

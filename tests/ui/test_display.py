@@ -77,3 +77,8 @@ def test_an_exported_notebook_shows_each_cells_picture_and_verdict(store_widget_
     assert 0 < page.index('data-verdict="identical"') < page.index('data-verdict="changed"')
     assert "rounded to uint8" in page
     assert "Features/block2/Maximum" in notebook.cells[-1].outputs[0].data["text/html"]
+
+
+def test_a_note_keeps_the_letter_case_of_a_rewrites_name(shown):
+    page = shown(mowork.Workbench("example:classifier").enable("gelu").compare())["text/html"]
+    assert ">gelu is on but changed nothing" in page

@@ -167,9 +167,8 @@ def _first_mixed(
                         error,
                     )
 
-    data = (
-        data_tensors(model, whole.feeds) & earlier.keys()
-    )  # What follows from sizes alone may count the items.
+    # What follows from sizes alone may count the items.
+    data = data_tensors(model, whole.feeds) & earlier.keys()
     wrong = next(differing([name(value) for value in model.graph.outputs if value.name in data]), None)
     if wrong is None or is_rescaled:  # Its whole numbers all differ, and so point to no node.
         return wrong

@@ -85,7 +85,7 @@ class _Search:
             )
             if (step := self._step(index)) is None:
                 reason = "the model does not run, so its tensors cannot be paired"
-                self._unchecked += [Unchecked(commit.rewrite or None, "", reason)] * is_foreign
+                self._unchecked += [Unchecked(commit.rewrite or None, "", reason)] if is_foreign else []
                 continue
             key = step, self._tolerance, tuple(self._evidence.sample.ranges.items())
             found = self._checker.probed.get(key, lambda: self._probe(index, step))  # noqa: B023
@@ -207,7 +207,7 @@ class _Search:
         is_fed_alike = self._history.callers[index] == self._history.callers[0]
         own = {key: values for key, values in first.probe.items() if key in inputs and is_fed_alike}
         samples = chain(
-            [self._trials.sample(first.values, own)] * bool(own),
+            [self._trials.sample(first.values, own)] if own else [],
             islice(
                 self._trials.values(inputs if is_fed_alike else self._history.callers[0], first.hints),
                 self._most_trials,

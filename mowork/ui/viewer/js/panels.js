@@ -147,10 +147,7 @@ function sideRows(bySide, side, cells) {
 
 function weightStatistics({ figures = {}, bars, sampled }, side) {
   const labels = [...new Set(Object.values(figures).flatMap(Object.keys))];
-  const heading = [
-    Object.keys(figures).length > 1 && element("th"),
-    labels.map((label) => element("th", {}, label)),
-  ];
+  const heading = labels.map((label) => element("th", {}, label));
   const rows = sideRows(figures, side, (own) => labels.map((label) => element("td", {}, own[label] ?? "–")));
   return [
     bars && histogram(bars),
