@@ -32,9 +32,9 @@ def runs(monkeypatch):
     """The node count of each graph that ONNX Runtime is given."""
     sizes, opened = [], session.Session.__init__
 
-    def counting(self, model, *runtime):
+    def counting(self, model, *runtime, **options):
         sizes.append(len(model.graph.node))
-        opened(self, model, *runtime)
+        opened(self, model, *runtime, **options)
 
     monkeypatch.setattr(session.Session, "__init__", counting)
     return sizes

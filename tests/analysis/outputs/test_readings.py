@@ -34,7 +34,7 @@ def shown(before, after, **options):
 
 def difference_map(html):
     data = re.search(r'mw-difference">\s*<img src="data:image/png;base64,([^"]+)', html)[1]
-    return np.asarray(Image.open(io.BytesIO(base64.b64decode(data)))).astype(int).sum(axis=-1)
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(data))).convert("RGB")).astype(int).sum(axis=-1)
 
 
 def test_top_classes_of_both_sides_are_listed():
