@@ -7,7 +7,7 @@ import mmap
 import os
 import sys
 from bisect import bisect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from itertools import chain
@@ -23,7 +23,7 @@ from google.protobuf.message import DecodeError, Message
 from mowork.graph import shared
 from mowork.graph.weights import PLAIN_TYPES, raw_bytes
 
-_GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD = 7, 5, 9
+_GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD, _FLOAT_DATA_FIELD = 7, 5, 9, 4
 _LARGE_BYTES = 4096
 _CHUNK_BYTES = 2**18
 
@@ -33,32 +33,44 @@ def parse(path: Path, data: mmap.mmap) -> tuple[onnx.ModelProto, dict[str, np.nd
     model = onnx.ModelProto()
     spans: list[tuple[onnx.TensorProto, int, int]] = []
 
-    def initializer(start: int, end: int) -> None:
+    def initializer(_: int, start: int, end: int) -> None:
         tensor = model.graph.initializer.add()
         if end - start < _LARGE_BYTES:
             tensor.MergeFromString(data[start:end])
             return
-        raw: list[tuple[int, int]] = []
-        _merge(tensor, data, start, end, _RAW_DATA_FIELD, lambda *span: raw.append(span))
-        for first, last in raw[-1:]:
-            plain = tensor.data_type in PLAIN_TYPES and min(tensor.dims, default=0) >= 0
-            if plain and last - first == prod(tensor.dims) * ir.DataType(tensor.data_type).itemsize:
-                spans.append((tensor, first, last))
-            else:
-                tensor.raw_data = data[first:last]
+        found: list[tuple[int, int, int]] = []
+        _merge(
+            tensor, data, start, end, (_RAW_DATA_FIELD, _FLOAT_DATA_FIELD), lambda *span: found.append(span)
+        )
+        if len(found) == 1 and _is_whole_array(tensor, *found[0]):
+            spans.append((tensor, *found[0][1:]))
+        elif found:
+            tensor.ParseFromString(data[start:end])
 
-    def graph(start: int, end: int) -> None:
+    def graph(_: int, start: int, end: int) -> None:
         model.graph.SetInParent()
-        _merge(model.graph, data, start, end, _INITIALIZER_FIELD, initializer)
+        _merge(model.graph, data, start, end, (_INITIALIZER_FIELD,), initializer)
 
-    _merge(model, data, 0, len(data), _GRAPH_FIELD, graph)
+    _merge(model, data, 0, len(data), (_GRAPH_FIELD,), graph)
     return model, _read_weights(path, spans)
 
 
+def _is_whole_array(tensor: onnx.TensorProto, field: int, first: int, last: int) -> bool:
+    """Packed `float_data`, as onnxsim writes it, has the same bytes as `raw_data`."""
+    types = PLAIN_TYPES if field == _RAW_DATA_FIELD else {ir.DataType.FLOAT}
+    is_plain = tensor.data_type in types and min(tensor.dims, default=0) >= 0 and not tensor.float_data
+    return is_plain and last - first == prod(tensor.dims) * ir.DataType(tensor.data_type).itemsize
+
+
 def _merge(
-    message: Message, data: mmap.mmap, start: int, end: int, field: int, divert: Callable[[int, int], None]
+    message: Message,
+    data: mmap.mmap,
+    start: int,
+    end: int,
+    fields: Container[int],
+    divert: Callable[[int, int, int], None],
 ) -> None:
-    """Parse data[start:end] into `message`, but hand each occurrence of `field` to `divert`."""
+    """Parse data[start:end] into `message`, but hand each occurrence of the `fields` to `divert`, with its span."""
     position = start
     while position < end:
         before = position
@@ -73,9 +85,9 @@ def _merge(
         position += length
         if position > end or tag >> 3 == 0:
             raise DecodeError("a field runs past the end")
-        if tag == field << 3 | 2:
+        if tag & 7 == 2 and tag >> 3 in fields:
             message.MergeFromString(data[start:before])
-            divert(position - length, position)
+            divert(tag >> 3, position - length, position)
             start = position
     message.MergeFromString(data[start:end])
 

@@ -1,3 +1,4 @@
+import mmap
 import shutil
 
 import numpy as np
@@ -10,7 +11,7 @@ from support import TRAPS, noise, parse, run
 
 import mowork
 from mowork import MoworkError, graph
-from mowork.graph import limits, saving, shared
+from mowork.graph import limits, saving, shared, wire
 
 CLAMP = "g (float[N, 64] x) => (float[N, 64] y) { h = MatMul(x, w)  m = Min(h, one)  y = Max(m, low) }"
 
@@ -327,3 +328,24 @@ def test_a_file_that_shrinks_while_it_is_read_is_refused(odd_weights, monkeypatc
     monkeypatch.setattr(shared, "pack", lambda *arguments: path.write_bytes(b"") or pack(*arguments))
     with pytest.raises(MoworkError, match="cut off"):
         graph.load(path)
+
+
+@pytest.mark.parametrize("pieces", [1, 2])
+def test_weights_stored_as_float_data_are_read_straight_from_the_file(pieces, tmp_path):
+    model, weight = clamp_model(), noise(64, 2048)
+    stored = onnx.TensorProto(
+        name="w", data_type=onnx.TensorProto.FLOAT, dims=weight.shape
+    ).SerializeToString()
+    for part in np.split(weight.ravel(), pieces):  # Protobuf joins the pieces of a repeated field.
+        stored += onnx.TensorProto(float_data=part).SerializeToString()
+    del model.graph.initializer[0]
+    model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 2048
+    entry = wire._opening(5, len(stored)) + stored
+    (path := tmp_path / "m.onnx").write_bytes(
+        model.SerializeToString() + wire._opening(7, len(entry)) + entry
+    )
+    np.testing.assert_array_equal(onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[-1]), weight)
+    opened = graph.load(path)
+    np.testing.assert_array_equal(opened.constant(opened.value("w")), weight)
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        assert ("w" in wire.parse(path, data)[1]) == (pieces == 1)
