@@ -85,7 +85,8 @@ def across(start: Snapshot, steps: Sequence[Correspondence]) -> Correspondence:
     if steps:
         return reduce(Correspondence.then, steps)
     names = start.by_name, start.values, map(name, start.inputs), map(name, start.graph.outputs)
-    nodes, tensors, inputs, outputs = (Pairs.of((key, key) for key in keys) for keys in names)
+    identities = ({key: key for key in keys} for keys in names)
+    nodes, tensors, inputs, outputs = (Pairs(same, same) for same in identities)
     return Correspondence(start, start, nodes, tensors, inputs, outputs)
 
 
