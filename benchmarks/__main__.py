@@ -128,7 +128,7 @@ class Run:
                     name,
                     _show(ours),
                     theirs,
-                    f"**{ratio:.1f}×**",
+                    f"**{ratio if ratio >= goal else min(ratio, goal - 0.1):.1f}×**",  # A miss never rounds up.
                     f"{goal}×" + (", missed" if ratio < goal else ""),
                 ]
 
