@@ -23,9 +23,8 @@ def tune(complain: Callable[[object], None]) -> None:
     warnings.filterwarnings("ignore", module=r"PIL\.")  # About metadata, and sizes within mowork's limit.
     warnings.showwarning = lambda message, *_, **__: complain(message)
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        for (
-            setting
-        ) in _MALLOC.values():  # Use a freed tensor's memory again: new pages cost more than a copy.
+        # Use a freed tensor's memory again: new pages cost more than a copy.
+        for setting in _MALLOC.values():
             mallopt(*setting)
 
 

@@ -15,7 +15,7 @@ from mowork.course.figures import lookalike_outputs, render
 from mowork.course.material import activations, classifier, naive_fold, rms_norm, transposes
 from mowork.errors import MoworkError, listed, unknown
 from mowork.messages import listening
-from mowork.samples.values import read_numbers, without_times
+from mowork.samples.values import read_numbers, separate_sizes
 from mowork.units import counted
 
 _PASSING = ("identical", "close")
@@ -64,7 +64,7 @@ def reading(fork: str, shape: Any) -> str:
         count = "only one node" if readers else "no node"
         raise MoworkError(f"{fork} feeds {count}. Start at block2/add and follow its inputs up.")
     right = bench.tensor("block2/relu").after.shape
-    given = _numbers(without_times(shape), 4, "shape")
+    given = _numbers(separate_sizes(shape), 4, "shape")
     if tuple(given) != right:
         hint = "Each Conv with strides of 2 halves the sides: how many are there?"
         if tuple(given[:2]) != right[:2]:

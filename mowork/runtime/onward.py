@@ -41,10 +41,8 @@ class Onward:
         """`kept` is the number of layers whose own sessions are kept for another sample."""
         self._model, self._ends = first.model, ends
         self._varying = {*first.feeds, *downstream(first.model.graph, first.feeds)}
-        needed = upstream(map(first.model.value, ends))
-        nodes = [
-            n for n in first.model.graph if n in needed and any(v.name in self._varying for v in n.outputs)
-        ]
+        needed = first.model.in_order(upstream(map(first.model.value, ends)))
+        nodes = [node for node in needed if any(value.name in self._varying for value in node.outputs)]
         size = max(_FEWEST_NODES, -(-len(nodes) // _MOST_PARTS))
         self._parts = [nodes[start : start + size] for start in range(0, len(nodes), size)]
         self._made_in = {name(v): place // size for place, node in enumerate(nodes) for v in node.outputs}

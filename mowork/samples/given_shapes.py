@@ -6,7 +6,7 @@ from typing import Any
 from mowork.errors import MoworkError, listed, unknown
 from mowork.samples.caller import Caller
 from mowork.samples.random_inputs import check_size
-from mowork.samples.values import read_numbers, split_by_name, without_times
+from mowork.samples.values import read_numbers, separate_sizes, split_by_name
 from mowork.shapes import Shape, fits, show_shape
 
 Shapes = Mapping[str, Shape]
@@ -61,7 +61,7 @@ def show_shapes(shapes: Any) -> str:
 
 def _read_sizes(name: str, given: Any) -> tuple[float, ...]:
     try:
-        return read_numbers(without_times(given), f"shape of {name!r}")
+        return read_numbers(separate_sizes(given), f"shape of {name!r}")
     except MoworkError:
         raise MoworkError(
             f"In `shapes`, {name!r} is {given!r}. Give whole numbers, as in image[1, 3, 224, 224] or batch=4."

@@ -18,7 +18,7 @@ from mowork.samples.resampling import (
     Size,
 )
 from mowork.samples.settings import for_each_input
-from mowork.samples.values import read_choice, read_numbers, without_times
+from mowork.samples.values import read_choice, read_numbers, separate_sizes
 from mowork.shapes import show_shape
 
 PRESETS = {
@@ -111,7 +111,7 @@ def read_sides(value: Any, what: str, most: int = 2) -> tuple[int, ...]:
         + (", or the height and the width, as in 480, 640" if most > 1 else "")
         + "."
     )
-    numbers = read_numbers(without_times(value), what, hint)
+    numbers = read_numbers(separate_sizes(value), what, hint)
     if len(numbers) > most or not all(n.is_integer() and 1 <= n <= _LONGEST_SIDE for n in numbers):
         raise MoworkError(f"The {what} cannot be {value!r}. {hint} A side is from 1 to {_LONGEST_SIDE}.")
     return tuple(map(int, numbers))

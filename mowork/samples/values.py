@@ -39,7 +39,7 @@ def read_numbers(value: Any, what: str, hint: str = _HINT) -> tuple[float, ...]:
     return tuple(numbers)
 
 
-def without_times(sizes: Any) -> Any:
+def separate_sizes(sizes: Any) -> Any:
     """Whole numbers typed as `3x224x224`, made ready for `read_numbers`."""
     return re.sub("[xX×*]", " ", sizes) if isinstance(sizes, str) else sizes
 

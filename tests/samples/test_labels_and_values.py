@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from mowork import MoworkError
 from mowork.samples.labels import read_labels
 from mowork.samples.settings import PARSERS
-from mowork.samples.values import read_numbers, split_by_input, without_times
+from mowork.samples.values import read_numbers, separate_sizes, split_by_input
 
 NAMES = {0: "tench, Tinca", 1: "café", 2: "3D printer"}
 PBTXT = """# item { id: 9 }
@@ -140,4 +140,4 @@ def test_any_typed_value_is_refused_or_survives_a_recipe(text, parameter):
 @pytest.mark.parametrize("shape", ["1,024", "1,024x768", "1,024 x 768"])
 def test_a_comma_between_thousands_does_not_part_two_sizes(shape):
     with pytest.raises(MoworkError, match="comma"):
-        read_numbers(without_times(shape), "size")
+        read_numbers(separate_sizes(shape), "size")

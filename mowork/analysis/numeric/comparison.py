@@ -264,7 +264,11 @@ class Comparison(Result):
                 for c in step.changes
             ]
             if uses and loss.noise:
-                worst = f" through {commit.rewrite or 'the second model'} alone" * self._has_several_steps
+                worst = (
+                    f" through {commit.rewrite or 'the second model'} alone"
+                    if self._has_several_steps
+                    else ""
+                )
                 worst += ", on the worst sample" if len(self.samples) > 1 else ""
                 also = f" Also on purpose: {'; '.join(dict.fromkeys(others))}." if others else ""
                 return f"With {uses}, {loss.tensor} keeps an SQNR of {loss}{worst}. Outputs {size}.{also}"
@@ -379,7 +383,7 @@ class Comparison(Result):
             )
             lines.append(f"{output.name} {shape}: {output.error}{relative}")
             if self.is_lossy and (figures := self.quality.outputs.get(output.name)):
-                scope = " from end to end" * self._has_several_steps
+                scope = " from end to end" if self._has_several_steps else ""
                 scope += " over all samples; on the worst," if len(self.samples) > 1 else ";"
                 lines[-1] = f"{output.name} {shape}: {figures}{scope} {output.error}"
         lines += self.quality.agreements if self.is_lossy or len(self.samples) > 1 else []

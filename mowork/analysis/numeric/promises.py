@@ -146,7 +146,10 @@ def _inner_edits(commit: Commit) -> dict[str, AppliedEdit]:
 def computed_otherwise(
     before: Snapshot, after: Snapshot, equal: Equalities, promises: Sequence[Promise]
 ) -> list[Promise]:
-    """Without those that the very same operator gives from partners and equal constants: it can introduce no error."""
+    """The promises that need a run of their own.
+
+    A node with its partner's operator, attributes, constants and paired inputs can introduce no error.
+    """
     partners = equal.partners
 
     def reads_alike(old: ir.Value | None, new: ir.Value | None) -> bool:

@@ -10,6 +10,7 @@ from mowork.analysis.numeric.evidence import Evidence, digests
 from mowork.analysis.numeric.trace import Trace
 from mowork.cache import Cache
 from mowork.graph import Names, Snapshot, name
+from mowork.graph.cloning import clone
 from mowork.graph.traits import cached_per_snapshot
 from mowork.runtime import RunError
 
@@ -63,15 +64,15 @@ def _run_for_shapes(trace: Trace, wanted: list[str]) -> _Shapes:
     if not wanted:
         return {}
     model = trace.model
-    clone, names = Snapshot(model.model.clone(), model.source), Names([*model.values, *model.by_name])
-    nodes = [ir.Node("", "Shape", [clone.value(key)], name=names.fresh("shape")) for key in wanted]
+    copy, names = Snapshot(clone(model.model), model.source), Names([*model.values, *model.by_name])
+    nodes = [ir.Node("", "Shape", [copy.value(key)], name=names.fresh("shape")) for key in wanted]
     for node in nodes:
         node.outputs[0].name = node.name
     # The runtime works towards the last node first. In the other order it would keep every tensor until the end.
-    clone.graph.extend(reversed(nodes))
-    clone.graph.outputs[:] = [node.outputs[0] for node in nodes]
-    clone.model.opset_imports.setdefault("", 17)
+    copy.graph.extend(reversed(nodes))
+    copy.graph.outputs[:] = [node.outputs[0] for node in nodes]
+    copy.model.opset_imports.setdefault("", 17)
     with suppress(RunError):
-        found = trace.within(Snapshot(clone.model, model.source), trace.feeds).outputs()
+        found = trace.within(Snapshot(copy.model, model.source), trace.feeds).outputs()
         return {key: tuple(found[name(node)].tolist()) for key, node in zip(wanted, nodes, strict=True)}
     return {}

@@ -9,6 +9,7 @@ import numpy as np
 
 from mowork.analysis.error import spread_positions
 from mowork.analysis.numeric.trace import Tensors, Trace
+from mowork.runtime.effect import is_real
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Sketch:
 
 
 def sketch_of(tensor: Any) -> Sketch | None:
-    if not isinstance(tensor, np.ndarray) or tensor.dtype.kind in "OUSc":
+    if not is_real(tensor):
         return None
     values = tensor.ravel()[spread_positions(tensor.size)].astype(np.float64)
     # Clipped, so that a mask of -1e9 does not drown the values beside it.

@@ -121,9 +121,7 @@ class Regions:
                 self._sizes.add(old)
                 self.data_before.discard(old)
                 self._data_after.discard(new)
-        self._places = {
-            node: i for model in (self._before, self._after) for i, node in enumerate(model.graph)
-        }
+        self._places = self._before.positions | self._after.positions
 
     def depends_on_sizes(self, region: Region) -> bool:
         """Whether it could be right at the sample's sizes and wrong at others."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from mowork.errors import MoworkError, unknown
 from mowork.files import read_text
-from mowork.samples.values import read_numbers, without_times
+from mowork.samples.values import read_numbers, separate_sizes
 
 MAX_SIDE = 8192
 MAX_BATCH = 256
@@ -31,7 +31,7 @@ _FIELD = re.compile(r"\b(\w++)\s*+:\s*+(\[[^][]*+\]|[^\s,;]++)[,;]?")
 
 def read_size(value: Any) -> list[int]:
     """Height and width, from one number or two."""
-    numbers = read_numbers(without_times(value), "size")
+    numbers = read_numbers(separate_sizes(value), "size")
     if len(numbers) > 2:
         raise MoworkError(
             f"The size {value} has {len(numbers)} numbers. Give one, or the height and the width."

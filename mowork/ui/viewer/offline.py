@@ -62,9 +62,8 @@ def pack(
     for diff, colouring in zip(diffs, colours, strict=True):
         progress(len(diffs) + len(states), 2 * len(diffs))
         packed = described[diff.before, diff.after]
-        if (
-            key := (packed, id(colouring or None))
-        ) not in numbers:  # A switch that matches nothing adds none.
+        key = packed, id(colouring or None)
+        if key not in numbers:  # A switch that matches nothing adds none.
             numbers[key] = store.keep(_state(packed, colouring, is_first=not states))
         states.append(numbers[key])
     return compressed(f'{{"states":{states},"store":[{",".join(map(clean, store.texts))}]}}')
